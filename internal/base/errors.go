@@ -1,0 +1,103 @@
+// Package base holds what every layer shares: the state machine's interfaces,
+// the errors and the limits.
+package base
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// The public error classes. The root package documents them.
+var (
+	ErrDescriptorChanged = errors.New("descriptor changed")
+	ErrAmbiguous         = errors.New("outcome unknown")
+	ErrUnavailable       = errors.New("unavailable")
+	ErrUnsafeChange      = errors.New("unsafe change")
+	ErrInvalidChange     = rangedesc.ErrInvalidChange
+	ErrSnapshotFailed    = errors.New("snapshot failed")
+	ErrSpansRanges       = errors.New("request spans ranges")
+	ErrOutOfSpan         = errors.New("key is outside the request's span")
+	ErrTooLarge          = errors.New("too large")
+	ErrClosed            = errors.New("closed")
+	ErrHalt              = errors.New("replica halted")
+	ErrInvalidRequest    = errors.New("invalid request")
+	ErrUnsplittable      = errors.New("range is unsplittable")
+	ErrBusy              = errors.New("range is busy")
+	ErrRefused           = errors.New("peer refused")
+)
+
+// ErrNotLeader says that a request did nothing where it was sent, and may be
+// sent elsewhere or again.
+var ErrNotLeader = errors.New("not the leader")
+
+// Classes returns the errors that keep their identity across the wire. A
+// class's position is its code, so the list only grows at its end.
+func Classes() []error {
+	return []error{
+		ErrDescriptorChanged, ErrAmbiguous, ErrUnavailable, ErrUnsafeChange, ErrInvalidChange,
+		ErrSnapshotFailed, ErrSpansRanges, ErrOutOfSpan, ErrTooLarge, ErrClosed, ErrHalt,
+		ErrInvalidRequest, ErrUnsplittable, ErrBusy, ErrRefused, ErrNotLeader,
+		context.Canceled, context.DeadlineExceeded,
+	}
+}
+
+// IsAny reports whether err is of one of the classes.
+func IsAny(err error, classes ...error) bool {
+	return slices.ContainsFunc(classes, func(class error) bool { return errors.Is(err, class) })
+}
+
+// Reclass returns an error of the given class that quotes cause but is none of
+// cause's classes. It is for a cause whose class would mislead.
+func Reclass(class, cause error) error { return fmt.Errorf("%w: %s", class, cause.Error()) }
+
+// DescriptorChangedError is ErrDescriptorChanged with both descriptors.
+type DescriptorChangedError struct{ Expected, Actual rangedesc.Descriptor }
+
+func (e *DescriptorChangedError) Error() string {
+	return fmt.Sprintf("%v: expected %v, found %v", ErrDescriptorChanged, e.Expected, e.Actual)
+}
+
+func (e *DescriptorChangedError) Unwrap() error { return ErrDescriptorChanged }
+
+// NotLeaderError is ErrNotLeader with what the replica knows.
+type NotLeaderError struct {
+	Desc   rangedesc.Descriptor
+	Leader rangedesc.StoreID // Zero if unknown.
+}
+
+func (e *NotLeaderError) Error() string {
+	if e.Leader == 0 {
+		return fmt.Sprintf("%v: %v has no known leader", ErrNotLeader, e.Desc.RangeID)
+	}
+	return fmt.Sprintf("%v: %v is led by %v", ErrNotLeader, e.Desc.RangeID, e.Leader)
+}
+
+func (e *NotLeaderError) Unwrap() error { return ErrNotLeader }
+
+// MachineError is an error that the state machine returned. Only its text
+// survives, since it may have crossed the network or been stored.
+type MachineError struct{ Message string }
+
+func (e *MachineError) Error() string { return e.Message }
+
+// Is matches a target whose text is this error's, or one of its parts between
+// colons, so that a machine's own sentinels work with errors.Is. It never
+// matches an error of this library.
+func (e *MachineError) Is(target error) bool {
+	return !IsAny(target, Classes()...) && strings.Contains(": "+e.Message+": ", ": "+target.Error()+": ")
+}
+
+// StoreError names the store that made a change fail.
+type StoreError struct {
+	Store rangedesc.StoreID
+	Err   error
+}
+
+func (e *StoreError) Error() string { return fmt.Sprintf("%v: %v", e.Store, e.Err) }
+
+func (e *StoreError) Unwrap() error { return e.Err }

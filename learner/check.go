@@ -1,0 +1,90 @@
+package learner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica"
+)
+
+// answerWait is how long a replica has to answer a ping, and pings is how many
+// it is sent, in case one is lost.
+const (
+	answerWait = 500 * time.Millisecond
+	pings      = 4
+)
+
+// check plans the change, and refuses it unless the live stores are a quorum
+// before and after it.
+func (op *operation) check(start rangedesc.Descriptor, changes []rangedesc.Change) (rangedesc.Plan, error) {
+	plan, err := start.Plan(changes, func(id rangedesc.StoreID) (rangedesc.NodeID, bool) {
+		s, known := op.owner.Group().Store(id)
+		return s.Node, known
+	})
+	if err != nil {
+		return plan, err
+	}
+	if !plan.Swapped.HasQuorum(op.live) {
+		return plan, unsafe(plan.Swapped, op.live)
+	}
+	for _, r := range gaining(plan) {
+		if !op.live(r) {
+			return plan, fmt.Errorf("%w: %w", replica.ErrUnsafeChange, &StoreError{Store: r.StoreID, Err: errors.New("the store is not live")})
+		}
+	}
+	return plan, nil
+}
+
+func (op *operation) live(r rangedesc.Replica) bool {
+	s, _ := op.owner.Group().Store(r.StoreID)
+	return s.Live
+}
+
+// confirmQuorum repeats the check just before the swap. Liveness lags a failure
+// by seconds, so only replicas that answer now are counted.
+func (op *operation) confirmQuorum(ctx context.Context, swapped rangedesc.Descriptor) error {
+	up, err := op.poll(ctx, func(up func(rangedesc.Replica) bool) bool { return swapped.HasQuorum(up) })
+	if err == nil && !swapped.HasQuorum(up) {
+		return unsafe(swapped, up)
+	}
+	return err
+}
+
+// poll pings the followers until enough have answered, or it is plain that they
+// will not, and returns who did.
+func (op *operation) poll(
+	ctx context.Context, enough func(up func(rangedesc.Replica) bool) bool,
+) (up func(rangedesc.Replica) bool, err error) {
+	answered := map[rangedesc.ReplicaID]bool{op.owner.Status().ID: true}
+	up = func(r rangedesc.Replica) bool { return answered[r.ReplicaID] }
+	for i := 0; i < pings && !enough(up) && enough(op.live); i++ {
+		wait, cancel := context.WithTimeout(ctx, answerWait)
+		err = op.owner.AwaitProgress(wait, true, func(first, now replica.Progress) bool {
+			for id, f := range now.Followers {
+				answered[id] = answered[id] || f.Answers > first.Followers[id].Answers
+			}
+			return enough(up)
+		})
+		cancel()
+		if err != nil && (ctx.Err() != nil || !errors.Is(err, context.DeadlineExceeded)) {
+			return nil, fmt.Errorf("checking who is live: %w", err)
+		}
+	}
+	if !enough(op.live) {
+		return op.live, nil
+	}
+	return up, nil
+}
+
+func unsafe(d rangedesc.Descriptor, up func(rangedesc.Replica) bool) error {
+	var down []rangedesc.StoreID
+	for _, r := range d.Replicas {
+		if (r.Type.VotesBefore() || r.Type.VotesAfter()) && !up(r) {
+			down = append(down, r.StoreID)
+		}
+	}
+	return fmt.Errorf("%w: %v would lose its live quorum, as %v do not answer", replica.ErrUnsafeChange, d.RangeID, down)
+}

@@ -1,0 +1,87 @@
+package learner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica"
+)
+
+// handOverWait bounds one try at handing over, catching up included.
+const handOverWait = 2 * time.Second
+
+// transfer has the voter on a store lead.
+func (op *operation) transfer(ctx context.Context, store rangedesc.StoreID) error {
+	s := op.owner.Status()
+	to, present := s.Desc.OnStore(store)
+	_, known := op.owner.Group().Store(store)
+	switch {
+	case !present && !known:
+		return fmt.Errorf("%w: unknown store %v", replica.ErrInvalidChange, store)
+	case !present || !to.Type.VotesAfter():
+		return fmt.Errorf("%w: %v is absent from the voters of %v", replica.ErrInvalidChange, store, s.Desc.RangeID)
+	case s.Leader == to.ReplicaID:
+		return nil
+	case !s.Leading:
+		return s.NotLeader()
+	}
+	op.owner.Step(ctx, StepHandOver)
+	var err error
+	for range 2 { // Raft does not repeat the message that starts a hand-over.
+		if err = op.handOver(ctx, to); err == nil || ctx.Err() != nil || !errors.Is(err, context.DeadlineExceeded) {
+			return err
+		}
+	}
+	return fmt.Errorf("%w: %w", replica.ErrUnsafeChange, &StoreError{Store: store, Err: errors.New("it did not take the leadership")})
+}
+
+// abdicate passes the leadership to any voter of the new configuration, the
+// heir if it can. It always ends in an error, at best ErrNotLeader: what is
+// left of the change is the next leader's work.
+func (op *operation) abdicate(ctx context.Context, desc rangedesc.Descriptor) error {
+	voters := desc.Placement(op.heir).Voters
+	err := fmt.Errorf("%w: no voter of %v is live", replica.ErrUnsafeChange, desc)
+	for _, store := range slices.Concat(voters, voters) {
+		to, _ := desc.OnStore(store)
+		if !op.live(to) {
+			continue
+		}
+		err = op.handOver(ctx, to)
+		if s := op.owner.Status(); err == nil || !s.Leading {
+			return s.NotLeader()
+		}
+		if ctx.Err() != nil {
+			break
+		}
+	}
+	return err
+}
+
+// handOver makes one try. Writes wait while it is under way, so it starts only
+// once the target has caught up.
+func (op *operation) handOver(ctx context.Context, to rangedesc.Replica) error {
+	if !op.live(to) {
+		return fmt.Errorf("%w: %w", replica.ErrUnsafeChange, &StoreError{Store: to.StoreID, Err: errors.New("the store is not live")})
+	}
+	ctx, cancel := context.WithTimeout(ctx, handOverWait)
+	defer cancel()
+	err := op.catchUp(ctx, to)
+	if err == nil {
+		err = op.owner.Group().HandOver(ctx, to)
+	}
+	var leader rangedesc.StoreID
+	if err == nil {
+		leader, err = op.owner.AwaitSuccessor(ctx)
+	}
+	if s := op.owner.Status(); err == nil && leader != to.StoreID || err != nil && !s.Leading {
+		return s.NotLeader()
+	}
+	if err != nil {
+		return fmt.Errorf("handing over to %v: %w", to.StoreID, err)
+	}
+	return nil
+}

@@ -1,0 +1,64 @@
+package learner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/replica"
+)
+
+// conclude finishes the change, in whichever direction the log has decided, and
+// turns cause, which is why decide stopped, into the caller's answer.
+func (op *operation) conclude(ctx context.Context, cause error) error {
+	if errors.Is(cause, replica.ErrInvalidChange) {
+		return cause
+	}
+	err := op.finish(ctx)
+	s := op.owner.Status()
+	switch {
+	case s.HasDecided(op.ID) && err == nil:
+		return nil
+	case s.HasDecided(op.ID):
+		return op.follow(ctx, s.Desc.Generation)
+	case errors.Is(cause, replica.ErrAmbiguous) && (err == nil && s.Leading || !op.swapProposed):
+		// The voters are known to be the old ones.
+		cause = interrupted(cause)
+	}
+	if err != nil && !(errors.Is(err, replica.ErrNotLeader) && errors.Is(cause, replica.ErrNotLeader)) {
+		return fmt.Errorf("%w; the rollback failed too, and falls to the range's leader: %w", cause, interrupted(err))
+	}
+	return cause
+}
+
+// interrupted restates an error about an entry that cannot alter the voters, so
+// that it does not call the outcome unknown.
+func interrupted(err error) error {
+	for _, class := range []error{context.DeadlineExceeded, context.Canceled} {
+		if errors.Is(err, class) {
+			return &restated{class, err}
+		}
+	}
+	return &restated{replica.ErrNotLeader, err}
+}
+
+type restated struct{ class, cause error }
+
+func (e *restated) Unwrap() error { return e.class }
+func (e *restated) Error() string {
+	return strings.ReplaceAll(e.cause.Error(), replica.ErrAmbiguous.Error()+": ", "")
+}
+
+// follow waits for another leader to finish a change that has been decided.
+func (op *operation) follow(ctx context.Context, seen int64) error {
+	op.owner.Release()
+	// At most a leave and a removal are left, so anything later is not ours.
+	_, err := op.r.Await(ctx, func(s *replica.Status) bool { return !s.Desc.Changing() || s.Desc.Generation >= seen+2 })
+	if err != nil {
+		return base.Reclass(replica.ErrAmbiguous,
+			fmt.Errorf("the change is decided, but was not seen to end; the range's leader will finish it: %w", err))
+	}
+	return nil
+}

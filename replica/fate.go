@@ -1,0 +1,115 @@
+package replica
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/rangekit/rangekit/internal/base"
+)
+
+// proposal is a transaction on its way through the log. A timeout proves
+// nothing about it, since its entry may still commit. Only the log does.
+type proposal struct {
+	txn   Txn
+	term  uint64
+	index uint64 // Zero until Group.Propose returns.
+
+	resolved bool
+	err      error
+}
+
+// resolve records the fate of the proposal in flight. The caller holds mu.
+func (r *Replica) resolve(err error) {
+	r.proposal.resolved, r.proposal.err = true, err
+	r.proposal = nil
+}
+
+// settle fails the proposal in flight if the log has passed it by: another
+// entry was applied at its index, or one of a later term.
+func (r *Replica) settle() bool {
+	p := r.proposal
+	if p == nil || r.appliedTerm <= p.term && (p.index == 0 || r.applied < p.index) {
+		return false
+	}
+	r.resolve(fmt.Errorf("%w: the transaction lost its place in the log", ErrNotLeader))
+	return true
+}
+
+// lose resolves the proposal in flight when the log will no longer tell.
+func (r *Replica) lose(state State, why string) {
+	switch p := r.proposal; {
+	case p == nil:
+	case p.txn.Decides && state.HasDecided(p.txn.Op):
+		r.resolve(nil)
+	default:
+		r.resolve(fmt.Errorf("%w: the replica %s", ErrAmbiguous, why))
+	}
+}
+
+// Commit runs a Freeze or a Thaw. They need no owner, because they come from
+// the owner of the left range and the generation alone guards them.
+func (r *Replica) Commit(ctx context.Context, txn Txn) error {
+	s := r.Status()
+	switch {
+	case txn.Kind != Freeze && txn.Kind != Thaw:
+		return fmt.Errorf("%w: only the range's owner may run a transaction of kind %d", ErrInvalidChange, txn.Kind)
+	case txn.Kind == Thaw && s.Desc.Generation > txn.Generation:
+		return nil
+	}
+	return r.commit(ctx, s.Term, txn)
+}
+
+// commit proposes txn as the leader of term and waits for its fate. Any error
+// but ErrAmbiguous means that it has not applied and never will.
+func (r *Replica) commit(ctx context.Context, term uint64, txn Txn) error {
+	txn.Time = time.Now().UnixNano()
+	p := &proposal{txn: txn, term: term}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	var claimed bool
+	s, err := r.Await(ctx, func(s *Status) bool {
+		leads := s.Leading && s.Term == term
+		if claimed = leads && r.proposal == nil; claimed {
+			r.proposal = p
+		}
+		return claimed || !leads
+	})
+	if err != nil {
+		return fmt.Errorf("waiting for an earlier transaction: %w", err)
+	} else if !claimed {
+		return s.NotLeader()
+	}
+
+	index, err := r.propose(ctx, s, p)
+	r.update(func(*Status) {
+		if p.index = index; !p.resolved && err != nil {
+			r.resolve(err)
+		}
+		r.settle()
+	})
+	if err != nil {
+		return err
+	}
+	if _, err := r.Await(ctx, func(*Status) bool { return p.resolved }); err != nil {
+		if ctx.Err() != nil {
+			return fmt.Errorf("%w: the transaction has not committed: %w", ErrAmbiguous, ctx.Err())
+		}
+		return base.Reclass(ErrAmbiguous, err)
+	}
+	return p.err
+}
+
+// propose keeps out of the log what would be rejected there.
+func (r *Replica) propose(ctx context.Context, s *Status, p *proposal) (uint64, error) {
+	effect, err := s.Apply(p.txn)
+	if err != nil {
+		return 0, err
+	}
+	cc, err := p.txn.confChange(s.Desc.Joint() && !effect.State.Desc.Joint())
+	if err != nil {
+		return 0, err
+	}
+	return r.group.Propose(ctx, p.term, cc)
+}

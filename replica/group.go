@@ -1,0 +1,79 @@
+// Package replica owns a range's descriptor: who may change it, the
+// transactions that do, and what became of each.
+//
+// A host that runs its own Raft groups implements [Group], wraps it with [New],
+// and tells the [Replica] what Raft does:
+//
+//   - [Replica.SetLeader] when the term or the leader changes;
+//   - for a committed EntryConfChangeV2: [DecodeTxn] and [State.Apply], then
+//     store the new state with the applied index, pass each of
+//     Descriptor.ConfChanges to Raft, and call [Replica.AppliedTxn];
+//   - [Replica.Applied] after any other entries;
+//   - [Replica.Restored] after a snapshot, and [Replica.Stop] at the end;
+//   - [Replica.Progressed] when a follower answers.
+//
+// Raft must run with PreVote, CheckQuorum, StepDownOnRemoval and
+// DisableProposalForwarding.
+package replica
+
+import (
+	"context"
+
+	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// The errors of this package and of those built on it. They are the values
+// that package rangekit exports under the same names.
+var (
+	ErrDescriptorChanged = base.ErrDescriptorChanged // See DescriptorChangedError.
+	ErrInvalidChange     = base.ErrInvalidChange     // The change breaks a rule.
+	ErrUnsafeChange      = base.ErrUnsafeChange      // The change would lose the live quorum.
+	ErrSnapshotFailed    = base.ErrSnapshotFailed    // A new replica could not be filled.
+	ErrAmbiguous         = base.ErrAmbiguous         // The change may have taken effect, or may yet.
+	ErrBusy              = base.ErrBusy              // Another operation has the range.
+	ErrNotLeader         = base.ErrNotLeader         // Nothing was done here: ask the leader.
+)
+
+// DescriptorChangedError is ErrDescriptorChanged with its Expected and Actual descriptors.
+type DescriptorChangedError = base.DescriptorChangedError
+
+// Group is one replica's Raft group, as its host provides it. Methods are
+// called concurrently, with no lock of this package held, and must return once
+// ctx ends. Those that need the leader return ErrNotLeader elsewhere.
+type Group interface {
+	// Propose appends cc to the log, if this replica leads in term, and returns
+	// its index. An error means that nothing was appended.
+	Propose(ctx context.Context, term uint64, cc *raftpb.ConfChangeV2) (index uint64, err error)
+	// Progress returns the leader's view of the group. With ping, it also asks
+	// every follower for an answer, without waiting for one.
+	Progress(ctx context.Context, ping bool) (Progress, error)
+	// SendSnapshot fills a learner, and returns only once the snapshot is
+	// applied or has stopped. While the range has a learner, the host must keep
+	// the log that the learner lacks.
+	SendSnapshot(ctx context.Context, to rangedesc.Replica, urgent bool) error
+	// HandOver starts to pass the leadership to a voter.
+	HandOver(ctx context.Context, to rangedesc.Replica) error
+	// Store says what the host knows of a store, or false if it does not exist.
+	Store(id rangedesc.StoreID) (Store, bool)
+}
+
+// Store is what a change needs to know of a store.
+type Store struct {
+	Node rangedesc.NodeID
+	Live bool
+}
+
+// Progress is the leader's view of its group.
+type Progress struct {
+	Commit    uint64
+	Followers map[rangedesc.ReplicaID]Follower
+}
+
+// Follower is the leader's view of one other replica.
+type Follower struct {
+	Match   uint64 // The last index that it is known to hold.
+	Answers uint64 // Grows with each reply from it.
+}

@@ -1,0 +1,254 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+const (
+	maxQueue = 1024 // Operations that may wait for one range.
+	// maxNoteBytes bounds a reason and its details, which are stored with the range.
+	maxNoteBytes = 1024
+)
+
+// Op describes an operation that wants to change a range.
+type Op struct {
+	ID OpID // Zero takes a new one.
+	// Reason and Details go into each transaction, and so into the history.
+	Reason, Details string
+	// Yield makes Acquire fail with ErrBusy rather than queue.
+	Yield bool
+	// ResumesMerge admits the operation to a range with an open merge. Others
+	// wait until the merge has ended.
+	ResumesMerge bool
+	// OnStep, if set, is called as each step begins. The step waits for it.
+	OnStep func(ctx context.Context, step string)
+}
+
+// Activity is what a range's owner is doing.
+type Activity struct {
+	Op
+	Step    string
+	Since   time.Time
+	Waiting int // Operations queued behind it.
+}
+
+func (a Activity) String() string {
+	text := a.Reason
+	if a.Details != "" {
+		text += " (" + a.Details + ")"
+	}
+	if a.Step != "" {
+		text += " at step " + a.Step
+	}
+	return text
+}
+
+// Owner is the right to change a range. One operation has it at a time, and
+// only for the term in which it got it.
+type Owner struct {
+	r        *Replica
+	term     uint64
+	activity Activity // Step is guarded by r.mu.
+	deposed  context.Context
+	depose   context.CancelCauseFunc
+}
+
+// Acquire queues for the range, first come first served, until ctx ends. The
+// caller must Release it. It fails with ErrNotLeader unless this replica leads.
+func (r *Replica) Acquire(ctx context.Context, op Op) (*Owner, error) {
+	if n := len(op.Reason) + len(op.Details); n > maxNoteBytes {
+		return nil, fmt.Errorf("%w: the reason and details have %d bytes, and the limit is %d", ErrInvalidChange, n, maxNoteBytes)
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if op.ID == 0 {
+		op.ID = NewOpID()
+	}
+	o := &Owner{r: r, activity: Activity{Op: op}}
+	o.deposed, o.depose = context.WithCancelCause(context.Background())
+	if err := r.enqueue(o); err != nil {
+		return nil, err
+	}
+	var obstacle string
+	s, err := r.Await(ctx, func(s *Status) bool {
+		if obstacle = r.obstacle(s, o); obstacle == "" && s.Leading {
+			r.owner, o.term, o.activity.Since = o, s.Term, time.Now()
+		}
+		return r.owner == o || s.Leader != s.ID && s.Leader != 0 || op.Yield && obstacle != ""
+	})
+	r.update(func(*Status) { r.queue = slices.DeleteFunc(r.queue, func(q *Owner) bool { return q == o }) })
+	switch {
+	case o.term != 0:
+		return o, nil
+	case s.Leader != s.ID:
+		return nil, errors.Join(s.NotLeader(), ctx.Err())
+	case err == nil:
+		return nil, fmt.Errorf("%w: %v is held by %s", ErrBusy, s.Desc.RangeID, obstacle)
+	case obstacle == "":
+		return nil, fmt.Errorf("waiting for the first commit of %v's new leader: %w", s.Desc.RangeID, err)
+	default:
+		return nil, fmt.Errorf("%w: %v was waiting for %s: %w", ErrBusy, s.Desc.RangeID, obstacle, err)
+	}
+}
+
+func (r *Replica) enqueue(o *Owner) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.queue) >= maxQueue {
+		return fmt.Errorf("%w: %d operations are waiting for it", ErrBusy, len(r.queue))
+	}
+	r.queue = append(r.queue, o)
+	return nil
+}
+
+// obstacle names what keeps o from owning the range, or is empty.
+func (r *Replica) obstacle(s *Status, o *Owner) string {
+	switch {
+	case r.owner != nil:
+		return r.owner.activity.String()
+	case s.Merge != nil && o.activity.ResumesMerge:
+		return ""
+	case s.Merging():
+		return "a merge"
+	case r.queue[0] != o:
+		return r.queue[0].activity.String()
+	default:
+		return ""
+	}
+}
+
+// Activity returns what the owner is doing, or false if there is none.
+func (r *Replica) Activity() (Activity, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.owner == nil {
+		return Activity{}, false
+	}
+	a := r.owner.activity
+	a.Waiting = len(r.queue)
+	return a, true
+}
+
+// Abandoned reports whether this replica leads a range whose unfinished work has
+// no owner. Its host should then call learner.CleanUp.
+func (r *Replica) Abandoned() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s := r.Status()
+	return s.Leading && s.Unfinished() && r.owner == nil
+}
+
+// Release gives the range to the next in the queue. A second call does nothing.
+func (o *Owner) Release() {
+	o.depose(ErrNotLeader)
+	o.r.update(func(*Status) {
+		if o.r.owner == o {
+			o.r.owner = nil
+		}
+	})
+}
+
+func (o *Owner) holds(s *Status) bool { return s.Leading && s.Term == o.term }
+
+// ID returns the operation's ID.
+func (o *Owner) ID() OpID { return o.activity.ID }
+
+// Status returns the replica's current status.
+func (o *Owner) Status() *Status { return o.r.Status() }
+
+// Group returns the replica's group.
+func (o *Owner) Group() Group { return o.r.group }
+
+// Step records that a step begins, and calls Op.OnStep.
+func (o *Owner) Step(ctx context.Context, step string) {
+	o.r.mu.Lock()
+	o.activity.Step = step
+	o.r.mu.Unlock()
+	if o.activity.OnStep != nil {
+		o.activity.OnStep(ctx, step)
+	}
+}
+
+// While runs work on a context that also ends with the ownership. If that cuts
+// work short, it returns ErrNotLeader.
+func (o *Owner) While(ctx context.Context, work func(context.Context) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(o.deposed, cancel)()
+	err := work(ctx)
+	if err != nil && o.deposed.Err() != nil {
+		return context.Cause(o.deposed)
+	}
+	return err
+}
+
+// Commit runs txn for the operation and waits for its fate. Any error but
+// ErrAmbiguous means that it has not applied and never will.
+func (o *Owner) Commit(ctx context.Context, txn Txn) error {
+	if o.deposed.Err() != nil {
+		return context.Cause(o.deposed)
+	}
+	if txn.Op == 0 {
+		txn.Op = o.activity.ID
+	}
+	txn.Reason, txn.Details = o.activity.Reason, o.activity.Details
+	return o.r.commit(ctx, o.term, txn)
+}
+
+// Reconfigure commits the step of a replica change that ends at next.
+func (o *Owner) Reconfigure(ctx context.Context, next rangedesc.Descriptor, decides bool) error {
+	return o.Commit(ctx, Txn{Kind: Reconfigure, Generation: next.Generation - 1, Next: next, Decides: decides})
+}
+
+// Settle waits until no transaction is in flight, and returns the status then.
+func (o *Owner) Settle(ctx context.Context) (*Status, error) {
+	var ambiguous error
+	var inFlight *proposal
+	s, err := o.r.Await(ctx, func(*Status) bool {
+		if o.r.proposal != nil {
+			inFlight = o.r.proposal
+			return false
+		}
+		if inFlight != nil && errors.Is(inFlight.err, ErrAmbiguous) {
+			ambiguous = inFlight.err
+		}
+		return true
+	})
+	if err != nil {
+		return s, fmt.Errorf("waiting for the fate of a transaction: %w", err)
+	}
+	return s, ambiguous
+}
+
+// AwaitProgress returns once done is true of the group's progress. With ping, it
+// pings the followers first. done also gets the progress from before that.
+func (o *Owner) AwaitProgress(ctx context.Context, ping bool, done func(first, now Progress) bool) error {
+	return o.While(ctx, func(ctx context.Context) error {
+		progressed := o.r.progressed.Next()
+		first, err := o.r.group.Progress(ctx, ping)
+		for now := first; err == nil && !done(first, now); {
+			select {
+			case <-progressed:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+			progressed = o.r.progressed.Next()
+			now, err = o.r.group.Progress(ctx, false)
+		}
+		return err
+	})
+}
+
+// AwaitSuccessor waits until the ownership has ended and a leader is known, and
+// returns that leader's store.
+func (o *Owner) AwaitSuccessor(ctx context.Context) (rangedesc.StoreID, error) {
+	s, err := o.r.Await(ctx, func(s *Status) bool { return s.Term > o.term && s.Leader != 0 })
+	return s.LeaderStore(), err
+}

@@ -1,0 +1,169 @@
+package replica
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// leaderlessWait is how long a replica that knows no leader goes on waiting for
+// news. It is cut off or its range is down, and the caller does better to ask
+// elsewhere.
+const leaderlessWait = 3 * time.Second
+
+// Replica is one replica's view of its range, and the gate to its descriptor.
+// It is safe for concurrent use and starts no goroutine.
+type Replica struct {
+	group      Group
+	status     atomic.Pointer[Status] // Written under mu.
+	changed    base.Signal            // The status, the owner or a proposal's fate.
+	progressed base.Signal
+
+	mu                   sync.Mutex
+	applied, appliedTerm uint64
+	proposal             *proposal // In flight until its fate is known, even if its caller has left.
+	owner                *Owner
+	queue                []*Owner
+}
+
+// Status is a replica at one moment. Its slices are shared, and read-only.
+type Status struct {
+	State
+	ID     rangedesc.ReplicaID
+	Term   uint64
+	Leader rangedesc.ReplicaID // Zero if unknown.
+	// Leading says that this replica leads and has applied an entry of its own
+	// term, so that State holds all that earlier leaders committed.
+	Leading bool
+	Stopped error // Why the replica has stopped, if it has.
+}
+
+// LeaderStore returns the leader's store, or zero if it is unknown.
+func (s *Status) LeaderStore() rangedesc.StoreID {
+	leader, _ := s.Desc.ByID(s.Leader)
+	return leader.StoreID
+}
+
+// NotLeader returns ErrNotLeader with what the replica knows of the range.
+func (s *Status) NotLeader() error {
+	err := &base.NotLeaderError{Desc: s.Desc, Leader: s.LeaderStore()}
+	if s.Stopped != nil {
+		return fmt.Errorf("%w (%s)", err, s.Stopped.Error())
+	}
+	return err
+}
+
+// New returns the replica with this ID, whose applied state is state.
+func New(g Group, id rangedesc.ReplicaID, state State) *Replica {
+	r := &Replica{group: g}
+	r.status.Store(&Status{State: state, ID: id})
+	return r
+}
+
+// Status returns the current status. Each change makes a new value, so two
+// equal pointers mean that nothing changed in between.
+func (r *Replica) Status() *Status { return r.status.Load() }
+
+// SetLeader reports Raft's term and leader.
+func (r *Replica) SetLeader(term uint64, leader rangedesc.ReplicaID) {
+	r.update(func(s *Status) { s.Term, s.Leader = term, leader })
+}
+
+// Applied reports that the log is applied up to the entry with this index and term.
+func (r *Replica) Applied(index, term uint64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	newTerm := term != r.appliedTerm
+	r.applied, r.appliedTerm = index, term
+	if r.settle() || newTerm {
+		r.publish(*r.Status())
+	}
+}
+
+// AppliedTxn reports the entry of a transaction: the state after it, and the
+// error with which State.Apply rejected it, if it did.
+func (r *Replica) AppliedTxn(index, term uint64, state State, rejected error) {
+	r.update(func(s *Status) {
+		s.State, r.applied, r.appliedTerm = state, index, term
+		// A term has one leader, which has one proposal in flight.
+		if p := r.proposal; p != nil && p.term == term {
+			r.resolve(rejected)
+		}
+		r.settle()
+	})
+}
+
+// Restored reports a snapshot, which ends at this index and term.
+func (r *Replica) Restored(index, term uint64, state State) {
+	r.update(func(s *Status) {
+		s.State, r.applied, r.appliedTerm = state, index, term
+		r.lose(state, "caught up by snapshot")
+	})
+}
+
+// Stop ends the replica and all that waits on it. If it was removed, proof is
+// the descriptor that shows so. Otherwise proof is nil.
+func (r *Replica) Stop(why error, proof *rangedesc.Descriptor) {
+	r.update(func(s *Status) {
+		s.Stopped, s.Leader = why, 0
+		if proof != nil {
+			s.Desc = *proof
+		}
+		r.lose(s.State, "stopped: "+why.Error())
+	})
+}
+
+// Progressed reports that Group.Progress may have changed.
+func (r *Replica) Progressed() { r.progressed.Raise() }
+
+func (r *Replica) update(change func(*Status)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s := *r.Status()
+	change(&s)
+	r.publish(s)
+}
+
+func (r *Replica) publish(s Status) {
+	s.Leading = s.Stopped == nil && s.Leader == s.ID && r.appliedTerm == s.Term
+	r.status.Store(&s)
+	if o := r.owner; o != nil && !o.holds(&s) {
+		o.depose(s.NotLeader())
+	}
+	r.changed.Raise()
+}
+
+// Await returns the first status of which done is true. It fails with
+// ErrNotLeader if the replica stops or stays without a leader for some seconds,
+// and with ctx's error if ctx ends. done must not call the replica.
+func (r *Replica) Await(ctx context.Context, done func(*Status) bool) (*Status, error) {
+	var leaderless <-chan time.Time
+	for {
+		r.mu.Lock()
+		s := r.Status()
+		ok, changed := done(s), r.changed.Next()
+		r.mu.Unlock()
+		switch {
+		case ok:
+			return s, nil
+		case s.Stopped != nil:
+			return s, s.NotLeader()
+		case s.Leader != 0:
+			leaderless = nil
+		case leaderless == nil:
+			leaderless = time.After(leaderlessWait)
+		}
+		select {
+		case <-changed:
+		case <-leaderless:
+			return s, s.NotLeader()
+		case <-ctx.Done():
+			return s, ctx.Err()
+		}
+	}
+}
