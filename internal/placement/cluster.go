@@ -1,0 +1,192 @@
+// Package placement decides where replicas and leaders go. It does no I/O and
+// reads no clock, and the same input gives the same answer.
+//
+// Spread plans a scatter, and Cluster plans repair and balance. All of them put
+// no two replicas on a node, give new replicas only to stores that are live, not
+// draining, not full and allowed by the range's goal, and care for a range's
+// spread over localities before they care for even counts.
+package placement
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// Store is what is known of one store. A store that a descriptor names and the
+// caller does not list is taken to be in a short outage.
+type Store struct {
+	ID       rangedesc.StoreID
+	Node     rangedesc.NodeID
+	Locality string // In normal form, widest tier first.
+	// Live says that it answers now, and Dead that it has been silent for the
+	// policy's DeadAfter. A store that is neither is in a short outage: it
+	// receives nothing, and repair leaves its replicas alone.
+	Live, Dead     bool
+	Draining, Full bool
+	// Replicas and Leaders count all that it holds, as last reported.
+	Replicas, Leaders int
+}
+
+// Goal is what the policy wants of one range. Localities are in normal form,
+// and a store matches one if it has every tier of it.
+type Goal struct {
+	Voters, NonVoters int
+	Require           []string // If there are any, each replica's store must match one.
+	Prefer            []string // Where the leader prefers to be, best first.
+}
+
+// Range is a range to be placed.
+type Range struct {
+	Desc   rangedesc.Descriptor
+	Leader rangedesc.StoreID // Zero if it has none.
+	Goal   Goal
+	Pinned bool                // It stays where it is, but counts.
+	Broken []rangedesc.StoreID // Replicas halted by their own disk, which count as dead.
+}
+
+// maxDepth is how many tiers are told apart. Any further tiers count as part of the last.
+const maxDepth = 5
+
+// extent is the positions [lo, hi) in Cluster.stores.
+type extent struct{ lo, hi int32 }
+
+type store struct {
+	Store
+	tiers []string
+	pos   int // In Cluster.stores, or -1 if the caller did not list it.
+	// peers are the stores that share its first tier, its first two, and so on.
+	peers    [maxDepth]extent
+	siblings extent // The stores of its node.
+	share    [2]int // What a Spread has given it, by kind.
+}
+
+// Cluster is a view of the stores for one planning pass. It is not safe for
+// concurrent use.
+type Cluster struct {
+	// stores are sorted by locality and then by node, so that each region, zone
+	// or node is one extent.
+	stores []*store
+	byID   map[rangedesc.StoreID]*store
+	depth  int // The tiers in use.
+	pools  map[poolKey]*pool
+	fewest int // No store that can receive a replica has fewer than this.
+
+	cuts   []int32 // Scratch space for pieces.
+	pieces []piece
+}
+
+// NewCluster indexes stores. Of two with the same ID, the first counts.
+func NewCluster(stores []Store) *Cluster {
+	c := &Cluster{byID: make(map[rangedesc.StoreID]*store, len(stores)), pools: map[poolKey]*pool{}, fewest: math.MaxInt}
+	all := make([]store, len(stores))
+	tiers := map[string][]string{"": nil}
+	for i, given := range stores {
+		if c.byID[given.ID] != nil {
+			continue
+		}
+		if _, split := tiers[given.Locality]; !split {
+			tiers[given.Locality] = strings.Split(given.Locality, ",")
+		}
+		s := &all[i]
+		s.Store, s.tiers = given, tiers[given.Locality]
+		s.Live = s.Live && !s.Dead
+		c.stores, c.byID[s.ID] = append(c.stores, s), s
+		c.depth = max(c.depth, min(len(s.tiers), maxDepth))
+		c.add(s, 0, 0)
+	}
+	slices.SortFunc(c.stores, func(a, b *store) int {
+		if a.Locality != b.Locality {
+			return slices.Compare(a.tiers, b.tiers)
+		}
+		return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.ID, b.ID))
+	})
+	for i, s := range c.stores {
+		s.pos = i
+	}
+	for d := range c.depth {
+		c.group(func(s *store) *extent { return &s.peers[d] }, func(a, b *store) bool {
+			return a.Locality == b.Locality ||
+				d < maxDepth-1 && d < min(len(a.tiers), len(b.tiers)) && slices.Equal(a.tiers[:d+1], b.tiers[:d+1])
+		})
+	}
+	c.group(func(s *store) *extent { return &s.siblings }, func(a, b *store) bool { return a.Node == b.Node })
+	return c
+}
+
+// group sets one extent of each store to the run of stores that are the same as it.
+func (c *Cluster) group(field func(*store) *extent, same func(a, b *store) bool) {
+	for lo, hi := 0, 0; lo < len(c.stores); lo = hi {
+		for hi < len(c.stores) && same(c.stores[lo], c.stores[hi]) {
+			hi++
+		}
+		for _, s := range c.stores[lo:hi] {
+			*field(s) = extent{int32(lo), int32(hi)}
+		}
+	}
+}
+
+// storeOf returns the store that holds r, whether or not it was listed.
+func (c *Cluster) storeOf(r rangedesc.Replica) *store {
+	s := c.byID[r.StoreID]
+	if s == nil {
+		s = &store{Store: Store{ID: r.StoreID, Node: r.NodeID}, pos: -1}
+		c.byID[s.ID] = s
+	}
+	return s
+}
+
+// Assume accounts for a move in this view. The first voter of each placement
+// leads. Swapping the arguments undoes it.
+func (c *Cluster) Assume(from, to rangedesc.Placement) {
+	count := func(p rangedesc.Placement, n int) {
+		for i, id := range slices.Concat(p.Voters, p.NonVoters) {
+			if s := c.byID[id]; s != nil && i == 0 && len(p.Voters) > 0 {
+				c.add(s, n, n)
+			} else if s != nil {
+				c.add(s, n, 0)
+			}
+		}
+	}
+	count(to, 1)
+	count(from, -1)
+}
+
+func (c *Cluster) add(s *store, replicas, leaders int) {
+	s.Replicas += replicas
+	s.Leaders += leaders
+	if s.open() {
+		c.fewest = min(c.fewest, s.Replicas)
+	}
+}
+
+// open reports whether s takes new replicas.
+func (s *store) open() bool { return s.Live && !s.Draining && !s.Full }
+
+// pool is the open stores that match some localities.
+type pool struct {
+	stores []*store
+	before []int32 // For each position in Cluster.stores, how many of these precede it.
+}
+
+type poolKey struct{ require, within string }
+
+// pool returns the open stores that g allows and that match the locality within.
+func (c *Cluster) pool(g *Goal, within string) *pool {
+	key := poolKey{strings.Join(g.Require, "\n"), within}
+	p := c.pools[key]
+	if p == nil {
+		p = &pool{before: make([]int32, len(c.stores)+1)}
+		for i, s := range c.stores {
+			if s.open() && g.allows(s) && s.in(within) {
+				p.stores = append(p.stores, s)
+			}
+			p.before[i+1] = int32(len(p.stores))
+		}
+		c.pools[key] = p
+	}
+	return p
+}

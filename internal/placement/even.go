@@ -1,0 +1,179 @@
+package placement
+
+import (
+	"cmp"
+	"slices"
+)
+
+// even improves on the deal, which cannot see the constraints of later ranges.
+// It takes the cheapest liberties first: moving followers, then leaders'
+// replicas, then giving back spread that the deal had added.
+func (s *Spread) even(jobs []*job) {
+	// Moves are taken in this order, so they fall all over the span.
+	jobs = slices.Clone(jobs)
+	slices.SortFunc(jobs, func(a, b *job) int { return cmp.Compare(hash(a.Desc.RangeID, 0), hash(b.Desc.RangeID, 0)) })
+	slack := false
+	for _, j := range jobs {
+		j.limit = s.c.crowding(j.to)
+	}
+	s.level(jobs, replicas, s.moveFollower)
+	s.level(jobs, replicas, s.moveReplica)
+	for _, j := range jobs {
+		if start := s.c.crowding(j.now); start.compare(j.limit) > 0 {
+			j.limit, slack = start, true
+		}
+	}
+	if slack {
+		s.level(jobs, replicas, s.moveFollower)
+		s.level(jobs, replicas, s.moveReplica)
+	}
+	s.level(jobs, leaders, s.moveLeader)
+}
+
+// A move edits l, a copy of j's plan, to pass one replica or the leadership from
+// one store to another. It reports whether that is allowed, the spread aside.
+type move func(j *job, l layout, from, to *store) bool
+
+func (s *Spread) moveFollower(j *job, l layout, from, to *store) bool {
+	return l.stores[0] != from && s.moveReplica(j, l, from, to)
+}
+
+func (s *Spread) moveReplica(j *job, l layout, from, to *store) bool {
+	i := slices.Index(l.stores, from)
+	if i < 0 || l.onNode(to, from) || !j.takes(to) || i == 0 && s.keepsLeader(&j.subject) {
+		return false
+	}
+	leader := l.stores[0]
+	l.stores[i] = to
+	if !s.keepsLeader(&j.subject) {
+		j.elect(l, func(_, _ *store) int { return 0 })
+	}
+	return j.fitter(l.stores[0], leader) <= 0
+}
+
+// moveLeader may trade roles with a non-voter, which changes no replica count.
+func (s *Spread) moveLeader(j *job, l layout, from, to *store) bool {
+	i := slices.Index(l.stores, to)
+	if i < 0 || l.stores[0] != from || s.keepsLeader(&j.subject) || !j.sound(to) || j.fitter(to, from) > 0 {
+		return false
+	}
+	l.swap(0, i)
+	return true
+}
+
+// leveller evens out one kind by augmenting paths: chains of moves, each of some
+// range, that take one from a heavy store and give one to a light store.
+type leveller struct {
+	c    *Cluster
+	kind kind
+	move move
+	// offers has, for each store, the ranges that it may be able to pass on. A
+	// range is listed again whenever it changes.
+	offers [][]*job
+	// tried[a][b] is how many of a's offers are of no use to b. It only grows,
+	// which keeps the work linear in the number of ranges.
+	tried   [][]int32
+	scratch []*store
+}
+
+func (s *Spread) level(jobs []*job, k kind, m move) {
+	stores := slices.Clone(s.c.stores)
+	v := leveller{c: s.c, kind: k, move: m}
+	for len(stores) > 1 {
+		slices.SortFunc(stores, func(a, b *store) int { return cmp.Or(lighter(a, b, k), a.pos-b.pos) })
+		heaviest := stores[len(stores)-1]
+		if !slices.ContainsFunc(stores, func(to *store) bool { return to.Live && !to.Draining && v.gains(heaviest, to) }) {
+			return
+		}
+		if v.offers == nil {
+			v.offers, v.tried = make([][]*job, len(s.c.stores)), make([][]int32, len(s.c.stores))
+			for _, j := range jobs {
+				v.offer(j)
+			}
+		}
+		path, via := v.search(heaviest, stores)
+		if path != nil {
+			v.push(path)
+			continue
+		}
+		// Nothing leads out of the stores that were reached, and they are even.
+		stores = slices.DeleteFunc(stores, func(s *store) bool { return via[s.pos] != nil })
+	}
+}
+
+// gains reports whether passing one from a store to another makes things more even.
+func (v *leveller) gains(from, to *store) bool {
+	return cmp.Or(from.share[v.kind]-1-to.share[v.kind], from.count(v.kind)-to.count(v.kind)) > 0
+}
+
+func (v *leveller) offer(j *job) {
+	for i, s := range j.to.stores {
+		if s.pos >= 0 && (i == 0 || v.kind == replicas) {
+			v.offers[s.pos] = append(v.offers[s.pos], j)
+		}
+	}
+}
+
+// next returns a range that can move between two stores, or nil, and the
+// layout that would result, which is valid until the next call.
+func (v *leveller) next(from, to *store) (*job, layout) {
+	if v.tried[from.pos] == nil {
+		v.tried[from.pos] = make([]int32, len(v.c.stores))
+	}
+	offers := v.offers[from.pos]
+	for tried := &v.tried[from.pos][to.pos]; int(*tried) < len(offers); *tried++ {
+		j := offers[*tried]
+		v.scratch = append(v.scratch[:0], j.to.stores...)
+		if l := (layout{v.scratch, j.to.voters}); v.move(j, l, from, to) && v.c.crowding(l).compare(j.limit) <= 0 {
+			return j, l
+		}
+	}
+	return nil, layout{}
+}
+
+// search returns a shortest path that gains, from its end back to source, or
+// nil. via has the store from which each store was reached.
+func (v *leveller) search(source *store, lightestFirst []*store) (path, via []*store) {
+	via = make([]*store, len(v.c.stores))
+	via[source.pos] = source
+	for queue := []*store{source}; len(queue) > 0; queue = queue[1:] {
+		for _, to := range lightestFirst {
+			if via[to.pos] != nil {
+				continue
+			}
+			if j, _ := v.next(queue[0], to); j == nil {
+				continue
+			}
+			via[to.pos], queue = queue[0], append(queue, to)
+			if v.gains(source, to) {
+				for ; to != source; to = via[to.pos] {
+					path = append(path, to)
+				}
+				return append(path, source), via
+			}
+		}
+	}
+	return nil, via
+}
+
+// push makes all the moves of a path, or none. Two steps may have counted on
+// one range that cannot make both. The second has then used up its offers, so
+// the next search goes another way.
+func (v *leveller) push(path []*store) {
+	var moved []*job
+	var before []layout
+	for i, to := range path[:len(path)-1] {
+		j, l := v.next(path[i+1], to)
+		if j == nil {
+			for i, j := range slices.Backward(moved) {
+				j.assign(before[i])
+			}
+			return
+		}
+		moved, before = append(moved, j), append(before, j.to)
+		j.assign(l.clone())
+	}
+	for _, j := range moved {
+		v.offer(j)
+	}
+}
