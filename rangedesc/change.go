@@ -1,6 +1,9 @@
 package rangedesc
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
 // Plan is the first two descriptors of a change. Leave and RemoveLearners give
 // the rest, from the descriptor alone, so any leader can finish it.
@@ -22,6 +25,8 @@ func (d Descriptor) Plan(changes []Change, locate func(StoreID) (NodeID, bool)) 
 		return Plan{}, invalid("no change was given")
 	case len(changes) > 4*MaxReplicas:
 		return Plan{}, invalid("%d changes, and a range has at most %d replicas", len(changes), MaxReplicas)
+	case int64(d.NextReplicaID)+int64(len(changes)) > math.MaxInt32:
+		return Plan{}, invalid("%v has used up its replica IDs", d.RangeID)
 	}
 	ends, err := d.endTypes(changes, locate)
 	if err != nil {
