@@ -25,24 +25,39 @@ func (r *Replica) resolve(err error) {
 	r.proposal = nil
 }
 
-// settle fails the proposal in flight if the log has passed it by: another
-// entry was applied at its index, or one of a later term.
+// passed reports whether what is applied leaves p no place to commit in later:
+// it reaches p's index, or a later term.
+func (r *Replica) passed(p *proposal) bool {
+	return r.appliedTerm > p.term || p.index != 0 && r.applied >= p.index
+}
+
+// settle fails the proposal in flight if the log has passed it by.
 func (r *Replica) settle() bool {
-	p := r.proposal
-	if p == nil || r.appliedTerm <= p.term && (p.index == 0 || r.applied < p.index) {
+	if r.proposal == nil || !r.passed(r.proposal) {
 		return false
 	}
 	r.resolve(fmt.Errorf("%w: the transaction lost its place in the log", ErrNotLeader))
 	return true
 }
 
-// lose resolves the proposal in flight when the log will no longer tell.
-func (r *Replica) lose(state State, why string) {
+// settleBySnapshot resolves the proposal in flight from a snapshot's state,
+// which records only the transactions that decide an operation.
+func (r *Replica) settleBySnapshot(state State) {
 	switch p := r.proposal; {
 	case p == nil:
 	case p.txn.Decides && state.HasDecided(p.txn.Op):
 		r.resolve(nil)
+	case p.txn.Decides && state.Remembers(p.txn.Generation) && r.passed(p):
+		r.settle()
 	default:
+		r.lose("caught up by snapshot")
+	}
+}
+
+// lose gives up on the proposal in flight, whose fate the log will no longer tell.
+func (r *Replica) lose(why string) {
+	if r.proposal != nil {
+		r.lost = r.proposal
 		r.resolve(fmt.Errorf("%w: the replica %s", ErrAmbiguous, why))
 	}
 }

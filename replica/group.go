@@ -13,7 +13,10 @@
 //   - [Replica.Progressed] when a follower answers.
 //
 // Raft must run with PreVote, CheckQuorum, StepDownOnRemoval and
-// DisableProposalForwarding.
+// DisableProposalForwarding. Its votes, pre-votes and their replies must carry
+// the index and term of the sender's last applied transaction, and a receiver
+// that holds that entry must commit it. Otherwise losing one store in
+// mid-change can leave a live quorum that never elects a leader.
 package replica
 
 import (
@@ -45,7 +48,8 @@ type DescriptorChangedError = base.DescriptorChangedError
 // ctx ends. Those that need the leader return ErrNotLeader elsewhere.
 type Group interface {
 	// Propose appends cc to the log, if this replica leads in term, and returns
-	// its index. An error means that nothing was appended.
+	// its index. An error means that nothing was appended. Raft must first know
+	// of all that the Replica was told is applied, or it appends an empty entry.
 	Propose(ctx context.Context, term uint64, cc *raftpb.ConfChangeV2) (index uint64, err error)
 	// Progress returns the leader's view of the group. With ping, it also asks
 	// every follower for an answer, without waiting for one.
@@ -54,7 +58,8 @@ type Group interface {
 	// applied or has stopped. While the range has a learner, the host must keep
 	// the log that the learner lacks.
 	SendSnapshot(ctx context.Context, to rangedesc.Replica, urgent bool) error
-	// HandOver starts to pass the leadership to a voter.
+	// HandOver starts to pass the leadership to a voter. Raft ignores this while
+	// that voter has a committed transaction to apply, so it should apply first.
 	HandOver(ctx context.Context, to rangedesc.Replica) error
 	// Store says what the host knows of a store, or false if it does not exist.
 	Store(id rangedesc.StoreID) (Store, bool)

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,8 +39,9 @@ type Activity struct {
 	Waiting int // Operations queued behind it.
 }
 
+// String is never empty, since an empty obstacle means a free range.
 func (a Activity) String() string {
-	text := a.Reason
+	text := cmp.Or(a.Reason, "an operation")
 	if a.Details != "" {
 		text += " (" + a.Details + ")"
 	}
@@ -137,7 +139,9 @@ func (r *Replica) Activity() (Activity, bool) {
 }
 
 // Abandoned reports whether this replica leads a range whose unfinished work has
-// no owner. Its host should then call learner.CleanUp.
+// no owner. Its host should then resume the merge, if one is open, or call
+// learner.CleanUp. It can become true when an entry applies and when an owner
+// releases the range.
 func (r *Replica) Abandoned() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -179,6 +183,9 @@ func (o *Owner) Step(ctx context.Context, step string) {
 // While runs work on a context that also ends with the ownership. If that cuts
 // work short, it returns ErrNotLeader.
 func (o *Owner) While(ctx context.Context, work func(context.Context) error) error {
+	if o.deposed.Err() != nil {
+		return context.Cause(o.deposed)
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(o.deposed, cancel)()
@@ -250,5 +257,8 @@ func (o *Owner) AwaitProgress(ctx context.Context, ping bool, done func(first, n
 // returns that leader's store.
 func (o *Owner) AwaitSuccessor(ctx context.Context) (rangedesc.StoreID, error) {
 	s, err := o.r.Await(ctx, func(s *Status) bool { return s.Term > o.term && s.Leader != 0 })
-	return s.LeaderStore(), err
+	if err != nil {
+		return 0, err
+	}
+	return s.LeaderStore(), nil
 }

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -27,6 +28,7 @@ type Replica struct {
 	mu                   sync.Mutex
 	applied, appliedTerm uint64
 	proposal             *proposal // In flight until its fate is known, even if its caller has left.
+	lost                 *proposal // The last one whose fate the log will not tell.
 	owner                *Owner
 	queue                []*Owner
 }
@@ -40,6 +42,9 @@ type Status struct {
 	// Leading says that this replica leads and has applied an entry of its own
 	// term, so that State holds all that earlier leaders committed.
 	Leading bool
+	// InDoubt is the operation, if any, whose deciding transaction was proposed
+	// here and may have applied or may yet.
+	InDoubt OpID
 	Stopped error // Why the replica has stopped, if it has.
 }
 
@@ -102,19 +107,22 @@ func (r *Replica) AppliedTxn(index, term uint64, state State, rejected error) {
 func (r *Replica) Restored(index, term uint64, state State) {
 	r.update(func(s *Status) {
 		s.State, r.applied, r.appliedTerm = state, index, term
-		r.lose(state, "caught up by snapshot")
+		r.settleBySnapshot(state)
 	})
 }
 
 // Stop ends the replica and all that waits on it. If it was removed, proof is
 // the descriptor that shows so. Otherwise proof is nil.
 func (r *Replica) Stop(why error, proof *rangedesc.Descriptor) {
+	if why == nil {
+		why = base.ErrClosed
+	}
 	r.update(func(s *Status) {
-		s.Stopped, s.Leader = why, 0
+		s.Stopped = why
 		if proof != nil {
 			s.Desc = *proof
 		}
-		r.lose(s.State, "stopped: "+why.Error())
+		r.lose(fmt.Sprintf("stopped: %v", why))
 	})
 }
 
@@ -130,7 +138,17 @@ func (r *Replica) update(change func(*Status)) {
 }
 
 func (r *Replica) publish(s Status) {
-	s.Leading = s.Stopped == nil && s.Leader == s.ID && r.appliedTerm == s.Term
+	if s.Stopped != nil {
+		s.Leader = 0
+	}
+	s.Leading = s.Leader != 0 && s.Leader == s.ID && r.appliedTerm == s.Term
+	if r.lost != nil && s.Leading && s.Term > r.lost.term {
+		r.lost = nil // A leader's state holds all that will ever commit from earlier terms.
+	}
+	s.InDoubt = 0
+	if p := cmp.Or(r.proposal, r.lost); p != nil && p.txn.Decides {
+		s.InDoubt = p.txn.Op
+	}
 	r.status.Store(&s)
 	if o := r.owner; o != nil && !o.holds(&s) {
 		o.depose(s.NotLeader())

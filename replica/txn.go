@@ -48,6 +48,8 @@ type Effect struct {
 
 // Apply returns what txn does to s. It is deterministic. An error rejects the
 // transaction: the host then changes nothing, Raft's configuration included.
+// But a kind that only a newer binary knows gives rangekit.ErrHalt, and the host
+// must stop the replica, because its peers may apply that transaction.
 func (s State) Apply(txn Txn) (Effect, error) {
 	e := Effect{State: s}
 	var err error
@@ -162,6 +164,7 @@ func (s State) Unfinished() bool { return s.Desc.Changing() || s.Merge != nil }
 func (s State) HasDecided(op OpID) bool { return slices.Contains(s.Decided, op) }
 
 // Remembers reports whether HasDecided knows of every operation since generation.
+// It relies on each deciding transaction raising the generation.
 func (s State) Remembers(generation int64) bool {
 	return len(s.Decided) < decidedKept || s.Desc.Generation-generation <= decidedKept
 }
