@@ -81,6 +81,9 @@ func (o Options) WithDefaults() Options {
 // After an error the range has its old voters, unless the error is
 // replica.ErrAmbiguous. To learn the outcome then, call Change on the leader
 // again with the same Options.ID: a change that took effect is not repeated.
+// That call settles the doubt by succeeding, or by failing with a
+// replica.DescriptorChangedError, provided that the range still Remembers
+// expected's generation. Any other error leaves the doubt standing.
 func Change(
 	ctx context.Context, r *replica.Replica, expected rangedesc.Descriptor, changes []rangedesc.Change, o Options,
 ) (rangedesc.Descriptor, error) {
@@ -121,7 +124,6 @@ func (op *operation) decide(ctx context.Context, changes []rangedesc.Change) err
 	if err := op.confirmQuorum(ctx, plan.Swapped); err != nil {
 		return err
 	}
-	op.swapProposed = true
 	if err := op.owner.Reconfigure(ctx, plan.Swapped, true); err != nil {
 		return fmt.Errorf("swapping voters: %w", err)
 	}

@@ -27,15 +27,19 @@ func (op *operation) check(start rangedesc.Descriptor, changes []rangedesc.Chang
 	if err != nil {
 		return plan, err
 	}
+	for _, r := range gaining(plan) {
+		if !op.live(r) {
+			return plan, notLive(r.StoreID)
+		}
+	}
 	if !plan.Swapped.HasQuorum(op.live) {
 		return plan, unsafe(plan.Swapped, op.live)
 	}
-	for _, r := range gaining(plan) {
-		if !op.live(r) {
-			return plan, fmt.Errorf("%w: %w", replica.ErrUnsafeChange, &StoreError{Store: r.StoreID, Err: errors.New("the store is not live")})
-		}
-	}
 	return plan, nil
+}
+
+func notLive(store rangedesc.StoreID) error {
+	return fmt.Errorf("%w: %w", replica.ErrUnsafeChange, &StoreError{Store: store, Err: errors.New("the store is not live")})
 }
 
 func (op *operation) live(r rangedesc.Replica) bool {

@@ -65,7 +65,7 @@ func (op *operation) abdicate(ctx context.Context, desc rangedesc.Descriptor) er
 // once the target has caught up.
 func (op *operation) handOver(ctx context.Context, to rangedesc.Replica) error {
 	if !op.live(to) {
-		return fmt.Errorf("%w: %w", replica.ErrUnsafeChange, &StoreError{Store: to.StoreID, Err: errors.New("the store is not live")})
+		return notLive(to.StoreID)
 	}
 	ctx, cancel := context.WithTimeout(ctx, handOverWait)
 	defer cancel()
@@ -73,11 +73,10 @@ func (op *operation) handOver(ctx context.Context, to rangedesc.Replica) error {
 	if err == nil {
 		err = op.owner.Group().HandOver(ctx, to)
 	}
-	var leader rangedesc.StoreID
 	if err == nil {
-		leader, err = op.owner.AwaitSuccessor(ctx)
+		op.successor, err = op.owner.AwaitSuccessor(ctx)
 	}
-	if s := op.owner.Status(); err == nil && leader != to.StoreID || err != nil && !s.Leading {
+	if s := op.owner.Status(); err == nil && op.successor != to.StoreID || err != nil && !s.Leading {
 		return s.NotLeader()
 	}
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
 )
@@ -12,10 +13,10 @@ import (
 // operation is one caller's turn as a range's owner.
 type operation struct {
 	Options
-	r            *replica.Replica
-	owner        *replica.Owner
-	heir         rangedesc.StoreID // The store that should lead afterwards, if any.
-	swapProposed bool
+	r         *replica.Replica
+	owner     *replica.Owner
+	heir      rangedesc.StoreID // The store that should lead afterwards, if any.
+	successor rangedesc.StoreID // The store that was seen to take the leadership.
 }
 
 // run owns the range for body, under the change's deadline, once what earlier
@@ -33,9 +34,12 @@ func run(
 	defer op.owner.Release()
 
 	err = op.finish(ctx)
-	switch decided := r.Status().HasDecided(op.ID); {
+	s := r.Status()
+	switch decided := s.HasDecided(op.ID); {
 	case err != nil && decided:
-		err = op.follow(ctx, r.Status().Desc.Generation)
+		err = op.follow(ctx, s.Desc.Generation)
+	case err != nil && s.InDoubt == op.ID:
+		err = base.Reclass(replica.ErrAmbiguous, err)
 	case err != nil:
 		err = fmt.Errorf("finishing an earlier change: %w", interrupted(err))
 	case !decided:
@@ -77,10 +81,12 @@ func CleanUp(ctx context.Context, r *replica.Replica, o Options) error {
 }
 
 // Relocate moves the range that r leads to a placement, in one change, and has
-// the first voter lead. If expected is not nil, the descriptor must be that.
+// the first voter lead. If expected is not nil and a replica has to move, the
+// descriptor must be that.
 //
-// It may return replica.ErrNotLeader with the replicas in place and another
-// store leading. Calling it again there completes it.
+// The leadership moves last, so unlike Change it can fail with the replicas in
+// place: with replica.ErrNotLeader if another store leads, or with any error of
+// TransferLeader. Calling it again on the leader completes it.
 func Relocate(
 	ctx context.Context, r *replica.Replica, expected *rangedesc.Descriptor, to rangedesc.Placement, o Options,
 ) (rangedesc.Descriptor, error) {
@@ -100,7 +106,7 @@ func Relocate(
 			}
 		}
 		if s, known := op.owner.Group().Store(op.heir); known && !s.Live {
-			return fmt.Errorf("%w: %v is not live, so it cannot lead", replica.ErrUnsafeChange, op.heir)
+			return notLive(op.heir)
 		}
 		err := op.decide(ctx, changes)
 		ctx, cancel := op.afterwards(ctx)
@@ -108,7 +114,13 @@ func Relocate(
 		if err := op.conclude(ctx, err); err != nil {
 			return err
 		}
-		return op.transfer(ctx, op.heir)
+		if op.successor == op.heir {
+			return nil // This replica may be gone by now, and know of no leader.
+		}
+		if err := op.transfer(ctx, op.heir); err != nil {
+			return fmt.Errorf("the replicas have moved, but not the leadership: %w", err)
+		}
+		return nil
 	})
 }
 

@@ -18,24 +18,28 @@ func (op *operation) conclude(ctx context.Context, cause error) error {
 	}
 	err := op.finish(ctx)
 	s := op.owner.Status()
-	switch {
-	case s.HasDecided(op.ID) && err == nil:
+	if decided := cause == nil || s.HasDecided(op.ID); decided && err == nil {
 		return nil
-	case s.HasDecided(op.ID):
+	} else if decided {
 		return op.follow(ctx, s.Desc.Generation)
-	case errors.Is(cause, replica.ErrAmbiguous) && (err == nil && s.Leading || !op.swapProposed):
-		// The voters are known to be the old ones.
-		cause = interrupted(cause)
 	}
-	if err != nil && !(errors.Is(err, replica.ErrNotLeader) && errors.Is(cause, replica.ErrNotLeader)) {
-		return fmt.Errorf("%w; the rollback failed too, and falls to the range's leader: %w", cause, interrupted(err))
+	if s.InDoubt == op.ID {
+		return cause
+	}
+	cause = interrupted(cause)
+	if err != nil && (s.Leading || !errors.Is(cause, replica.ErrNotLeader)) {
+		// Only quoted: the caller acts on the class of the cause.
+		return fmt.Errorf("%w; the rollback failed too, and falls to the range's leader: %s", cause, interrupted(err).Error())
 	}
 	return cause
 }
 
-// interrupted restates an error about an entry that cannot alter the voters, so
-// that it does not call the outcome unknown.
+// interrupted restates an error about an entry that has not altered the voters
+// and never will, so that it does not call the outcome unknown.
 func interrupted(err error) error {
+	if !errors.Is(err, replica.ErrAmbiguous) {
+		return err
+	}
 	for _, class := range []error{context.DeadlineExceeded, context.Canceled} {
 		if errors.Is(err, class) {
 			return &restated{class, err}
