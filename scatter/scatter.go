@@ -71,7 +71,7 @@ func (r Range) String() string { return r.Desc.StringLedBy(r.Leader) }
 
 // At reports whether r is settled at p, with the first voter leading.
 func (r Range) At(p rangedesc.Placement) bool {
-	return !r.Desc.Changing() && r.Desc.Placement(0).SameStores(p) && r.Leader == p.Voters[0]
+	return !r.Desc.Changing() && r.Desc.Placement(0).SameStores(p) && len(p.Voters) > 0 && r.Leader == p.Voters[0]
 }
 
 // Mover reaches the ranges' leaders. Its methods are called concurrently.
@@ -79,12 +79,15 @@ type Mover interface {
 	// Lookup returns the range that now holds key.
 	Lookup(ctx context.Context, key []byte) (Range, error)
 	// Move runs learner.Relocate on the leader of from, expecting its descriptor.
+	// ctx ends with o.ChangeTimeout. Move may outlast it by o.RollbackTimeout, and
+	// by a second more if the leader is remote.
 	Move(ctx context.Context, from Range, to rangedesc.Placement, o learner.Options) (rangedesc.Descriptor, error)
 }
 
 // Planner says where r should be. To leave it alone, it returns the zero
-// Placement. avoid lists the stores that failed r's earlier attempts. Calls come
-// one at a time.
+// Placement. avoid lists the stores that failed r's earlier attempts. If r then
+// stays on the stores that it had, that failure is its result. Calls come one at
+// a time.
 type Planner func(r Range, avoid []rangedesc.StoreID) (rangedesc.Placement, error)
 
 // Report has a result for every range, in the order given.
@@ -120,6 +123,9 @@ func Run(ctx context.Context, m Mover, ranges []Range, plan Planner, o Options) 
 	if err := o.Validate(); err != nil {
 		return Report{}, err
 	}
+	if m == nil || plan == nil {
+		return Report{}, fmt.Errorf("%w: scatter needs a Mover and a Planner", replica.ErrInvalidChange)
+	}
 	if o.Concurrency == 0 {
 		o.Concurrency = 16
 	}
@@ -149,64 +155,104 @@ type loop struct {
 
 var errMoreToDo = errors.New("the planner still wants another change")
 
-// settle is the loop for one range.
-func (l *loop) settle(ctx context.Context, r Range) RangeResult {
-	result := RangeResult{Before: r.Desc, After: r.Desc, Skipped: l.skips(r)}
-	if result.Skipped {
-		return result
-	}
-	change := learner.Options{ChangeTimeout: l.ChangeTimeout, RollbackTimeout: l.RollbackTimeout, Bytes: r.Bytes}.WithDefaults()
-	change.Op = replica.Op{Reason: "scatter"}
-	policy := retry.Options{MaxAttempts: l.MaxAttempts, AttemptTimeout: change.ChangeTimeout, Retryable: retryable}
-	var avoid []rangedesc.StoreID
-	var failed error
-
-	result.Err = retry.Do(ctx, policy, func(ctx context.Context) error {
-		if failed != nil || r.Leader == 0 {
-			now, err := l.mover.Lookup(ctx, r.Desc.Span.Start)
-			if err != nil {
-				result.Attempts++
-				return errors.Join(failed, err)
-			}
-			if now.Desc.RangeID != r.Desc.RangeID {
-				return nil // It was merged away, and its keys go with the range that took it in.
-			}
-			r, result.After = now, now.Desc
-		}
-		to, wanted, err := l.plan(r, avoid)
-		if !wanted {
-			return err
-		}
-		result.Attempts++
-		desc, err := l.mover.Move(ctx, r, to, change)
-		if failed = err; err != nil {
-			if culprit := (*learner.StoreError)(nil); errors.As(err, &culprit) && !slices.Contains(avoid, culprit.Store) {
-				avoid = append(avoid, culprit.Store)
-			}
-			return err
-		}
-		r.Desc, r.Leader, result.After = desc, to.Voters[0], desc
-		if _, wanted, err = l.plan(r, avoid); wanted {
-			return errMoreToDo
-		}
-		return err
-	})
-	return result
+// journey is one range's way through the loop.
+type journey struct {
+	*loop
+	RangeResult
+	now    Range
+	change learner.Options
+	avoid  []rangedesc.StoreID
+	failed error               // Of the last move.
+	from   rangedesc.Placement // Where that move started.
+	stuck  bool                // The planner has no way round that failure.
 }
 
-// retryable is true of a snapshot that was declined or failed, a store that
-// has gone, a changed descriptor and a changed leader.
-func retryable(err error) bool {
+// settle is the loop for one range.
+func (l *loop) settle(ctx context.Context, r Range) RangeResult {
+	j := &journey{loop: l, now: r, RangeResult: RangeResult{Before: r.Desc, Skipped: l.skips(r)}}
+	j.change = learner.Options{ChangeTimeout: l.ChangeTimeout, RollbackTimeout: l.RollbackTimeout, Bytes: r.Bytes}.WithDefaults()
+	j.change.Op = replica.Op{Reason: "scatter"}
+	if !j.Skipped {
+		j.Err = retry.Do(ctx, retry.Options{
+			MaxAttempts:    l.MaxAttempts,
+			AttemptTimeout: j.change.ChangeTimeout,
+			Retryable:      func(err error) bool { return !j.stuck && retryable(err) },
+		}, j.attempt)
+	}
+	j.After = j.now.Desc
+	return j.RangeResult
+}
+
+// attempt makes at most one change.
+func (j *journey) attempt(ctx context.Context) error {
+	if j.failed != nil || j.now.Leader == 0 {
+		found, err := j.mover.Lookup(ctx, j.now.Desc.Span.Start)
+		if err != nil {
+			j.Attempts++
+			return errors.Join(j.failed, err)
+		}
+		if found.Desc.RangeID != j.now.Desc.RangeID {
+			return nil // It was merged away, and its keys go with the range that took it in.
+		}
+		// The size of a range is known only once it has a leader.
+		if j.now, j.Skipped = found, j.Attempts == 0 && j.skips(found); j.Skipped {
+			return nil
+		}
+	}
+	to, wanted, err := j.plan(j.now, j.avoid)
+	if err != nil {
+		j.stuck = !retryable(err)
+		return errors.Join(j.failed, err)
+	}
+	if !wanted {
+		if j.stuck = storeFailed(j.failed) && j.now.Desc.Placement(0).SameStores(j.from); j.stuck {
+			return fmt.Errorf("the planner has no other store for it: %w", j.failed)
+		}
+		return nil
+	}
+	if j.failed = j.move(ctx, to); j.failed != nil {
+		return j.failed
+	}
+	if _, wanted, err = j.plan(j.now, j.avoid); wanted {
+		return errMoreToDo
+	}
+	return err
+}
+
+func (j *journey) move(ctx context.Context, to rangedesc.Placement) error {
+	j.Attempts++
+	j.from = j.now.Desc.Placement(0)
+	desc, err := j.mover.Move(ctx, j.now, to, j.change)
 	var culprit *learner.StoreError
-	return !errors.Is(err, base.ErrUnavailable) && (errors.As(err, &culprit) ||
-		base.IsAny(err, errMoreToDo, replica.ErrSnapshotFailed, replica.ErrDescriptorChanged, replica.ErrNotLeader))
+	if err == nil {
+		j.now.Desc, j.now.Leader = desc, to.Voters[0]
+	} else if errors.As(err, &culprit) && !slices.Contains(j.avoid, culprit.Store) {
+		j.avoid = append(j.avoid, culprit.Store)
+	}
+	return err
+}
+
+// storeFailed is true of a snapshot that was declined or failed, and of a store
+// that has gone.
+func storeFailed(err error) bool {
+	var culprit *learner.StoreError
+	return errors.As(err, &culprit) || errors.Is(err, replica.ErrSnapshotFailed)
+}
+
+// retryable is true of a store's failure, a changed descriptor and a changed leader.
+func retryable(err error) bool {
+	return !errors.Is(err, base.ErrUnavailable) &&
+		(storeFailed(err) || base.IsAny(err, errMoreToDo, replica.ErrDescriptorChanged, replica.ErrNotLeader))
 }
 
 func (l *loop) plan(r Range, avoid []rangedesc.StoreID) (to rangedesc.Placement, wanted bool, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	to, err = l.planner(r, avoid)
-	return to, err == nil && len(to.Voters) > 0 && !r.At(to), err
+	if to, err = l.planner(r, avoid); err != nil || len(to.Voters)+len(to.NonVoters) == 0 {
+		return to, false, err
+	}
+	err = to.Validate()
+	return to, err == nil && !r.At(to), err
 }
 
 func (l *loop) ended(total int) {
