@@ -23,20 +23,22 @@ type stores = []rangedesc.StoreID
 type trial struct {
 	*memgroup.Cluster
 	*memgroup.Range
-	cancel context.CancelFunc
+	cancel    context.CancelFunc
+	faultsEnd time.Time
 }
 
 func startTrial() (context.Context, *trial) {
 	ctx, cancel := context.WithCancel(context.Background())
 	c := memgroup.New(1, 2, 3, 4, 5)
 	r := c.AddRange(rangedesc.Span{}, rangedesc.Placement{Voters: stores{1, 2, 3}})
-	return ctx, &trial{c, r, cancel}
+	return ctx, &trial{Cluster: c, Range: r, cancel: cancel}
 }
 
 // deposeAfter loses one type of message for a while, and then has s2 stand.
 func deposeAfter(lost raftpb.MessageType, d time.Duration) func(*trial) {
 	return func(t *trial) {
 		t.Lose(memgroup.OfType(lost, 0, 0))
+		t.faultsEnd = time.Now().Add(d + time.Second)
 		time.AfterFunc(d, func() {
 			t.Isolate(1)
 			t.Elect(2)
@@ -120,7 +122,7 @@ func tryFault(t *testing.T, to rangedesc.Placement, step string, fault func(*tri
 	}
 
 	known := tr.Replica(1).Status()
-	after := tr.mend(t, start.Add(46*time.Second))
+	after := tr.mend(t)
 	moved, stayed := after.Placement(0).SameStores(to), after.Placement(0).SameStores(before.Placement(0))
 	ambiguous := errors.Is(err, replica.ErrAmbiguous)
 	switch {
@@ -134,8 +136,8 @@ func tryFault(t *testing.T, to rangedesc.Placement, step string, fault func(*tri
 }
 
 // mend ends the faults, and returns the descriptor once leaders have cleared up.
-func (tr *trial) mend(t *testing.T, faultsEnd time.Time) rangedesc.Descriptor {
-	time.Sleep(time.Until(faultsEnd))
+func (tr *trial) mend(t *testing.T) rangedesc.Descriptor {
+	time.Sleep(time.Until(tr.faultsEnd))
 	tr.Release(memgroup.Proposals)
 	tr.Heal()
 	for round := range rangedesc.StoreID(15) {

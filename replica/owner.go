@@ -57,8 +57,11 @@ type Owner struct {
 	r        *Replica
 	term     uint64
 	activity Activity // Step is guarded by r.mu.
-	deposed  context.Context
-	depose   context.CancelCauseFunc
+	// successor is the first status with a later leader, guarded by r.mu. It is
+	// kept because that leader may remove this replica before the owner looks.
+	successor *Status
+	deposed   context.Context
+	depose    context.CancelCauseFunc
 }
 
 // Acquire queues for the range, first come first served, until ctx ends. The
@@ -254,11 +257,10 @@ func (o *Owner) AwaitProgress(ctx context.Context, ping bool, done func(first, n
 }
 
 // AwaitSuccessor waits until the ownership has ended and a leader is known, and
-// returns that leader's store.
+// returns that leader's store. The owner must not have been released.
 func (o *Owner) AwaitSuccessor(ctx context.Context) (rangedesc.StoreID, error) {
-	s, err := o.r.Await(ctx, func(s *Status) bool { return s.Term > o.term && s.Leader != 0 })
-	if err != nil {
+	if _, err := o.r.Await(ctx, func(*Status) bool { return o.successor != nil }); err != nil {
 		return 0, err
 	}
-	return s.LeaderStore(), nil
+	return o.successor.LeaderStore(), nil
 }

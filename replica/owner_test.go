@@ -113,6 +113,18 @@ func TestOwnershipEndsWithTheTerm(t *testing.T) {
 	}
 }
 
+func TestSuccessorIsKnownAfterRemoval(t *testing.T) {
+	withHost(t, func(t *testing.T, h *host) {
+		o := h.own(replica.Op{})
+		h.AppliedTxn(firstIndex+1, firstTerm, replica.State{Desc: withLearner(whole().Desc)}, nil)
+		h.SetLeader(firstTerm+1, 2)
+		h.Stop(errors.New("removed"), nil)
+		if store, err := o.AwaitSuccessor(t.Context()); store != 2 || err != nil {
+			t.Errorf("got %v, %v", store, err)
+		}
+	})
+}
+
 func TestNewLeaderWaitsForItsFirstEntry(t *testing.T) {
 	withHost(t, func(t *testing.T, h *host) {
 		h.SetLeader(firstTerm+1, 1)

@@ -152,6 +152,9 @@ func (r *Replica) publish(s Status) {
 	r.status.Store(&s)
 	if o := r.owner; o != nil && !o.holds(&s) {
 		o.depose(s.NotLeader())
+		if o.successor == nil && s.Term > o.term && s.Leader != 0 {
+			o.successor = &s
+		}
 	}
 	r.changed.Raise()
 }
