@@ -8,28 +8,31 @@ import (
 )
 
 // Every node balances the ranges that it leads, at once and on stale counts. If
-// each picked the emptiest store, that store would be swamped. So a replica
-// looks at a few of the n stores that could take it, picked by a hash, and goes
-// to one with a chance of about gap / (n × load). Summed over all the replicas
-// in the cluster, that asks for just enough moves to close each gap.
+// each picked the emptiest store, that store would be swamped. So there are two
+// ways for a range to move:
+//
+//   - By lot. A replica draws one of the stores that could take it, and goes
+//     there with a chance of gain × gap / count. Over the whole cluster that asks
+//     for no more moves than it takes to close each gap. The draw is a hash of
+//     the range, the counts and the pass.
+//   - By duty. Lots are slow to close a small gap. So the fullest store also
+//     gives to the emptiest, from the ranges that it leads or, if it leads none,
+//     from those of the busiest leader. That is one node, which knows its own moves.
 //
 // A store is compared only with those that could take the replica. So a zone
 // that has to carry more than the others still evens out within itself.
 const (
 	// deadBand is the gap, as a part of two stores' mean count, that is left alone.
 	deadBand = 0.03
-	// looks is how many stores a replica looks at.
-	looks = 4
-	// The same counts give the same draws, so a few ranges could all lose and
-	// leave a gap for good. eagerness / n is added to each gap against that. It
-	// fades as there come to be enough nodes to stampede.
-	eagerness = 16
+	// gain is below one because the last pass's moves may not be counted yet.
+	gain = 0.5
 )
 
 // Balance returns one move, of a replica or of the leadership, that makes the
-// stores' counts more even. It is for a range that needs no repair, and never
-// makes it need one. With true counts every move lowers the sum of the squares
-// of the replica counts, or keeps it and lowers that of the leaders, so it ends.
+// stores' counts more even. It is for a range that needs no repair, and keeps
+// its spread and its leader's preference. With true counts every move lowers the
+// sum of the squares of the replica counts, or keeps it and lowers that of the
+// leader counts, so balancing ends.
 func (c *Cluster) Balance(r Range, avoid []rangedesc.StoreID) Verdict {
 	s := c.subject(&r, avoid)
 	if r.Pinned || r.Desc.Changing() || s.now.voters == 0 || s.now.stores[0].ID != r.Leader ||
@@ -56,7 +59,7 @@ func (c *Cluster) Balance(r Range, avoid []rangedesc.StoreID) Verdict {
 
 // apart reports whether two counts differ by enough to act on.
 func apart(from, to int) bool {
-	return from-to > 1 && float64(from-to) > deadBand*float64(from+to)/2
+	return from > to+1 && float64(from-to) > deadBand*float64(from+to)/2
 }
 
 // outlet returns the store to which the i-th replica should go, or nil.
@@ -65,68 +68,90 @@ func (r *subject) outlet(i int) *store {
 	if from.Replicas <= r.c.fewest || !apart(from.Replicas, r.c.fewest) {
 		return nil
 	}
-	within := ""
-	rank := r.Goal.rank(from)
+	within, rank := "", r.Goal.rank(from)
 	if i == 0 && !slices.ContainsFunc(r.now.stores[1:r.now.voters], func(s *store) bool { return r.Goal.rank(s) <= rank }) {
 		within = r.Goal.preferred(rank)
 	}
-
-	// The pieces that would keep the spread. They include from, unless it is full.
-	limit, trial := r.c.crowding(r.now), r.now.clone()
-	pieces := r.c.cut(r.c.pool(&r.Goal, within), slices.Delete(slices.Clone(r.now.stores), i, i+1))
-	pieces = slices.DeleteFunc(pieces, func(p piece) bool {
-		trial.stores[i] = p[0]
-		return r.c.crowding(trial).compare(limit) > 0
-	})
-	n := 0
-	for _, p := range pieces {
-		n += len(p)
+	p := r.c.pool(&r.Goal, within)
+	keepsSpread := r.spreadGuard()
+	pieces := slices.DeleteFunc(r.c.cut(p, slices.Delete(slices.Clone(r.now.stores), i, i+1)),
+		func(e extent) bool { return !keepsSpread(i, p.stores[e.lo]) })
+	peers := p.census(replicas, pieces...) // With from, unless it is full.
+	if peers.n == 0 {
+		return nil
 	}
-
-	var to *store
-	draw := hash(r.Desc.RangeID, int(r.Desc.Generation), int(from.ID), from.Replicas)
-	seen := min(n, looks)
-	for look := range seen {
-		s := nth(pieces, (int(draw%uint64(n))+look*n/seen)%n)
-		if !r.shuns(s) && r.takes(s) && !r.now.onNode(s, from) && (to == nil || s.Replicas < to.Replicas) {
-			to = s
+	fits := func(s *store) bool {
+		return apart(from.Replicas, s.Replicas) && !r.shuns(s) && r.takes(s) && !r.now.onNode(s, from)
+	}
+	if to := peers.emptiest; !fuller(peers.fullest, from, replicas) && fits(to) && r.onDuty() &&
+		(i == 0 || from.Leaders <= 0 && !r.now.stores[0].Full && r.leadsMost(r.c.pool(&Goal{}, ""))) {
+		// The duty is another's if a fuller store could give this range instead.
+		if !slices.ContainsFunc(r.now.stores, func(s *store) bool {
+			return fuller(s, from, replicas) && !r.now.onNode(to, s) && keepsSpread(slices.Index(r.now.stores, s), to)
+		}) {
+			return to
 		}
 	}
-	if to == nil || !r.wins(replicas, from, to, max(seen, 2), n) {
+	to := p.nth(pieces, int(hash(r.Desc.RangeID, r.c.Pass, int(from.ID), peers.sum, from.Replicas)%uint64(peers.n)))
+	// A store above the mean would have to pass the replica on, and one below it
+	// would want a replica back. That is not ruled out, for the mean may be held
+	// up by stores that can give nothing.
+	odds := 1.0
+	if from.Replicas*peers.n < peers.sum {
+		odds = 0.25
+	}
+	if !fits(to) || !from.Full && to.Replicas*peers.n >= peers.sum || !r.wins(replicas, from, to, odds) {
 		return nil
 	}
 	return to
 }
 
-func nth(pieces []piece, i int) *store {
-	for i >= len(pieces[0]) {
-		i, pieces = i-len(pieces[0]), pieces[1:]
+// spreadGuard returns a test of whether the i-th replica can go to a store at no
+// cost in spread.
+func (r *subject) spreadGuard() func(i int, to *store) bool {
+	limit, trial := r.c.crowding(r.now), r.now.clone()
+	return func(i int, to *store) bool {
+		trial.stores[i] = to
+		after := r.c.crowding(trial)
+		trial.stores[i] = r.now.stores[i]
+		return after.compare(limit) <= 0
 	}
-	return pieces[0][i]
 }
 
 // heir returns the position of the voter that should take over, or zero.
 func (r *subject) heir() int {
 	voters, best := r.now.stores[:r.now.voters], 0
+	leader := voters[0]
 	for i, s := range voters {
-		if r.fitter(s, voters[0]) <= 0 && s.Leaders < voters[best].Leaders {
+		if s.Leaders < voters[best].Leaders && r.fitter(s, leader) <= 0 {
 			best = i
 		}
 	}
-	if !r.wins(leaders, voters[0], voters[best], len(voters), len(r.c.stores)) {
+	if !apart(leader.Leaders, voters[best].Leaders) {
+		return 0
+	}
+	duty := r.onDuty() && r.leadsMost(r.c.pool(&r.Goal, r.Goal.preferred(r.Goal.rank(leader))))
+	if !duty && !r.wins(leaders, leader, voters[best], 1/float64(len(voters)-1)) {
 		return 0
 	}
 	return best
 }
 
-// wins reports whether this range is one of those that close the gap between
-// two stores. to was the best of seen stores, out of n.
-func (r *subject) wins(k kind, from, to *store, seen, n int) bool {
-	have, other := from.count(k), max(0, to.count(k))
-	if !apart(have, other) {
-		return false
-	}
-	chance := (float64(have-other) + eagerness/float64(n)) / float64(have*seen)
-	draw := hash(r.Desc.RangeID, int(r.Desc.Generation), int(from.ID), int(to.ID), have, other)
-	return float64(draw>>11) < chance*(1<<53)
+// onDuty is false in one pass in four. Under rules that overlap, two stores can
+// each be the fullest of their peers, and this keeps them out of step.
+func (r *subject) onDuty() bool {
+	return r.c.Pass == 0 || hash(0, r.c.Pass, int(r.Leader))%4 != 0
+}
+
+// leadsMost reports whether no store of p leads more than the leader's.
+func (r *subject) leadsMost(p *pool) bool {
+	peers := p.census(leaders, extent{0, int32(len(p.stores))})
+	return peers.n == 0 || !fuller(peers.fullest, r.now.stores[0], leaders)
+}
+
+// wins draws the lot for a move between two stores, with its chance scaled by odds.
+func (r *subject) wins(k kind, from, to *store, odds float64) bool {
+	have, other := from.count(k), to.count(k)
+	draw := hash(r.Desc.RangeID, r.c.Pass, int(r.Desc.Generation), int(from.ID), int(to.ID), have, other)
+	return float64(draw>>11)/(1<<53)*float64(have) < odds*gain*float64(have-other)
 }

@@ -7,31 +7,6 @@ import (
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
-// piece is a run of stores that are all equally near to each replica of a range.
-type piece []*store
-
-// cut divides p at the edges of the localities of taken, and leaves out their
-// nodes. The number of pieces depends on taken, not on the size of the cluster.
-// The result is valid until the next call.
-func (c *Cluster) cut(p *pool, taken []*store) []piece {
-	cuts := append(c.cuts[:0], 0, int32(len(c.stores)))
-	for _, s := range taken {
-		cuts = append(cuts, s.siblings.lo, s.siblings.hi)
-		for _, e := range s.peers[:c.depth] {
-			cuts = append(cuts, e.lo, e.hi)
-		}
-	}
-	slices.Sort(cuts)
-	c.cuts, c.pieces = cuts, c.pieces[:0]
-	for i, lo := range cuts[:len(cuts)-1] {
-		stores := p.stores[p.before[lo]:p.before[cuts[i+1]]]
-		if len(stores) > 0 && !slices.ContainsFunc(taken, func(s *store) bool { return s.siblings == stores[0].siblings }) {
-			c.pieces = append(c.pieces, stores)
-		}
-	}
-	return c.pieces
-}
-
 // vacancy describes a replica that needs a store.
 type vacancy struct {
 	voter bool
@@ -68,7 +43,8 @@ func (r *subject) choose(l layout, v vacancy) *store {
 	}
 	pieces := r.c.cut(v.pool, l.stores)
 	search := func(shunned bool) {
-		for _, stores := range pieces {
+		for _, e := range pieces {
+			stores := v.pool.stores[e.lo:e.hi]
 			near := r.c.nearness(stores[0], rivals)
 			if near > least || near == least && v.sticky && r.now.has(best) {
 				continue

@@ -51,7 +51,7 @@ type Range struct {
 // maxDepth is how many tiers are told apart. Any further tiers count as part of the last.
 const maxDepth = 5
 
-// extent is the positions [lo, hi) in Cluster.stores.
+// extent is the positions [lo, hi) in a list of stores.
 type extent struct{ lo, hi int32 }
 
 type store struct {
@@ -67,6 +67,11 @@ type store struct {
 // Cluster is a view of the stores for one planning pass. It is not safe for
 // concurrent use.
 type Cluster struct {
+	// Pass varies the lots that Balance draws. If it differs from pass to pass,
+	// every gap that can be closed is closed in the end. If it does not, a small
+	// one may stay where rules keep the fullest store from giving.
+	Pass int
+
 	// stores are sorted by locality and then by node, so that each region, zone
 	// or node is one extent.
 	stores []*store
@@ -75,8 +80,8 @@ type Cluster struct {
 	pools  map[poolKey]*pool
 	fewest int // No store that can receive a replica has fewer than this.
 
-	cuts   []int32 // Scratch space for pieces.
-	pieces []piece
+	cuts   []int32 // Scratch space for cut.
+	pieces []extent
 }
 
 // NewCluster indexes stores. Of two with the same ID, the first counts.
@@ -153,6 +158,9 @@ func (c *Cluster) Assume(from, to rangedesc.Placement) {
 	}
 	count(to, 1)
 	count(from, -1)
+	for _, p := range c.pools {
+		p.trees = [2][]census{p.trees[replicas][:0], p.trees[leaders][:0]}
+	}
 }
 
 func (c *Cluster) add(s *store, replicas, leaders int) {
@@ -166,27 +174,17 @@ func (c *Cluster) add(s *store, replicas, leaders int) {
 // open reports whether s takes new replicas.
 func (s *store) open() bool { return s.Live && !s.Draining && !s.Full }
 
-// pool is the open stores that match some localities.
-type pool struct {
-	stores []*store
-	before []int32 // For each position in Cluster.stores, how many of these precede it.
-}
+// kind is a thing that stores are to have even numbers of.
+type kind int
 
-type poolKey struct{ require, within string }
+const (
+	replicas kind = iota
+	leaders
+)
 
-// pool returns the open stores that g allows and that match the locality within.
-func (c *Cluster) pool(g *Goal, within string) *pool {
-	key := poolKey{strings.Join(g.Require, "\n"), within}
-	p := c.pools[key]
-	if p == nil {
-		p = &pool{before: make([]int32, len(c.stores)+1)}
-		for i, s := range c.stores {
-			if s.open() && g.allows(s) && s.in(within) {
-				p.stores = append(p.stores, s)
-			}
-			p.before[i+1] = int32(len(p.stores))
-		}
-		c.pools[key] = p
+func (s *store) count(k kind) int {
+	if k == leaders {
+		return s.Leaders
 	}
-	return p
+	return s.Replicas
 }

@@ -28,6 +28,58 @@ func (s *Spread) even(jobs []*job) {
 		s.level(jobs, replicas, s.moveReplica)
 	}
 	s.level(jobs, leaders, s.moveLeader)
+	// An exchange, or a leader's trade with a non-voter, can make room for more moves.
+	trades := slices.ContainsFunc(jobs, func(j *job) bool { return j.to.count(false) > 0 })
+	routes := []func(from, to *store) bool{ // The likeliest to find room first.
+		func(from, to *store) bool { return to.share[replicas] < from.share[replicas] },
+		func(from, to *store) bool { return to.Node == from.Node },
+		func(_, _ *store) bool { return true },
+	}
+	for range maxRounds {
+		exchanged := slices.ContainsFunc(routes, func(route func(from, to *store) bool) bool { return s.exchange(jobs, route) })
+		moved := (exchanged || trades) && s.level(jobs, replicas, s.moveReplica)
+		if !exchanged && !moved {
+			break
+		}
+		s.level(jobs, leaders, s.moveLeader)
+	}
+}
+
+// exchange helps where leaders are stuck with their replicas, as those of ranges
+// with one voter are. It moves both along a route, and has followers make room.
+// If that leaves the replicas less even, it puts everything back and returns false.
+func (s *Spread) exchange(jobs []*job, route func(from, to *store) bool) bool {
+	before, plans := s.uneven(), make([]layout, len(jobs))
+	for i, j := range jobs {
+		plans[i] = j.to
+	}
+	carry := func(j *job, l layout, from, to *store) bool {
+		if l.has(to) {
+			return s.moveLeader(j, l, from, to)
+		}
+		return l.stores[0] == from && route(from, to) && s.moveReplica(j, l, from, to) && l.stores[0] == to
+	}
+	if !s.level(jobs, leaders, carry) {
+		return false
+	}
+	s.level(jobs, replicas, s.moveFollower)
+	if after := s.uneven(); slices.Compare(after[:], before[:]) < 0 {
+		return true
+	}
+	for i, j := range jobs {
+		j.assign(plans[i])
+	}
+	return false
+}
+
+// uneven is the sum of the squares of the stores' shares, by kind.
+func (s *Spread) uneven() (sum [2]int) {
+	for _, st := range s.c.byID {
+		for k, n := range st.share {
+			sum[k] += n * n
+		}
+	}
+	return sum
 }
 
 // A move edits l, a copy of j's plan, to pass one replica or the leadership from
@@ -45,9 +97,10 @@ func (s *Spread) moveReplica(j *job, l layout, from, to *store) bool {
 	}
 	leader := l.stores[0]
 	l.stores[i] = to
-	if !s.keepsLeader(&j.subject) {
-		j.elect(l, func(_, _ *store) int { return 0 })
+	if s.keepsLeader(&j.subject) || len(j.Goal.Prefer) == 0 && j.sound(leader) {
+		return true
 	}
+	j.elect(l, func(_, _ *store) int { return 0 })
 	return j.fitter(l.stores[0], leader) <= 0
 }
 
@@ -76,14 +129,17 @@ type leveller struct {
 	scratch []*store
 }
 
-func (s *Spread) level(jobs []*job, k kind, m move) {
+// level evens out a kind as far as m allows, and reports whether it moved anything.
+func (s *Spread) level(jobs []*job, k kind, m move) (moved bool) {
 	stores := slices.Clone(s.c.stores)
 	v := leveller{c: s.c, kind: k, move: m}
 	for len(stores) > 1 {
-		slices.SortFunc(stores, func(a, b *store) int { return cmp.Or(lighter(a, b, k), a.pos-b.pos) })
+		slices.SortFunc(stores, func(a, b *store) int {
+			return cmp.Or(lighter(a, b, k), a.share[replicas]-b.share[replicas], a.pos-b.pos)
+		})
 		heaviest := stores[len(stores)-1]
 		if !slices.ContainsFunc(stores, func(to *store) bool { return to.Live && !to.Draining && v.gains(heaviest, to) }) {
-			return
+			break
 		}
 		if v.offers == nil {
 			v.offers, v.tried = make([][]*job, len(s.c.stores)), make([][]int32, len(s.c.stores))
@@ -93,12 +149,13 @@ func (s *Spread) level(jobs []*job, k kind, m move) {
 		}
 		path, via := v.search(heaviest, stores)
 		if path != nil {
-			v.push(path)
+			moved = v.push(path) || moved
 			continue
 		}
 		// Nothing leads out of the stores that were reached, and they are even.
 		stores = slices.DeleteFunc(stores, func(s *store) bool { return via[s.pos] != nil })
 	}
+	return moved
 }
 
 // gains reports whether passing one from a store to another makes things more even.
@@ -159,7 +216,7 @@ func (v *leveller) search(source *store, lightestFirst []*store) (path, via []*s
 // push makes all the moves of a path, or none. Two steps may have counted on
 // one range that cannot make both. The second has then used up its offers, so
 // the next search goes another way.
-func (v *leveller) push(path []*store) {
+func (v *leveller) push(path []*store) bool {
 	var moved []*job
 	var before []layout
 	for i, to := range path[:len(path)-1] {
@@ -168,7 +225,7 @@ func (v *leveller) push(path []*store) {
 			for i, j := range slices.Backward(moved) {
 				j.assign(before[i])
 			}
-			return
+			return false
 		}
 		moved, before = append(moved, j), append(before, j.to)
 		j.assign(l.clone())
@@ -176,4 +233,5 @@ func (v *leveller) push(path []*store) {
 	for _, j := range moved {
 		v.offer(j)
 	}
+	return true
 }

@@ -97,7 +97,8 @@ func (r *subject) mend() layout {
 			return r.standing(s) == silent && r.now.votes(s) == voter
 		}})
 	}
-	if leader := r.nominee(l, byLoad); leader != nil {
+	leader := r.nominee(l, byLoad)
+	if leader != nil {
 		l.seat(leader, true)
 	}
 	for _, voter := range [...]bool{true, false} {
@@ -109,7 +110,7 @@ func (r *subject) mend() layout {
 		}
 		r.makeDo(&l, keep, voter, byLoad)
 	}
-	r.elect(l, r.successor)
+	r.elect(l, func(a, b *store) int { return cmp.Or(trueLast(a != leader, b != leader), r.successor(a, b)) })
 	return l
 }
 
@@ -128,7 +129,10 @@ func (r *subject) nominee(l layout, o order) *store {
 		awaited = awaited || slices.ContainsFunc(l.stores[:l.voters], func(s *store) bool { return s.in(within) })
 		var best *store
 		for i, s := range r.now.stores {
-			if r.sound(s) && s.in(within) && (i < r.now.voters || !awaited) && (best == nil || o(s, best) < 0) {
+			if !r.sound(s) || !s.in(within) || i >= r.now.voters && awaited {
+				continue
+			}
+			if best == nil || cmp.Or(trueLast(r.shuns(s), r.shuns(best)), r.tenure(s)-r.tenure(best), r.successor(s, best)) < 0 {
 				best = s
 			}
 		}
@@ -203,7 +207,7 @@ func (r *subject) unmet(to layout) string {
 			parts = append(parts, fmt.Sprintf("has %d of %s", has, roles(wants, voter)))
 		}
 	}
-	stuck := len(parts) > 0
+	counts, stuck := len(parts), len(parts) > 0
 	for _, s := range to.stores {
 		switch is := r.standing(s); {
 		case is == silent && (s.Draining || s.pos >= 0 && !r.Goal.allows(s)):
@@ -212,6 +216,7 @@ func (r *subject) unmet(to layout) string {
 			parts, stuck = append(parts, fmt.Sprintf("keeps %s %v", r.fault(s), s.ID)), true
 		}
 	}
+	slices.Sort(parts[counts:])
 	text := strings.Join(parts, ", ")
 	switch {
 	case !stuck:

@@ -14,6 +14,9 @@ import (
 // localities. Its spread falls only if that is the price of leaving a store
 // that is dead, unlisted or not allowed. Within those limits the stores' shares
 // of these ranges' replicas are made even, and then their shares of the leaders.
+// That is a search, not a proof: where ranges of mixed sizes meet nodes with
+// several stores, it can miss a better share of the leaders.
+//
 // A tie goes to the store with the least outside these ranges, and then to one
 // that has the replica already.
 type Spread struct {
@@ -29,21 +32,6 @@ type job struct {
 	subject
 	to    layout
 	limit crowding // The most that evening out may leave it with.
-}
-
-// kind is a thing that stores are to have even numbers of.
-type kind int
-
-const (
-	replicas kind = iota
-	leaders
-)
-
-func (s *store) count(k kind) int {
-	if k == leaders {
-		return s.Leaders
-	}
-	return s.Replicas
 }
 
 // maxRounds bounds the planning time. The second round seldom finds anything.
@@ -105,12 +93,14 @@ func (s *Spread) round() bool {
 	for _, j := range free {
 		j.assign(s.deal(j))
 	}
-	s.even(free)
-	if s.score().beats(before, len(s.jobs)) {
-		return true
-	}
-	for _, j := range free {
-		j.assign(j.now)
+	// If the fresh deal is no better, evening out what is there may still be.
+	for range 2 {
+		if s.even(free); s.score().beats(before, len(s.jobs)) {
+			return true
+		}
+		for _, j := range free {
+			j.assign(j.now)
+		}
 	}
 	return false
 }
@@ -199,7 +189,8 @@ func (s *Spread) draw(j *job, linger bool) layout {
 		if c := lighter(a, b, replicas); c != 0 {
 			return c
 		}
-		return cmp.Or(trueLast(!j.now.has(a), !j.now.has(b)), lighter(a, b, leaders), j.tenure(a)-j.tenure(b), a.pos-b.pos)
+		// Stores that lead little are saved for the ranges that they can lead.
+		return cmp.Or(trueLast(!j.now.has(a), !j.now.has(b)), lighter(b, a, leaders), j.tenure(a)-j.tenure(b), a.pos-b.pos)
 	}
 	if s.keepsLeader(&j.subject) {
 		l.seat(j.now.stores[0], true)
@@ -248,9 +239,9 @@ type score struct {
 }
 
 func (s *Spread) score() (sum score) {
+	sum.uneven = s.uneven()
 	for _, st := range s.c.byID {
 		for k, n := range st.share {
-			sum.uneven[k] += n * n
 			sum.outside[k] += n * st.count(kind(k))
 		}
 	}
