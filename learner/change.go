@@ -56,6 +56,9 @@ type Options struct {
 	RollbackTimeout time.Duration
 	Bytes           int64 // The range's size, if it is known.
 	Urgent          bool  // Its snapshots go before others, as a repair's should.
+	// Precondition, if set, is asked once the operation owns the range, which may
+	// have changed while it queued. An error ends the operation.
+	Precondition func(*replica.Status) error
 }
 
 // WithDefaults returns o with both timeouts and the ID set.

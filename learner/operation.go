@@ -43,7 +43,12 @@ func run(
 	case err != nil:
 		err = fmt.Errorf("finishing an earlier change: %w", interrupted(err))
 	case !decided:
-		err = body(ctx, op)
+		if op.Precondition != nil {
+			err = op.Precondition(s)
+		}
+		if err == nil {
+			err = body(ctx, op)
+		}
 	}
 	if err != nil {
 		return rangedesc.Descriptor{}, err

@@ -40,19 +40,13 @@ func interrupted(err error) error {
 	if !errors.Is(err, replica.ErrAmbiguous) {
 		return err
 	}
+	text := strings.ReplaceAll(err.Error(), replica.ErrAmbiguous.Error()+": ", "")
 	for _, class := range []error{context.DeadlineExceeded, context.Canceled} {
 		if errors.Is(err, class) {
-			return &restated{class, err}
+			return base.Restate(class, text)
 		}
 	}
-	return &restated{replica.ErrNotLeader, err}
-}
-
-type restated struct{ class, cause error }
-
-func (e *restated) Unwrap() error { return e.class }
-func (e *restated) Error() string {
-	return strings.ReplaceAll(e.cause.Error(), replica.ErrAmbiguous.Error()+": ", "")
+	return base.Restate(replica.ErrNotLeader, text)
 }
 
 // follow waits for another leader to finish a change that has been decided.

@@ -35,6 +35,9 @@ var (
 // sent elsewhere or again.
 var ErrNotLeader = errors.New("not the leader")
 
+// ErrBarred is the reason for refusing a store that a recovery gave up.
+var ErrBarred = errors.New("was given up for lost in a recovery")
+
 // Classes returns the errors that keep their identity across the wire. A
 // class's position is its code, so the list only grows at its end.
 func Classes() []error {
@@ -42,7 +45,7 @@ func Classes() []error {
 		ErrDescriptorChanged, ErrAmbiguous, ErrUnavailable, ErrUnsafeChange, ErrInvalidChange,
 		ErrSnapshotFailed, ErrSpansRanges, ErrOutOfSpan, ErrTooLarge, ErrClosed, ErrHalt,
 		ErrInvalidRequest, ErrUnsplittable, ErrBusy, ErrRefused, ErrNotLeader,
-		context.Canceled, context.DeadlineExceeded,
+		context.Canceled, context.DeadlineExceeded, ErrBarred,
 	}
 }
 
@@ -101,3 +104,15 @@ type StoreError struct {
 func (e *StoreError) Error() string { return fmt.Sprintf("%v: %v", e.Store, e.Err) }
 
 func (e *StoreError) Unwrap() error { return e.Err }
+
+// Restate returns an error of the given class, and no other, with this text.
+func Restate(class error, text string) error { return &restated{class, text} }
+
+type restated struct {
+	class error
+	text  string
+}
+
+func (e *restated) Error() string { return e.text }
+
+func (e *restated) Unwrap() error { return e.class }

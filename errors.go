@@ -1,0 +1,52 @@
+package rangekit
+
+import "github.com/rangekit/rangekit/internal/base"
+
+// The errors that callers act on. They match under errors.Is, locally and across
+// the wire. A call that ran out of time also matches the context's error.
+var (
+	// ErrAmbiguous says that a write or a change may have taken effect, or may yet.
+	// After any other error of this library, a write has not.
+	ErrAmbiguous = base.ErrAmbiguous
+	// ErrUnavailable says that the range could not serve in time.
+	ErrUnavailable = base.ErrUnavailable
+	// ErrDescriptorChanged says that the range is not as the caller expected. See
+	// [DescriptorChangedError].
+	ErrDescriptorChanged = base.ErrDescriptorChanged
+	// ErrUnsafeChange says that a change would lose the live quorum, or needs a
+	// store that is not live.
+	ErrUnsafeChange = base.ErrUnsafeChange
+	// ErrInvalidChange says that a change or a policy breaks a rule.
+	ErrInvalidChange = base.ErrInvalidChange
+	// ErrSnapshotFailed says that a new replica could not be filled.
+	ErrSnapshotFailed = base.ErrSnapshotFailed
+	// ErrBusy says that an operation's deadline passed while another had the range.
+	ErrBusy = base.ErrBusy
+	// ErrUnsplittable says that a range holds at most one record.
+	ErrUnsplittable = base.ErrUnsplittable
+	// ErrSpansRanges says that a request's span crosses a range boundary.
+	ErrSpansRanges = base.ErrSpansRanges
+	// ErrOutOfSpan says that the state machine used a key outside the request's span.
+	ErrOutOfSpan = base.ErrOutOfSpan
+	// ErrInvalidRequest says that a request is malformed, as one with no span is.
+	ErrInvalidRequest = base.ErrInvalidRequest
+	// ErrTooLarge says that something is past its limit.
+	ErrTooLarge = base.ErrTooLarge
+	// ErrRefused says that a peer is of another cluster, or failed a check of identity.
+	ErrRefused = base.ErrRefused
+	// ErrClosed says that the client or its node has been closed.
+	ErrClosed = base.ErrClosed
+	// ErrHalt is for Apply to return when it meets a command that it cannot apply
+	// as other replicas will, as an old binary may. That replica then halts.
+	ErrHalt = base.ErrHalt
+)
+
+// DescriptorChangedError is [ErrDescriptorChanged] with its Expected and Actual
+// descriptors. Get it with errors.As.
+type DescriptorChangedError = base.DescriptorChangedError
+
+// MachineError is an error that the state machine returned, of which the text
+// survives as Message. It matches none of this library's errors. Under errors.Is
+// it matches any other error whose text is its own or a part of it between
+// colons, so a machine's sentinels work from any client.
+type MachineError = base.MachineError

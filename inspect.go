@@ -1,0 +1,64 @@
+package rangekit
+
+import (
+	"context"
+	"time"
+
+	"github.com/rangekit/rangekit/internal/cluster"
+	"github.com/rangekit/rangekit/internal/route"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// RangeInfo is a range as its leader has it.
+type RangeInfo struct {
+	Desc   rangedesc.Descriptor
+	Leader rangedesc.StoreID
+	Bytes  int64 // The exact length of its keys and values.
+}
+
+// String gives the form: r1 [min, max) gen=1 s1* s2 s3, with a star on the leader.
+func (r RangeInfo) String() string { return r.Desc.StringLedBy(r.Leader) }
+
+// Ranges returns the ranges that overlap span, in key order, each as it was at
+// some moment during the call. If some stay without a leader for 7 s, it fails
+// with [ErrUnavailable] and still returns what it found, with Leader zero for those.
+func (c *Client) Ranges(ctx context.Context, span rangedesc.Span) ([]RangeInfo, error) {
+	reports, err := c.router.Ranges(ctx, span)
+	var ranges []RangeInfo
+	for _, report := range reports {
+		ranges = append(ranges, RangeInfo(route.RangeOf(report)))
+	}
+	return ranges, err
+}
+
+// StoreInfo is a store. The figures of one that is not live are the last heard.
+type StoreInfo struct {
+	ID       rangedesc.StoreID
+	Node     rangedesc.NodeID
+	Addr     string
+	Locality string
+	Live     bool
+	Dead     bool   // It has been silent for Policy.DeadAfter, so its replicas are being replaced.
+	Draining bool   // See Client.Drain.
+	Failure  string // Why it has stopped, if its node is up and it is not.
+
+	Replicas, Leaders   int
+	Bytes               int64  // Of the keys and values in its replicas.
+	Capacity, Available uint64 // Of its file system.
+}
+
+// Stores returns every store that has ever joined, in order of ID.
+func (c *Client) Stores(ctx context.Context) ([]StoreInfo, error) {
+	stores, err := c.router.Stores(ctx)
+	policy := cluster.Effective(c.router.Directory().Record().Policy)
+	var infos []StoreInfo
+	for _, s := range stores {
+		infos = append(infos, StoreInfo{
+			ID: s.Store, Node: s.Node, Addr: s.Host.Addr, Locality: s.Host.Locality,
+			Live: s.Live, Dead: policy.Dead(s, time.Now()), Draining: s.Draining, Failure: s.Info.Failure,
+			Replicas: int(s.Info.Replicas), Leaders: int(s.Info.Leaders), Bytes: s.Info.Bytes,
+			Capacity: s.Info.Capacity, Available: s.Info.Available,
+		})
+	}
+	return infos, err
+}

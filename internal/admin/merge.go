@@ -1,0 +1,199 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/learner"
+	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica"
+)
+
+// The steps of a merge. The left range's log alone decides it, and the right
+// range never thaws on a timer. Loosening any step's conditions loses data or
+// leaves a range stuck.
+const (
+	StepCollocate = "collocate" // Right moves onto left's stores.
+	StepBegin     = "begin"     // Left records the merge and right's generation, which locks left.
+	StepFreeze    = "freeze"    // Right stops serving, if its generation is still that.
+	StepAwait     = "await"     // Every replica of both has synced its side.
+	StepCommit    = "commit"    // Left takes right in. Or else:
+	StepAbort     = "abort"     // Left gives the merge up,
+	StepThaw      = "thaw"      // right moves to its next generation,
+	StepClear     = "clear"     // and left forgets the merge.
+)
+
+// FreezeTimeout bounds the steps from the freeze to the decision.
+const FreezeTimeout = 5 * time.Second
+
+// merge has the owner's range take in its right neighbour.
+func (o *Operator) merge(ctx context.Context, owner *replica.Owner, args *wire.Admin, opts learner.Options) error {
+	left := owner.Status().Desc
+	switch {
+	case args.Resent && left.RangeID != args.Range:
+		return errForgotten(fmt.Errorf("the key was in %v and is now in %v", args.Range, left.RangeID))
+	case args.Expected != nil && !args.Expected.Equal(left):
+		return &replica.DescriptorChangedError{Expected: *args.Expected, Actual: left}
+	case len(left.Span.End) == 0:
+		_, err := left.Merge(rangedesc.Descriptor{})
+		return err
+	}
+	for _, r := range left.Replicas {
+		if s, _ := owner.Group().Store(r.StoreID); !s.Live {
+			return fmt.Errorf("%w: a merge needs every replica, and %v is not live", base.ErrUnavailable, r.StoreID)
+		}
+	}
+
+	owner.Step(ctx, StepCollocate)
+	var right wire.Report
+	err := owner.While(ctx, func(ctx context.Context) (err error) {
+		right, err = o.collocate(ctx, left, args, opts)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+
+	owner.Step(ctx, StepBegin)
+	begin := replica.Txn{Kind: replica.BeginMerge, Generation: left.Generation, Next: right.Desc, MergeID: replica.NewOpID(), Manual: args.Manual}
+	if err := owner.Commit(ctx, begin); err != nil {
+		return err
+	}
+	aborted, err := o.resume(ctx, owner, opts.RollbackTimeout)
+	switch st := owner.Status(); {
+	case st.HasDecided(owner.ID()):
+		return nil
+	case aborted == nil:
+		return base.Reclass(base.ErrAmbiguous, fmt.Errorf("the merge has begun, and the range's leader will end it: %w", err))
+	case err != nil:
+		return fmt.Errorf("the merge was aborted: %w; the thaw falls to the range's leader: %s", aborted, err.Error())
+	default:
+		return fmt.Errorf("the merge was aborted: %w", aborted)
+	}
+}
+
+// collocate moves the right neighbour onto left's stores. Even if it is there,
+// this takes its turn on it, so the descriptor that comes back is at rest.
+func (o *Operator) collocate(ctx context.Context, left rangedesc.Descriptor, args *wire.Admin, opts learner.Options) (wire.Report, error) {
+	right, err := o.Router.Lookup(ctx, left.Span.End)
+	if err != nil {
+		return wire.Report{}, err
+	}
+	opts.Op = replica.Op{Reason: args.Reason, Details: fmt.Sprintf("to merge into %v", left.RangeID), Yield: args.Yield}
+	report, err := o.Router.Operate(ctx, wire.KindRelocate, left.Span.End, wire.Admin{Placement: left.Placement(right.Leader), Manual: args.Manual}, opts)
+	switch {
+	case errors.Is(err, base.ErrAmbiguous): // Whatever became of that, nothing has merged.
+		return report, base.Reclass(base.ErrUnavailable, err)
+	case err == nil && report.Manual && !args.Manual:
+		return report, fmt.Errorf("%w: the start of %v was split by hand", base.ErrInvalidChange, report.Desc.RangeID)
+	default:
+		return report, err
+	}
+}
+
+var errAbortedEarlier = fmt.Errorf("%w: an earlier leader gave it up", base.ErrBusy)
+
+// resume ends the merge in the owner's record, if there is one, from wherever it
+// has got to. If the merge is aborted it returns why, and if the record is still
+// there it returns an error. Once the freeze is over, it goes on for up to grace
+// whatever becomes of ctx.
+func (o *Operator) resume(ctx context.Context, owner *replica.Owner, grace time.Duration) (aborted, err error) {
+	m := owner.Status().Merge
+	if m == nil {
+		return nil, nil
+	}
+	aborted = errAbortedEarlier
+	if !m.Aborted {
+		aborted = owner.While(ctx, func(ctx context.Context) error { return o.freeze(ctx, owner, m) })
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
+	defer cancel()
+	end := func(step string, kind replica.Kind) error {
+		owner.Step(ctx, step)
+		return owner.Commit(ctx, replica.Txn{Kind: kind, Op: m.Op, MergeID: m.ID, Decides: kind == replica.CommitMerge})
+	}
+	if aborted == nil {
+		return nil, end(StepCommit, replica.CommitMerge)
+	}
+	if !m.Aborted {
+		if err := end(StepAbort, replica.AbortMerge); err != nil {
+			return nil, err
+		}
+	}
+	owner.Step(ctx, StepThaw)
+	if err := o.tellRight(ctx, owner, m, replica.Thaw); err != nil {
+		return aborted, fmt.Errorf("thawing %v: %w", m.Right.RangeID, err)
+	}
+	return aborted, end(StepClear, replica.ClearMerge)
+}
+
+// freeze returns nil once every replica of both ranges has synced its side.
+func (o *Operator) freeze(parent context.Context, owner *replica.Owner, m *replica.Merge) error {
+	ctx, cancel := context.WithTimeout(parent, FreezeTimeout)
+	defer cancel()
+	owner.Step(ctx, StepFreeze)
+	err := o.tellRight(ctx, owner, m, replica.Freeze)
+	if err == nil {
+		owner.Step(ctx, StepAwait)
+		err = o.awaitAll(ctx, m.ID, owner.Status().Desc, m.Right)
+	}
+	switch {
+	case err != nil && parent.Err() != nil:
+		return parent.Err()
+	case err == nil || base.IsAny(err, base.ErrDescriptorChanged, base.ErrBusy, base.ErrInvalidChange):
+		return err
+	default:
+		return base.Reclass(base.ErrUnavailable, err)
+	}
+}
+
+func (o *Operator) awaitAll(ctx context.Context, id replica.OpID, sides ...rangedesc.Descriptor) error {
+	g, ctx := errgroup.WithContext(ctx)
+	for _, desc := range sides {
+		for _, r := range desc.Replicas {
+			g.Go(func() error {
+				req := wire.Request{Kind: wire.KindAwaitMerge, Span: desc.Span, Admin: &wire.Admin{Op: uint64(id), Range: desc.RangeID}}
+				if _, err := o.Router.Replica(ctx, r, req); err != nil {
+					return fmt.Errorf("the replica of %v on %v did not follow within %v: %w", desc.RangeID, r.StoreID, FreezeTimeout, err)
+				}
+				return nil
+			})
+		}
+	}
+	return g.Wait()
+}
+
+// tellRight has the right range commit a freeze or a thaw.
+func (o *Operator) tellRight(ctx context.Context, owner *replica.Owner, m *replica.Merge, kind replica.Kind) error {
+	txn := replica.Txn{
+		Kind: kind, Op: m.Op, MergeID: m.ID, Generation: m.Right.Generation, Manual: m.Manual,
+		Reason: "merge", Details: fmt.Sprintf("into %v", owner.Status().Desc.RangeID),
+	}
+	_, err := o.Router.Request(ctx, &wire.Request{Kind: wire.KindTxn, Span: m.Right.Span, Payload: wire.Encode(&txn), Admin: &wire.Admin{Range: m.Right.RangeID}})
+	return err
+}
+
+// Txn commits a freeze or a thaw that the left range of a merge has sent. If it
+// comes late, the key may belong to another range by now.
+func Txn(ctx context.Context, r *replica.Replica, req *wire.Request) error {
+	var txn replica.Txn
+	if err := txn.Unmarshal(req.Payload); err != nil {
+		return base.Reclass(base.ErrInvalidRequest, err)
+	}
+	switch desc := r.Status().Desc; {
+	case desc.RangeID == req.Admin.Range:
+		return r.Commit(ctx, txn)
+	case desc.Generation <= txn.Generation: // It has yet to apply the split that made the right range.
+		return r.Status().NotLeader()
+	case txn.Kind == replica.Thaw:
+		return nil
+	default:
+		return fmt.Errorf("%w: %v has been merged away", base.ErrInvalidChange, req.Admin.Range)
+	}
+}

@@ -1,0 +1,139 @@
+package apply
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/disk"
+	"github.com/rangekit/rangekit/internal/keys"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// reach is what reads and writes share: the span of one request, and the errors
+// that the state machine was given while it ran.
+type reach struct {
+	span    rangedesc.Span
+	refused []error // The classes of the calls that broke a rule.
+	// failed latches a storage error. It happened on this replica alone, so
+	// whatever the machine made of it must not count.
+	failed error
+}
+
+var errReturned = errors.New("the state machine used its reader after it returned")
+
+func (r *reach) Span() rangedesc.Span { return r.span }
+
+func (r *reach) refuse(class, err error) error {
+	if err != nil && !base.IsAny(class, r.refused...) {
+		r.refused = append(r.refused, class)
+	}
+	return err
+}
+
+func (r *reach) latch(err error) error {
+	if r.failed == nil {
+		r.failed = err
+	}
+	return r.failed
+}
+
+func (r *reach) checkKey(key []byte) error {
+	if !r.span.Contains(key) {
+		return r.refuse(base.ErrOutOfSpan, fmt.Errorf("%w: %s is not in %v", base.ErrOutOfSpan, rangedesc.FormatKey(key), r.span))
+	}
+	return r.failed
+}
+
+// checkSpan reports whether there is anything in span to work on.
+func (r *reach) checkSpan(span rangedesc.Span) (proceed bool, err error) {
+	if !span.IsEmpty() && !r.span.Covers(span) {
+		return false, r.refuse(base.ErrOutOfSpan, fmt.Errorf("%w: %v is not within %v", base.ErrOutOfSpan, span, r.span))
+	}
+	return !span.IsEmpty() && r.failed == nil, r.failed
+}
+
+// outcome turns what the machine returned into what its caller gets. An error
+// is the machine's own, unless it passes on one that it was given.
+func (r *reach) outcome(value []byte, err error) Result {
+	if err == nil {
+		if err := base.CheckSize("result", len(value), base.MaxPayloadBytes); err != nil {
+			return Result{Err: err}
+		}
+		return Result{Value: value}
+	}
+	const mostText = 4 << 10
+	text := err.Error()
+	text = text[:min(len(text), mostText)]
+	for _, class := range r.refused {
+		if errors.Is(err, class) {
+			return Result{Err: base.Restate(class, text)}
+		}
+	}
+	return Result{Err: &base.MachineError{Message: text}}
+}
+
+func userKeys(visit func(key, value []byte) bool) func(key, value []byte) bool {
+	return func(key, value []byte) bool { return visit(keys.User(key), value[:len(value):len(value)]) }
+}
+
+// writer is the base.ReadWriter of one command.
+type writer struct {
+	reach
+	overlay *overlay
+	time    int64
+	written int
+}
+
+func (w *writer) Time() time.Time { return time.Unix(0, w.time).UTC() }
+
+func (w *writer) key(key []byte) []byte { return keys.AppendData(w.overlay.alloc(len(key)+1), key) }
+
+func (w *writer) Get(key []byte) ([]byte, bool, error) {
+	if err := w.checkKey(key); err != nil {
+		return nil, false, err
+	}
+	value, found, err := w.overlay.get(w.key(key))
+	return value, found, w.latch(err)
+}
+
+func (w *writer) Scan(span rangedesc.Span, visit func(key, value []byte) bool) error {
+	if proceed, err := w.checkSpan(span); !proceed {
+		return err
+	}
+	r, err := w.overlay.reader()
+	if err == nil {
+		err = disk.Scan(r, keys.DataIn(span), userKeys(visit))
+	}
+	return w.latch(err)
+}
+
+func (w *writer) Set(key, value []byte) error { return w.write(set, key, value) }
+
+func (w *writer) Delete(key []byte) error { return w.write(del, key, nil) }
+
+func (w *writer) write(kind writeKind, key, value []byte) error {
+	if err := w.checkKey(key); err != nil {
+		return err
+	}
+	const overhead = 16 // So that the count of empty writes is bounded too.
+	total := w.written + len(key) + len(value) + overhead
+	if err := errors.Join(
+		base.CheckSize("key", len(key), base.MaxKeyBytes),
+		base.CheckSize("value", len(value), base.MaxPayloadBytes),
+		base.CheckSize("sum of the command's writes", total, base.MaxWriteBytes),
+	); err != nil {
+		return w.refuse(base.ErrTooLarge, err)
+	}
+	w.written = total
+	w.overlay.add(kind, w.key(key), append(w.overlay.alloc(len(value)), value...))
+	return nil
+}
+
+func (w *writer) DeleteSpan(span rangedesc.Span) error {
+	if proceed, err := w.checkSpan(span); !proceed {
+		return err
+	}
+	return w.latch(w.overlay.deleteAll(keys.DataIn(span)))
+}

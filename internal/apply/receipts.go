@@ -1,0 +1,85 @@
+package apply
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/disk"
+	"github.com/rangekit/rangekit/internal/keys"
+	"github.com/rangekit/rangekit/internal/wire"
+)
+
+const (
+	// maxReceiptBytes is the most that one range keeps. Past it, writes with new
+	// IDs are refused until some expire: to drop one early could repeat a write.
+	maxReceiptBytes = 1 << 30
+	sweepPage       = 4096 // Receipts that one entry looks at.
+)
+
+// applyOnce runs a command unless its ID has a receipt. The receipt is looked
+// up before the span is checked, as the range may have split inside the span.
+func (a *Applier) applyOnce(w *writer, cmd *wire.Command) (Result, error) {
+	key := keys.Receipt(cmd.Start, cmd.ID)
+	value, found, err := a.overlay.get(key)
+	var receipt wire.Receipt
+	switch err = errors.Join(err, receipt.Unmarshal(value)); {
+	case err != nil:
+		return Result{}, &StorageError{err}
+	case found:
+		return Result{receipt.Value, receipt.Error.Err()}, nil
+	case a.Applied.Stats.ReceiptBytes >= maxReceiptBytes:
+		return Result{Err: fmt.Errorf("%w: %v has no room for more request IDs until some expire", base.ErrUnavailable, a.Desc.RangeID)}, nil
+	}
+	result, err := a.runMachine(w, cmd)
+	if err != nil || errors.Is(result.Err, base.ErrSpansRanges) {
+		return result, err // The command did not run.
+	}
+	value = wire.Encode(&wire.Receipt{Time: a.entry.Time, Value: result.Value, Error: wire.EncodeError(result.Err)})
+	a.overlay.add(set, key, value)
+	a.Applied.Stats.ReceiptBytes += int64(len(key) + len(value))
+	w.written += len(value)
+	return result, nil
+}
+
+// SweepDue reports whether a leader should propose a sweep.
+func SweepDue(a wire.Applied, now time.Time) bool {
+	return a.Stats.ReceiptBytes > 0 && (len(a.Cursor) > 0 || now.Sub(time.Unix(0, a.Swept)) >= base.IDRetention/2)
+}
+
+// sweep drops a page of the receipts that have expired by the entry's time.
+func (a *Applier) sweep() error {
+	bounds := keys.ReceiptsIn(a.Desc.Span)
+	if len(a.Applied.Cursor) > 0 {
+		bounds.Start = a.Applied.Cursor
+	}
+	r, err := a.overlay.reader()
+	if err != nil {
+		return &StorageError{err}
+	}
+	a.Applied.Cursor = nil
+	var seen, size int
+	var damage error
+	err = disk.Scan(r, bounds, func(key, value []byte) bool {
+		if seen == sweepPage || size > runBytes {
+			a.Applied.Cursor = slices.Clone(key)
+			return false
+		}
+		seen, size = seen+1, size+len(value)
+		var receipt wire.Receipt
+		if damage = receipt.Unmarshal(value); damage == nil && a.entry.Time-receipt.Time > int64(base.IDRetention) {
+			a.overlay.add(del, slices.Clone(key), nil)
+			a.Applied.Stats.ReceiptBytes -= int64(len(key) + len(value))
+		}
+		return damage == nil
+	})
+	if err = errors.Join(err, damage); err != nil {
+		return &StorageError{err}
+	}
+	if a.Applied.Cursor == nil {
+		a.Applied.Swept = a.entry.Time
+	}
+	return nil
+}

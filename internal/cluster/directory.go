@@ -1,0 +1,208 @@
+// Package cluster knows who is in the cluster, where they are and whether they
+// answer, and caches the cluster record.
+package cluster
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"hash/fnv"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica"
+)
+
+// Directory is what one node or client knows of the cluster. On a node, a
+// Monitor keeps it current. A client refreshes its own when it meets trouble.
+type Directory struct {
+	// Changed is raised when the record, an address or a store's health changes,
+	// and Heard when any node's report arrives.
+	Changed, Heard base.Signal
+
+	mu     sync.RWMutex
+	hello  wire.Hello
+	record wire.Record
+	nodes  map[rangedesc.NodeID]wire.NodeInfo
+	stores map[rangedesc.StoreID]storeState
+}
+
+type storeState struct {
+	replica.Store
+	incarnation uint64
+	downSince   time.Time // Zero while it is live.
+}
+
+// NewDirectory returns the directory of whoever greets with hello.
+func NewDirectory(hello wire.Hello) *Directory {
+	return &Directory{hello: hello, nodes: map[rangedesc.NodeID]wire.NodeInfo{}, stores: map[rangedesc.StoreID]storeState{}}
+}
+
+// Hello implements transport.Identity.
+func (d *Directory) Hello() wire.Hello {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return d.hello
+}
+
+// Join binds a client to the cluster that it first reaches.
+func (d *Directory) Join(cluster string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.hello.Cluster = cmp.Or(d.hello.Cluster, cluster)
+}
+
+// Admit implements transport.Identity.
+func (d *Directory) Admit(peer wire.Hello) error {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	for _, id := range peer.Stores {
+		if m, _ := d.record.Member(id); m.Barred {
+			return fmt.Errorf("%w: %v %w: empty its directory to join as a new store", base.ErrRefused, id, base.ErrBarred)
+		}
+	}
+	return nil
+}
+
+// Record returns the newest cluster record seen. It is shared, and read-only.
+func (d *Directory) Record() wire.Record {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return d.record
+}
+
+// Snapshot returns the whole directory, with its nodes in order.
+func (d *Directory) Snapshot() wire.Directory {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	nodes := slices.SortedFunc(maps.Values(d.nodes), func(a, b wire.NodeInfo) int { return cmp.Compare(a.Node, b.Node) })
+	return wire.Directory{Nodes: nodes, Record: d.record}
+}
+
+// Node returns what a node last said of itself.
+func (d *Directory) Node(id rangedesc.NodeID) (wire.NodeInfo, bool) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	info, known := d.nodes[id]
+	return info, known
+}
+
+// Addr implements transport.Roster.
+func (d *Directory) Addr(id rangedesc.NodeID) (string, bool) {
+	info, known := d.Node(id)
+	return info.Addr, known
+}
+
+// Store implements store.Liveness.
+func (d *Directory) Store(id rangedesc.StoreID) (s replica.Store, incarnation uint64, known bool) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	state, known := d.stores[id]
+	return state.Store, state.incarnation, known
+}
+
+// Learn takes what is newer in another's directory. A node judges for itself
+// who is live, and a client takes the other's word.
+func (d *Directory) Learn(other wire.Directory) {
+	d.update(func() (changed bool) {
+		if other.Record.Version > d.record.Version {
+			d.record, changed = other.Record, true
+		}
+		for _, info := range other.Nodes {
+			old, known := d.nodes[info.Node]
+			if isClient := d.hello.From == 0; info.Node < 1 || info.Node == d.hello.From ||
+				known && info.Incarnation < old.Incarnation || known && info.Incarnation == old.Incarnation && !isClient {
+				continue
+			} else if !isClient {
+				info.Live = false
+			}
+			d.nodes[info.Node], changed = info, true
+		}
+		return changed
+	})
+}
+
+// Report takes a node's own word, and reports whether it changed anything that
+// Changed is raised for.
+func (d *Directory) Report(info wire.NodeInfo) (changed bool) {
+	d.update(func() bool {
+		old, known := d.nodes[info.Node]
+		if known && info.Incarnation < old.Incarnation {
+			return false
+		}
+		d.nodes[info.Node] = info
+		changed = info.Incarnation != old.Incarnation || info.Live != old.Live || info.Closing != old.Closing || info.Directed != old.Directed ||
+			!slices.EqualFunc(info.Stores, old.Stores, func(a, b wire.StoreInfo) bool {
+				return a.Store == b.Store && a.Failure == b.Failure && slices.Equal(a.Broken, b.Broken)
+			})
+		return changed
+	})
+	d.Heard.Raise()
+	return changed
+}
+
+func (d *Directory) update(change func() bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if !change() {
+		return
+	}
+	stores := make(map[rangedesc.StoreID]storeState, len(d.record.Stores))
+	for _, m := range d.record.Stores {
+		node := d.nodes[m.Node]
+		info, reported := storeInfo(node, m.Store)
+		state := storeState{Store: replica.Store{Node: m.Node, Live: node.Live && reported && info.Failure == "" && !m.Barred}, incarnation: node.Incarnation}
+		if !state.Live {
+			state.downSince = cmp.Or(d.stores[m.Store].downSince, time.Now())
+		}
+		stores[m.Store] = state
+	}
+	d.stores = stores
+	d.Changed.Raise()
+}
+
+func storeInfo(node wire.NodeInfo, id rangedesc.StoreID) (wire.StoreInfo, bool) {
+	if i := slices.IndexFunc(node.Stores, func(s wire.StoreInfo) bool { return s.Store == id }); i >= 0 {
+		return node.Stores[i], true
+	}
+	return wire.StoreInfo{Store: id}, false
+}
+
+// Store is all that is known of one store.
+type Store struct {
+	wire.Member
+	Info wire.StoreInfo
+	Host wire.NodeInfo
+	Live bool
+	// DownSince is when this node last saw it live, or else first heard of it.
+	DownSince time.Time
+}
+
+// Stores returns every store that has ever joined, in order.
+func (d *Directory) Stores() []Store {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	stores := make([]Store, len(d.record.Stores))
+	for i, m := range d.record.Stores {
+		state := d.stores[m.Store]
+		stores[i] = Store{Member: m, Host: d.nodes[m.Node], Live: state.Live, DownSince: state.downSince}
+		stores[i].Info, _ = storeInfo(stores[i].Host, m.Store)
+	}
+	return stores
+}
+
+// digest is equal for two directories that have nothing to teach each other.
+func digest(d wire.Directory) uint64 {
+	buf := binary.AppendUvarint(nil, d.Record.Version)
+	for _, n := range d.Nodes {
+		buf = binary.AppendUvarint(binary.AppendVarint(buf, int64(n.Node)), n.Incarnation)
+	}
+	hash := fnv.New64a()
+	hash.Write(buf)
+	return hash.Sum64()
+}

@@ -1,0 +1,234 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// Each node sends each other a heartbeat every HeartbeatEvery. A node is live
+// while it echoes one that is less than LiveFor old, so a link that works in
+// only one direction counts as dead at both ends.
+const (
+	HeartbeatEvery = 400 * time.Millisecond
+	LiveFor        = 2 * time.Second
+)
+
+// Links carry heartbeats.
+type Links interface {
+	Heartbeat(to rangedesc.NodeID, h *wire.Heartbeat)
+	Revive(node rangedesc.NodeID, hopeful bool)
+}
+
+// Host is the node that a Monitor speaks for.
+type Host interface {
+	Info() wire.NodeInfo
+	// PeerChanged says that a node or one of its stores has gone, come back or restarted.
+	PeerChanged(node rangedesc.NodeID)
+	// Persist stores the directory, so that a restart needs no peer.
+	Persist(wire.Directory)
+}
+
+// Monitor exchanges heartbeats with the other nodes.
+type Monitor struct {
+	*Directory
+	host    Host
+	log     *slog.Logger
+	started time.Time
+	bell    base.Bell
+
+	mu    sync.Mutex
+	last  time.Duration // The last stamp.
+	peers map[rangedesc.NodeID]*peer
+}
+
+type peer struct {
+	incarnation uint64
+	stamp       time.Duration // Its last, which we echo.
+	echo        time.Duration // Ours, which it last echoed.
+	lostAt      time.Duration // Echoes from before the link broke prove nothing.
+	heardAt     time.Duration
+	digest      uint64
+	hears       bool
+	owed        bool  // It should have a heartbeat before the next is due.
+	lost        error // Why its link last failed, until it is live again.
+}
+
+// NewMonitor returns a monitor that is not yet running.
+func NewMonitor(d *Directory, host Host, log *slog.Logger) *Monitor {
+	return &Monitor{Directory: d, host: host, log: log, started: time.Now(), bell: base.NewBell(), peers: map[rangedesc.NodeID]*peer{}}
+}
+
+// stamp is never zero, and grows even when the clock stands still.
+func (m *Monitor) stamp() time.Duration {
+	m.last = max(m.last+1, time.Since(m.started))
+	return m.last
+}
+
+func (m *Monitor) peer(id rangedesc.NodeID) *peer {
+	if m.peers[id] == nil {
+		m.peers[id] = &peer{owed: true}
+	}
+	return m.peers[id]
+}
+
+func (m *Monitor) live(p *peer) bool {
+	return p.echo > p.lostAt && time.Since(m.started)-p.echo < LiveFor
+}
+
+// Run sends heartbeats until ctx ends.
+func (m *Monitor) Run(ctx context.Context, links Links) {
+	ticker := time.NewTicker(HeartbeatEvery)
+	defer ticker.Stop()
+	var persisted, announced uint64
+	for due := true; ctx.Err() == nil; {
+		changed := m.Changed.Next()
+		self := m.host.Info()
+		if m.Report(self) {
+			m.host.PeerChanged(self.Node)
+			due = true
+		}
+		directory := m.Snapshot()
+		sum := digest(directory)
+		for _, node := range directory.Nodes {
+			if node.Node != self.Node {
+				m.beat(links, node, wire.Heartbeat{Info: self, Digest: sum, Directory: &directory}, due, sum != announced)
+			}
+		}
+		if announced = sum; sum != persisted {
+			m.host.Persist(directory)
+			persisted = sum
+		}
+		due = false
+		select {
+		case <-ticker.C:
+			due = true
+		case <-m.bell:
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// Announce has the node's report sent at once, if it has changed.
+func (m *Monitor) Announce() { m.bell.Ring() }
+
+func (m *Monitor) beat(links Links, node wire.NodeInfo, h wire.Heartbeat, due, news bool) {
+	m.mu.Lock()
+	p := m.peer(node.Node)
+	owed, live := p.owed, m.live(p)
+	h.Stamp, h.Echo, h.EchoOf, h.Hears, p.owed = m.stamp(), p.stamp, p.incarnation, live, false
+	if p.digest == h.Digest {
+		h.Directory = nil
+	}
+	if node.Live && !live {
+		m.down(node.Node)
+	}
+	m.mu.Unlock()
+	if !live && (due || owed) {
+		links.Revive(node.Node, owed)
+	}
+	if due || owed || news && h.Directory != nil {
+		links.Heartbeat(node.Node, &h)
+	}
+}
+
+// down marks a node as not live. The caller holds mu.
+func (m *Monitor) down(id rangedesc.NodeID) {
+	if info, _ := m.Node(id); info.Live {
+		info.Live = false
+		m.Report(info)
+		m.host.PeerChanged(id)
+		if self, _ := m.Node(m.Hello().From); !self.Closing && !info.Closing {
+			m.log.Info("a peer is not answering", "peer", id, "addr", info.Addr)
+		}
+	}
+}
+
+// Receive takes a node's heartbeat.
+func (m *Monitor) Receive(from rangedesc.NodeID, h *wire.Heartbeat) {
+	self, _ := m.Node(m.Hello().From)
+	if h.Info.Node != from || from == self.Node {
+		return
+	}
+	if h.Directory != nil {
+		m.Learn(*h.Directory)
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	p := m.peer(from)
+	if h.Info.Incarnation > p.incarnation {
+		*p = peer{incarnation: h.Info.Incarnation, lostAt: p.lostAt}
+	}
+	if h.Info.Incarnation < p.incarnation || h.Stamp <= p.stamp {
+		return
+	}
+	wasLive, hadStamp := m.live(p), p.stamp != 0 && time.Since(m.started)-p.heardAt < LiveFor/2
+	if h.EchoOf == self.Incarnation && h.Echo <= m.last {
+		p.echo = max(p.echo, h.Echo)
+	}
+	p.stamp, p.digest, p.hears, p.heardAt = h.Stamp, h.Digest, h.Hears, time.Since(m.started)
+	if h.Info.Live = m.live(p); h.Info.Live {
+		p.lost = nil
+	}
+	// Answering at once brings a link up in two round trips. Each answer needs a
+	// step forward, so a link that works one way does not chatter.
+	if h.Info.Live && (!wasLive || !h.Hears) || !h.Info.Live && !hadStamp {
+		p.owed = true
+		m.bell.Ring()
+	}
+	if m.Report(h.Info) {
+		m.host.PeerChanged(from)
+	}
+}
+
+// Lost implements transport.Roster.
+func (m *Monitor) Lost(node rangedesc.NodeID, why error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	p := m.peer(node)
+	p.lostAt, p.lost, p.hears, p.heardAt = m.stamp(), why, false, -LiveFor
+	m.down(node)
+	m.Heard.Raise()
+}
+
+// Meet waits until each known node is in touch both ways or cannot be reached,
+// or ctx ends. It fails if one of them says that this node is barred.
+func (m *Monitor) Meet(ctx context.Context) error {
+	for {
+		heard, met := m.Heard.Next(), true
+		var refusal error
+		nodes := m.Snapshot().Nodes
+		m.mu.Lock()
+		for _, node := range nodes {
+			p := m.peer(node.Node)
+			met = met && (node.Node == m.Hello().From || p.lost != nil || m.live(p) && p.hears)
+			if errors.Is(p.lost, base.ErrBarred) && !m.barred(node) {
+				refusal = p.lost
+			}
+		}
+		m.mu.Unlock()
+		if met || refusal != nil {
+			return refusal
+		}
+		select {
+		case <-heard:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func (m *Monitor) barred(node wire.NodeInfo) bool {
+	var hello wire.Hello
+	for _, s := range node.Stores {
+		hello.Stores = append(hello.Stores, s.Store)
+	}
+	return m.Admit(hello) != nil
+}

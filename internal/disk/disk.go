@@ -1,0 +1,135 @@
+// Package disk opens a store's directory: its format marker, its Pebble
+// instance, and what a failure of either does.
+package disk
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
+	"github.com/cockroachdb/pebble/v2/sstable"
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// Options say where and how to open a disk.
+type Options struct {
+	FS            vfs.FS
+	Dir           string
+	Logger        *slog.Logger
+	MemTableBytes uint64 // Zero is 64 MiB.
+	CacheBytes    int64  // Zero is 256 MiB. It includes the memtables.
+	ReadOnly      bool
+}
+
+// Disk is an open store directory.
+type Disk struct {
+	*pebble.DB
+	*latch
+	FS  vfs.FS // Not latched: an error is its caller's alone.
+	Dir string
+
+	options *pebble.Options
+	lock    *pebble.Lock
+}
+
+// Open opens a store's directory, and makes one of a missing or empty directory.
+func Open(o Options) (*Disk, error) {
+	d := &Disk{FS: o.FS, Dir: o.Dir, latch: newLatch()}
+	if err := d.open(o); err != nil {
+		return nil, fmt.Errorf("opening %q: %w", o.Dir, errors.Join(err, d.Close()))
+	}
+	return d, nil
+}
+
+func (d *Disk) open(o Options) (err error) {
+	if err := claim(o.FS, o.Dir, !o.ReadOnly); err != nil {
+		return err
+	}
+	if d.lock, err = pebble.LockDirectory(o.Dir, o.FS); err != nil {
+		return fmt.Errorf("the directory is locked, so another node may be using it: %w", err)
+	}
+	if !o.ReadOnly {
+		if err := errors.Join(o.FS.RemoveAll(d.Staging()), o.FS.MkdirAll(d.Staging(), 0o700)); err != nil {
+			return err
+		}
+	}
+	d.options = d.pebbleOptions(o)
+	if d.DB, err = pebble.Open(o.Dir, d.options); err != nil {
+		return err
+	}
+	return d.Err()
+}
+
+func (d *Disk) pebbleOptions(o Options) *pebble.Options {
+	p := &pebble.Options{
+		FS:                          &latchedFS{FS: o.FS, latch: d.latch},
+		Lock:                        d.lock,
+		ReadOnly:                    o.ReadOnly,
+		FormatMajorVersion:          pebble.FormatTableFormatV6,
+		Logger:                      pebbleLogger{o.Logger},
+		CacheSize:                   256 << 20,
+		MemTableSize:                64 << 20,
+		MemTableStopWritesThreshold: 4,
+		L0CompactionThreshold:       4,
+		L0StopWritesThreshold:       40,
+		LBaseMaxBytes:               512 << 20,
+		FlushDelayDeleteRange:       10 * time.Second, // So that a removed replica's space comes back.
+		EventListener: &pebble.EventListener{
+			// The read that met it gets an error. The default would end the process.
+			DataCorruption:  func(info pebble.DataCorruptionInfo) { o.Logger.Error("corrupt data", "err", info.Details) },
+			BackgroundError: func(err error) { d.Fail(fmt.Errorf("background work: %w", err)) },
+		},
+	}
+	if o.MemTableBytes != 0 {
+		p.MemTableSize = o.MemTableBytes
+	}
+	if o.CacheBytes != 0 {
+		p.CacheSize = o.CacheBytes
+	}
+	p.TargetFileSizes[0] = 16 << 20
+	for i := range p.Levels {
+		p.Levels[i] = pebble.LevelOptions{
+			BlockSize: 32 << 10, IndexBlockSize: 256 << 10, FilterPolicy: bloom.FilterPolicy(10),
+			Compression: func() *sstable.CompressionProfile { return sstable.NoCompression },
+		}
+	}
+	p.EnsureDefaults()
+	return p
+}
+
+// Staging is the directory for tables that are being built. Open empties it.
+func (d *Disk) Staging() string { return d.FS.PathJoin(d.Dir, "staging") }
+
+// TableOptions are the options for a table that is to be ingested.
+func (d *Disk) TableOptions() sstable.WriterOptions {
+	return d.options.MakeWriterOptions(0, d.TableFormat())
+}
+
+// Close closes the disk. A failure that was latched is not reported again.
+func (d *Disk) Close() error {
+	var err error
+	if d.DB != nil {
+		err = d.DB.Close()
+	}
+	if d.lock != nil {
+		err = errors.Join(err, d.lock.Close())
+	}
+	return err
+}
+
+type pebbleLogger struct{ *slog.Logger }
+
+func (pebbleLogger) Infof(string, ...any) {}
+
+func (l pebbleLogger) Errorf(format string, args ...any) {
+	l.Warn("storage error", "err", fmt.Sprintf(format, args...))
+}
+
+// Fatalf must not return. With write errors latched, it is reached only when
+// Pebble finds one of its own invariants broken.
+func (pebbleLogger) Fatalf(format string, args ...any) {
+	panic(fmt.Sprintf("pebble: "+format, args...))
+}

@@ -1,0 +1,103 @@
+package disk
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// Format is the version of all that a store holds.
+const Format = 1
+
+// The marker is read before Pebble is, so that a directory that is not ours to
+// open is left exactly as it was.
+const (
+	marker     = "RANGEKIT"
+	markerTemp = marker + ".tmp"
+	markerText = "rangekit store format %d\n"
+)
+
+// IsStore reports whether dir is a store that this version can open, or else is
+// missing or empty. Anything else is an error. It changes nothing.
+func IsStore(files vfs.FS, dir string) (bool, error) {
+	names, err := files.List(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return false, err
+	}
+	if slices.Contains(names, marker) {
+		return true, checkMarker(files, dir)
+	}
+	names = slices.DeleteFunc(names, func(name string) bool { return name == "lost+found" || name == markerTemp })
+	if len(names) > 0 {
+		return false, fmt.Errorf("the directory is foreign: it is not empty (it has %q) and is not a rangekit store", slices.Min(names))
+	}
+	return false, nil
+}
+
+// claim checks that dir is a store. With create, it makes one of an empty directory.
+func claim(files vfs.FS, dir string, create bool) error {
+	switch isStore, err := IsStore(files, dir); {
+	case isStore || err != nil:
+		return err
+	case !create:
+		return errors.New("the directory is missing or empty, not a rangekit store")
+	default:
+		return writeMarker(files, dir)
+	}
+}
+
+func checkMarker(files vfs.FS, dir string) error {
+	f, err := files.Open(files.PathJoin(dir, marker))
+	if err != nil {
+		return err
+	}
+	var format int
+	_, err = fmt.Fscanf(io.LimitReader(f, 64), markerText, &format)
+	if err = errors.Join(err, f.Close()); err != nil || format < 1 {
+		return errors.Join(fmt.Errorf("the directory is foreign: its %s file names no store format", marker), err)
+	}
+	if format > Format {
+		return fmt.Errorf("the store has the newer format %d, and this version reads up to format %d: upgrade rangekit", format, Format)
+	}
+	return nil
+}
+
+func writeMarker(files vfs.FS, dir string) error {
+	// A new directory lasts only once its parent is synced.
+	dirs := []string{dir}
+	for at := dir; files.PathDir(at) != at; at = files.PathDir(at) {
+		if _, err := files.Stat(at); err == nil {
+			break
+		}
+		dirs = append(dirs, files.PathDir(at))
+	}
+	if err := files.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	temp := files.PathJoin(dir, markerTemp)
+	f, err := files.Create(temp, vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(f, markerText, Format)
+	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	if err := files.Rename(temp, files.PathJoin(dir, marker)); err != nil {
+		return err
+	}
+	for _, name := range dirs {
+		d, err := files.OpenDir(name)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(d.Sync(), d.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,93 @@
+package node
+
+import (
+	"context"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/rangekit/rangekit/internal/store"
+	"github.com/rangekit/rangekit/learner"
+	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica"
+)
+
+// handOverTimeout bounds a closing node's hand-overs, all together.
+const handOverTimeout = 5 * time.Second
+
+// Close hands the node's leaderships over, answers the calls under way, and
+// stops it. Further calls return what the first did.
+func (n *Node) Close() error { return n.close() }
+
+// Abort stops the node with no hand-over.
+func (n *Node) Abort() error {
+	n.stop()
+	return n.close()
+}
+
+func (n *Node) shutDown() error {
+	n.leave() // Operations roll back, and their callers take them to the next leader.
+	n.monitor.Announce()
+	if n.ctx.Err() == nil {
+		n.upkeep.StopPlanning()
+		n.handOverAll()
+		n.server.Leave()
+	}
+	n.stop()
+	n.Router.Close()
+	for _, s := range n.Stores {
+		s.Stop()
+	}
+	n.server.Close()
+	n.links.Close()
+	n.upkeep.Close()
+	n.tasks.Close()
+	for _, s := range n.Stores {
+		s.Wait()
+	}
+	return closeVolumes(n.volumes)
+}
+
+// handOverAll goes round until the node leads nothing that another could, since
+// a split or an election can give it more while it works.
+func (n *Node) handOverAll() {
+	ctx, cancel := context.WithTimeout(n.ctx, handOverTimeout)
+	defer cancel()
+	for turn, more := 0, true; more && ctx.Err() == nil && turn < rangedesc.MaxReplicas; turn++ {
+		var g errgroup.Group
+		g.SetLimit(256)
+		more = false
+		for _, s := range n.Stores {
+			for _, r := range s.Ranges(rangedesc.Span{}) {
+				if heirs := n.heirs(r); len(heirs) > 0 {
+					more = true
+					g.Go(func() error {
+						o := learner.Options{Op: replica.Op{Reason: "close"}}
+						return learner.TransferLeader(ctx, r.Replica, heirs[(int(r.ID())+turn)%len(heirs)], o)
+					})
+				}
+			}
+		}
+		if err := g.Wait(); err != nil {
+			n.log.Debug("a hand-over failed", "err", err)
+		}
+	}
+}
+
+// heirs returns the stores that could take over r, if this node leads it.
+func (n *Node) heirs(r *store.Range) (heirs []rangedesc.StoreID) {
+	st := r.Status()
+	live := func(r rangedesc.Replica) bool {
+		s, _, _ := n.monitor.Store(r.StoreID)
+		return s.Live
+	}
+	if st.Leader != st.ID || !st.Desc.HasQuorum(live) {
+		return nil
+	}
+	for _, other := range st.Desc.Replicas {
+		if host, _ := n.monitor.Node(other.NodeID); other.NodeID != n.self.Node && other.Type.VotesAfter() && live(other) && !host.Closing {
+			heirs = append(heirs, other.StoreID)
+		}
+	}
+	return heirs
+}

@@ -1,0 +1,146 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/rangekit/rangekit/internal/admin"
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/disk"
+	"github.com/rangekit/rangekit/internal/placement"
+	"github.com/rangekit/rangekit/internal/store"
+	"github.com/rangekit/rangekit/internal/transport"
+	"github.com/rangekit/rangekit/internal/wire"
+)
+
+// Config is the root package's Options, where its fields are documented.
+type Config struct {
+	Dirs              []string
+	Listen, Advertise string
+	Join              []string
+	Machine           base.StateMachine
+	SplitKey          func(key []byte) []byte
+	Locality          string
+	TLS               *tls.Config
+	Insecure, Manual  bool
+	Logger            *slog.Logger
+	Events            base.Events
+	SnapshotRate      int64
+	CacheBytes        int64
+}
+
+// Env is the world that a node runs in. The zero value is the real one.
+type Env struct {
+	Network       transport.Network
+	FS            vfs.FS
+	Tuning        store.Tuning
+	MemTableBytes uint64
+	OnStep        admin.StepHook
+	Opened        func(*Node) // Gives a test the node behind the public one.
+}
+
+type envKey struct{}
+
+// WithEnv has Open and Dial, given the returned context, use env. It is how a
+// test harness reaches through the public API without adding to it.
+func WithEnv(ctx context.Context, env Env) context.Context {
+	return context.WithValue(ctx, envKey{}, env)
+}
+
+func envOf(ctx context.Context, config *tls.Config, insecure bool) (env Env, err error) {
+	env, _ = ctx.Value(envKey{}).(Env)
+	if env.FS == nil {
+		env.FS = vfs.Default
+	}
+	if env.Network == nil {
+		env.Network, err = transport.NewGRPC(config, insecure)
+	}
+	return env, err
+}
+
+// clean checks c, and returns it with its defaults and in its plain form.
+func (c Config) clean() (_ Config, err error) {
+	switch {
+	case c.Machine == nil:
+		return c, errors.New("Options.Machine is required")
+	case len(c.Dirs) == 0 || len(c.Dirs) > wire.MaxStoresPerNode:
+		return c, fmt.Errorf("Options.Dirs needs from 1 to %d directories, and has %d", wire.MaxStoresPerNode, len(c.Dirs))
+	case c.SnapshotRate < 0 || c.CacheBytes < 0:
+		return c, errors.New("Options.SnapshotRate and Options.CacheBytes cannot be negative")
+	}
+	for i, dir := range c.Dirs {
+		if strings.TrimSpace(dir) == "" {
+			return c, errors.New("Options.Dirs has an empty name")
+		} else if slices.ContainsFunc(c.Dirs[:i], func(o string) bool { return filepath.Clean(o) == filepath.Clean(dir) }) {
+			return c, fmt.Errorf("Options.Dirs lists %q twice", dir)
+		}
+	}
+	if c.Logger == nil {
+		c.Logger = slog.New(slog.DiscardHandler)
+	}
+	if c.Locality, err = placement.ParseLocality(c.Locality); err != nil {
+		return c, fmt.Errorf("Options.Locality: %w", err)
+	}
+	if c.Join, err = cleanAddrs("Options.Join", c.Join); err != nil {
+		return c, err
+	}
+	c.Listen, c.Advertise = cmp.Or(strings.TrimSpace(c.Listen), "127.0.0.1:0"), strings.TrimSpace(c.Advertise)
+	if _, err := checkAddr("Options.Listen", c.Listen); err != nil || c.Advertise == "" {
+		return c, err
+	}
+	wildcard, err := checkAddr("Options.Advertise", c.Advertise)
+	if wildcard {
+		err = fmt.Errorf("Options.Advertise is %q, which names no host that peers could reach", c.Advertise)
+	}
+	return c, err
+}
+
+func checkAddr(option, addr string) (wildcard bool, err error) {
+	host, port, err := net.SplitHostPort(addr)
+	if err == nil {
+		_, err = strconv.ParseUint(port, 10, 16)
+	}
+	if err != nil {
+		return false, fmt.Errorf("%s has %q, which is not of the form host:port", option, addr)
+	}
+	return host == "" || net.ParseIP(host).IsUnspecified(), nil
+}
+
+func cleanAddrs(option string, addrs []string) (clean []string, err error) {
+	for _, addr := range addrs {
+		if addr = strings.TrimSpace(addr); addr == "" || slices.Contains(clean, addr) {
+			continue
+		} else if _, err := checkAddr(option, addr); err != nil {
+			return nil, err
+		}
+		clean = append(clean, addr)
+	}
+	return clean, nil
+}
+
+// advertised returns where peers reach a node that listens at bound.
+func (c Config) advertised(bound string) (string, error) {
+	if wildcard, _ := checkAddr("", bound); c.Advertise == "" && wildcard {
+		return "", fmt.Errorf("Options.Listen is the wildcard %q, so Options.Advertise must say where peers reach this node", c.Listen)
+	}
+	if host, port, _ := net.SplitHostPort(c.Advertise); port == "0" {
+		_, port, _ = net.SplitHostPort(bound)
+		return net.JoinHostPort(host, port), nil
+	}
+	return cmp.Or(c.Advertise, bound), nil
+}
+
+func (c Config) diskOptions(env Env, dir string) disk.Options {
+	return disk.Options{FS: env.FS, Dir: dir, Logger: c.Logger, MemTableBytes: env.MemTableBytes, CacheBytes: c.CacheBytes}
+}

@@ -1,0 +1,161 @@
+package node
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/rangekit/rangekit/internal/disk"
+	"github.com/rangekit/rangekit/internal/keys"
+	"github.com/rangekit/rangekit/internal/route"
+	"github.com/rangekit/rangekit/internal/store"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/replica"
+)
+
+// volume is an open directory. Its ident is zero until it has joined.
+type volume struct {
+	*disk.Disk
+	ident wire.Ident
+}
+
+// Init makes dir the first store of a new cluster.
+func Init(ctx context.Context, dir string) (err error) {
+	env, err := envOf(ctx, nil, false)
+	if err != nil {
+		return err
+	} else if dir == "" {
+		return errors.New("no directory was given")
+	}
+	v, err := openVolume(Config{Logger: slog.New(slog.DiscardHandler)}.diskOptions(env, dir))
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, v.Close()) }()
+	if v.ident.Store != 0 {
+		return fmt.Errorf("%q is already in use, as store %v of a cluster: Init is for a new cluster, not for each start", dir, v.ident.Store)
+	}
+	return store.Bootstrap(v.Disk, rand.Text())
+}
+
+func openVolume(o disk.Options) (v volume, err error) {
+	if v.Disk, err = disk.Open(o); err != nil {
+		return v, err
+	}
+	if _, err = v.Record(keys.Ident.Key(), &v.ident); err != nil {
+		return v, errors.Join(err, v.Close())
+	}
+	return v, nil
+}
+
+var errNoCluster = errors.New("no directory holds a store yet: call Init once to make a new cluster, or give Options.Join to enter one")
+
+// openVolumes opens every directory, and checks that they are of one node. It
+// makes none of them into a store unless all are fit to be.
+func openVolumes(c Config, env Env) (volumes []volume, err error) {
+	anyStore := false
+	for _, dir := range c.Dirs {
+		isStore, err := disk.IsStore(env.FS, dir)
+		if err != nil {
+			return nil, fmt.Errorf("opening %q: %w", dir, err)
+		}
+		anyStore = anyStore || isStore
+	}
+	if !anyStore && len(c.Join) == 0 {
+		return nil, errNoCluster
+	}
+	for _, dir := range c.Dirs {
+		v, err := openVolume(c.diskOptions(env, dir))
+		if err != nil {
+			return nil, errors.Join(err, closeVolumes(volumes))
+		}
+		volumes = append(volumes, v)
+	}
+	joined, _ := partition(volumes)
+	for i, v := range joined {
+		for _, o := range joined[:i] {
+			switch {
+			case o.ident.Cluster != v.ident.Cluster:
+				err = fmt.Errorf("%q is of another cluster than %q", v.Dir, o.Dir)
+			case o.ident.Node != v.ident.Node:
+				err = fmt.Errorf("%q belongs to node %v and %q to node %v", v.Dir, v.ident.Node, o.Dir, o.ident.Node)
+			case o.ident.Store == v.ident.Store:
+				err = fmt.Errorf("%q and %q are copies of one store, %v", v.Dir, o.Dir, v.ident.Store)
+			}
+		}
+	}
+	if len(joined) == 0 && len(c.Join) == 0 {
+		err = errNoCluster
+	}
+	if err != nil {
+		return nil, errors.Join(err, closeVolumes(volumes))
+	}
+	return volumes, nil
+}
+
+func closeVolumes(volumes []volume) (err error) {
+	for _, v := range volumes {
+		err = errors.Join(err, v.Close())
+	}
+	return err
+}
+
+func partition(volumes []volume) (joined, fresh []*volume) {
+	for i := range volumes {
+		if v := &volumes[i]; v.ident.Store != 0 {
+			joined = append(joined, v)
+		} else {
+			fresh = append(fresh, v)
+		}
+	}
+	return joined, fresh
+}
+
+// enrol gets IDs for fresh volumes, and writes them down.
+func enrol(ctx context.Context, router *route.Router, fresh []*volume) error {
+	self := router.Directory().Hello()
+	join := wire.Join{Token: uint64(replica.NewOpID()), Node: self.From, Stores: int32(len(fresh))}
+	record, err := router.Record(ctx, &wire.RecordChange{Join: &join})
+	if err != nil {
+		return err
+	}
+	members := record.Joined(join.Token)
+	if len(members) != len(fresh) {
+		return fmt.Errorf("the cluster gave %d store IDs for %d directories", len(members), len(fresh))
+	}
+	directory := router.Directory().Snapshot()
+	for i, v := range fresh {
+		v.ident = wire.Ident{Cluster: self.Cluster, Node: members[i].Node, Store: members[i].Store}
+		b := v.Batch()
+		b.PutRecord(keys.Ident.Key(), &v.ident)
+		b.PutRecord(keys.Directory.Key(), &directory)
+		if err := v.Write(b, true); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// nextIncarnation returns a number above that of every earlier start, durably.
+// It follows the clock too, in case the directory that knew best is left out.
+func nextIncarnation(volumes []*volume) (uint64, error) {
+	next := uint64(max(time.Now().UnixMilli(), 1))
+	for _, v := range volumes {
+		last, err := v.Number(keys.Incarnation.Key())
+		if err != nil {
+			return 0, err
+		}
+		next = max(next, last+1)
+	}
+	for _, v := range volumes {
+		b := v.Batch()
+		b.PutNumber(keys.Incarnation.Key(), next)
+		if err := v.Write(b, true); err != nil {
+			return 0, err
+		}
+	}
+	return next, nil
+}

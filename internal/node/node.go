@@ -1,0 +1,254 @@
+// Package node wires the parts of a node together, with the network and the
+// file system passed in.
+package node
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rangekit/rangekit/internal/admin"
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/cluster"
+	"github.com/rangekit/rangekit/internal/keys"
+	"github.com/rangekit/rangekit/internal/route"
+	"github.com/rangekit/rangekit/internal/store"
+	"github.com/rangekit/rangekit/internal/transport"
+	"github.com/rangekit/rangekit/internal/upkeep"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// meetTimeout bounds a starting node's wait to be in touch with its peers.
+const meetTimeout = 2 * time.Second
+
+// Node is a running node.
+type Node struct {
+	Router *route.Router
+	Stores []*store.Store
+
+	log      *slog.Logger
+	self     wire.NodeInfo // Without what changes.
+	volumes  []volume
+	monitor  *cluster.Monitor
+	links    *transport.Links
+	server   *transport.Server
+	operator *admin.Operator
+	upkeep   *upkeep.Upkeep
+
+	ctx      context.Context // Ends when the node stops.
+	stop     context.CancelFunc
+	leaving  context.Context // Ends when it starts to close.
+	leave    context.CancelFunc
+	tasks    base.Tasks
+	directed atomic.Int64 // Until when it counts as directed by a caller, in Unix nanoseconds.
+	close    func() error
+}
+
+// Open starts a node.
+func Open(ctx context.Context, c Config) (*Node, error) {
+	c, err := c.clean()
+	if err != nil {
+		return nil, err
+	}
+	env, err := envOf(ctx, c.TLS, c.Insecure)
+	if err != nil {
+		return nil, err
+	}
+	n, fresh, err := open(ctx, c, env)
+	if err == nil && len(fresh) > 0 {
+		// A new disk gets its ID through the node, which may be all there is of the
+		// cluster. The node then starts again with it.
+		if err = errors.Join(enrol(ctx, n.Router, fresh), n.Close()); err != nil {
+			return nil, fmt.Errorf("adding a store: %w", err)
+		}
+		n, _, err = open(ctx, c, env)
+	}
+	if err == nil && env.Opened != nil {
+		env.Opened(n)
+	}
+	return n, err
+}
+
+// open starts a node on the directories that are stores, or that become stores by
+// joining. It returns any others.
+func open(ctx context.Context, c Config, env Env) (_ *Node, fresh []*volume, err error) {
+	if err := ctx.Err(); err != nil {
+		return nil, nil, err
+	}
+	listener, err := env.Network.Listen(ctx, c.Listen)
+	if err != nil {
+		return nil, nil, fmt.Errorf("listening: %w", err)
+	}
+	n := &Node{log: c.Logger, self: wire.NodeInfo{Locality: c.Locality, Live: true}}
+	if n.self.Addr, err = c.advertised(listener.Addr()); err == nil {
+		n.volumes, err = openVolumes(c, env)
+	}
+	if joined, fresh := partition(n.volumes); err == nil && len(joined) == 0 {
+		err = join(ctx, c, env, n.self.Addr, fresh)
+	}
+	joined, fresh := partition(n.volumes)
+	if err == nil {
+		err = n.assemble(c, env, joined)
+	}
+	if err != nil {
+		listener.Close()
+		return nil, nil, errors.Join(err, closeVolumes(n.volumes))
+	}
+	n.start(c, listener)
+	if err := n.meet(ctx); err != nil {
+		return nil, nil, errors.Join(err, n.Abort())
+	}
+	n.tasks.Go(n.seekPeers)
+	return n, fresh, nil
+}
+
+func join(ctx context.Context, c Config, env Env, self string, fresh []*volume) error {
+	seeds := slices.DeleteFunc(slices.Clone(c.Join), func(addr string) bool { return addr == self })
+	if len(seeds) == 0 {
+		return fmt.Errorf("Options.Join names only this node, and %w", errNoCluster)
+	}
+	router, err := route.Dial(ctx, env.Network, seeds)
+	if err == nil {
+		defer router.Close()
+		err = enrol(ctx, router, fresh)
+	}
+	if err != nil {
+		return fmt.Errorf("joining: %w", err)
+	}
+	return nil
+}
+
+// assemble builds the parts. If it fails, none has started.
+func (n *Node) assemble(c Config, env Env, volumes []*volume) (err error) {
+	hello := wire.Hello{Cluster: volumes[0].ident.Cluster, From: volumes[0].ident.Node}
+	for _, v := range volumes {
+		hello.Stores = append(hello.Stores, v.ident.Store)
+	}
+	directory := cluster.NewDirectory(hello)
+	for _, v := range volumes {
+		var stored wire.Directory
+		if _, err := v.Record(keys.Directory.Key(), &stored); err != nil {
+			return err
+		}
+		directory.Learn(stored)
+	}
+	if n.self.Incarnation, err = nextIncarnation(volumes); err != nil {
+		return err
+	}
+	n.self.Node, n.log = hello.From, n.log.With("node", hello.From)
+	n.monitor = cluster.NewMonitor(directory, n, n.log)
+	n.links = transport.NewLinks(env.Network, n.monitor, n)
+	n.Router = route.New(env.Network, directory, c.Join, n)
+	n.operator = &admin.Operator{Router: n.Router, SplitKey: c.SplitKey, Events: c.Events, OnStep: env.OnStep, Logger: n.log}
+	n.upkeep = upkeep.New(n.Router, n.operator, n.log)
+	env.Tuning.SnapshotRate = cmp.Or(c.SnapshotRate, env.Tuning.SnapshotRate)
+	for _, v := range volumes {
+		s, err := store.Open(store.Config{
+			Disk: v.Disk, Ident: v.ident, Machine: c.Machine, Peers: n.links.Sender(), Liveness: directory,
+			Watcher: n.upkeep, Events: c.Events, Logger: n.log, Tuning: env.Tuning,
+		})
+		if err != nil {
+			return err
+		}
+		n.Stores = append(n.Stores, s)
+	}
+	return nil
+}
+
+func (n *Node) start(c Config, listener transport.Listener) {
+	n.ctx, n.stop = context.WithCancel(context.Background())
+	n.leaving, n.leave = context.WithCancel(n.ctx)
+	n.close = sync.OnceValue(n.shutDown)
+	n.monitor.Report(n.Info())
+	for _, s := range n.Stores {
+		s.Start()
+	}
+	n.server = transport.Serve(listener, n.monitor, n, n.log)
+	n.tasks.Go(func() { n.monitor.Run(n.ctx, n.links) })
+	n.upkeep.Start(n.Stores, c.Manual)
+}
+
+// meet gives the node's peers a moment to learn of it, so that it can be used as
+// soon as Open returns. Peers that are down do not fail it. One that is of
+// another cluster does.
+func (n *Node) meet(parent context.Context) error {
+	ctx, cancel := context.WithTimeout(parent, meetTimeout)
+	defer cancel()
+	if _, err := n.Router.AskSeeds(ctx); errors.Is(err, base.ErrRefused) {
+		return fmt.Errorf("a peer in Options.Join: %w", err)
+	}
+	ctx, cancel = context.WithTimeout(parent, meetTimeout)
+	defer cancel()
+	return cmp.Or(n.monitor.Meet(ctx), parent.Err())
+}
+
+// seekPeers asks the seeds for as long as some node is not live, since its
+// address may have changed while this node's did.
+func (n *Node) seekPeers() {
+	for n.ctx.Err() == nil {
+		changed := n.monitor.Changed.Next()
+		if slices.ContainsFunc(n.monitor.Snapshot().Nodes, func(peer wire.NodeInfo) bool { return !peer.Live }) {
+			select {
+			case <-time.After(cluster.LiveFor):
+				_, _ = n.Router.AskSeeds(n.ctx) // Those that fail are asked again.
+			case <-n.ctx.Done():
+			}
+			continue
+		}
+		select {
+		case <-changed:
+		case <-n.ctx.Done():
+		}
+	}
+}
+
+// Dial returns the router of a client.
+func Dial(ctx context.Context, addrs []string, config *tls.Config, insecure bool) (*route.Router, error) {
+	addrs, err := cleanAddrs("DialOptions.Addrs", addrs)
+	if err != nil {
+		return nil, err
+	} else if len(addrs) == 0 {
+		return nil, errors.New("DialOptions.Addrs needs the address of at least one node")
+	}
+	env, err := envOf(ctx, config, insecure)
+	if err != nil {
+		return nil, err
+	}
+	return route.Dial(ctx, env.Network, addrs)
+}
+
+// Addr returns where peers reach the node.
+func (n *Node) Addr() string { return n.self.Addr }
+
+// Info implements cluster.Host.
+func (n *Node) Info() wire.NodeInfo {
+	info := n.self
+	info.Closing, info.Directed = n.leaving.Err() != nil, time.Now().UnixNano() < n.directed.Load()
+	for _, s := range n.Stores {
+		info.Stores = append(info.Stores, s.Info())
+	}
+	return info
+}
+
+// PeerChanged implements cluster.Host.
+func (n *Node) PeerChanged(node rangedesc.NodeID) {
+	for _, s := range n.Stores {
+		s.PeerChanged(node)
+	}
+}
+
+// Persist implements cluster.Host. It does not wait for the disks, so that
+// one that has stalled does not hold up heartbeats.
+func (n *Node) Persist(d wire.Directory) {
+	for _, s := range n.Stores {
+		s.Save(keys.Directory.Key(), wire.Encode(&d))
+	}
+}

@@ -1,0 +1,162 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/rangekit/rangekit/internal/admin"
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/cluster"
+	"github.com/rangekit/rangekit/internal/store"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica"
+)
+
+// directedFor is how long balancing stays out of the way after a caller's move.
+const directedFor = 30 * time.Second
+
+// Raft implements transport.Handler.
+func (n *Node) Raft(from rangedesc.NodeID, frame *wire.RaftFrame, size int) {
+	if frame.Heartbeat != nil {
+		n.monitor.Receive(from, frame.Heartbeat)
+	}
+	for _, s := range n.Stores {
+		if slices.ContainsFunc(frame.Messages, func(m wire.RaftMessage) bool { return m.To.StoreID == s.ID() }) {
+			s.Deliver(frame.Messages, size)
+		}
+	}
+}
+
+// Snapshot implements transport.Handler.
+func (n *Node) Snapshot(stream wire.Stream, h *wire.SnapshotHeader) {
+	s, err := n.store(h.To.StoreID)
+	if err != nil {
+		_ = stream.Send(wire.Encode(&wire.SnapshotReply{Error: wire.EncodeError(err)})) // The sender may have left.
+		return
+	}
+	s.ReceiveSnapshot(stream, h)
+}
+
+func (n *Node) store(id rangedesc.StoreID) (*store.Store, error) {
+	for _, s := range n.Stores {
+		if s.ID() == id {
+			return s, nil
+		}
+	}
+	return nil, fmt.Errorf("%w: %v does not have store %v", base.ErrNotLeader, n.self.Node, id)
+}
+
+// Call implements transport.Handler and route.Local.
+func (n *Node) Call(ctx context.Context, req *wire.Request) (resp wire.Response, err error) {
+	if err := req.Validate(); err != nil {
+		return resp, err
+	}
+	if req.Kind.ForNode() {
+		return n.survey(ctx, req), nil
+	}
+	s, err := n.store(req.Store)
+	if err != nil {
+		return resp, err
+	}
+	var r *store.Range
+	switch req.Kind {
+	case wire.KindAwaitMerge, wire.KindChecksum:
+		return callReplica(ctx, s, req)
+	case wire.KindTxn, wire.KindDescribe:
+		r, err = s.FrozenLeader(ctx, req.Span.Start)
+	default:
+		r, err = s.Leader(ctx, req.Span.Start)
+	}
+	if err != nil {
+		return resp, err
+	}
+	return n.callLeader(ctx, r, req)
+}
+
+func callReplica(ctx context.Context, s *store.Store, req *wire.Request) (wire.Response, error) {
+	r := s.Find(req.Span.Start)
+	switch {
+	case r == nil || r.ID() != req.Admin.Range:
+		return wire.Response{}, fmt.Errorf("%w: %v does not have %v", base.ErrNotLeader, s.ID(), req.Admin.Range)
+	case req.Kind == wire.KindAwaitMerge:
+		return wire.Response{}, r.AwaitMerge(ctx, replica.OpID(req.Admin.Op))
+	default:
+		report, err := r.Checksum(ctx, req.Admin.Op)
+		return wire.Response{Reports: []wire.Report{report}}, err
+	}
+}
+
+func (n *Node) callLeader(ctx context.Context, r *store.Range, req *wire.Request) (resp wire.Response, err error) {
+	switch req.Kind {
+	case wire.KindWrite:
+		resp.Payload, err = r.Write(ctx, &wire.Command{Start: req.Span.Start, End: req.Span.End, Payload: req.Payload, ID: req.ID})
+	case wire.KindRead, wire.KindReadPage:
+		resp.Payload, resp.Rest, err = r.Read(ctx, req.Span, req.Payload, req.Kind == wire.KindReadPage)
+	case wire.KindDescribe:
+		resp.Reports = []wire.Report{n.report(r)}
+	case wire.KindHistory:
+		if err = r.Barrier(ctx); err == nil {
+			resp.History, err = r.History()
+		}
+	case wire.KindRecord:
+		resp.Payload, err = n.record(ctx, r, req.Admin.Record)
+	case wire.KindCheck:
+		resp.Reports, err = []wire.Report{n.report(r)}, r.Check(ctx, req.Admin.Op)
+	case wire.KindTxn:
+		err = admin.Txn(ctx, r.Replica, req)
+	default:
+		resp.Reports = make([]wire.Report, 1)
+		resp.Reports[0], err = n.operate(ctx, r, req)
+	}
+	return resp, err
+}
+
+func (n *Node) record(ctx context.Context, r *store.Range, change *wire.RecordChange) ([]byte, error) {
+	var err error
+	if change == nil {
+		err = r.Barrier(ctx)
+	} else if change.Policy != nil {
+		*change.Policy, err = cluster.Normalise(*change.Policy)
+	}
+	if err == nil && change != nil {
+		_, err = r.Write(ctx, &wire.Command{Record: change})
+	}
+	if err != nil {
+		return nil, err
+	}
+	record, err := r.Record()
+	n.monitor.Learn(wire.Directory{Record: record})
+	return wire.Encode(&record), err
+}
+
+func (n *Node) operate(parent context.Context, r *store.Range, req *wire.Request) (wire.Report, error) {
+	errLeaving := base.Restate(base.ErrNotLeader, "the leader's node is closing")
+	if n.leaving.Err() != nil {
+		return wire.Report{}, errLeaving
+	}
+	if moves := req.Kind == wire.KindChange || req.Kind == wire.KindRelocate || req.Kind == wire.KindTransfer; moves && req.Admin.Manual {
+		n.direct()
+		defer n.direct()
+	}
+	ctx, cancel := context.WithCancel(parent)
+	defer cancel()
+	defer context.AfterFunc(n.leaving, cancel)()
+	defer n.upkeep.Changed(r)
+	report, err := n.operator.Run(ctx, r, req)
+	if errors.Is(err, context.Canceled) && parent.Err() == nil && !errors.Is(err, base.ErrAmbiguous) {
+		err = errLeaving
+	}
+	return report, err
+}
+
+// direct tells the cluster that a caller is placing ranges.
+func (n *Node) direct() {
+	now := time.Now()
+	if n.directed.Swap(now.Add(directedFor).UnixNano()) < now.UnixNano() {
+		n.monitor.Announce()
+	}
+}

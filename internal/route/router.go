@@ -1,0 +1,188 @@
+// Package route takes requests to the leaders of their ranges, and tries again
+// wherever that is safe. It serves nodes and dialled clients alike.
+//
+// There is no index of ranges. A replica checks each request against its own
+// descriptor and answers a stale one with what it knows, and on a miss every
+// node is asked. So stale routing costs a retry, never a wrong answer.
+package route
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/cluster"
+	"github.com/rangekit/rangekit/internal/transport"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/retry"
+)
+
+const (
+	// RequestTimeout bounds a request whose context has no deadline.
+	RequestTimeout = 20 * time.Second
+	// MaxRequestTimeout bounds any request, so that its last try comes well
+	// before its ID can have expired.
+	MaxRequestTimeout = base.IDRetention / 2
+)
+
+// Local is the node that a router is part of.
+type Local interface {
+	Call(ctx context.Context, req *wire.Request) (wire.Response, error)
+}
+
+// Router sends requests. It is safe for concurrent use.
+type Router struct {
+	directory *cluster.Directory
+	caller    *transport.Caller
+	seeds     []string
+	self      rangedesc.NodeID
+	local     Local // Nil in a dialled client.
+	cache     *cache
+	closed    atomic.Bool
+}
+
+// New returns a router for a node, or with no local, for a client. seeds are
+// addresses to ask when the directory does not help.
+func New(net transport.Network, directory *cluster.Directory, seeds []string, local Local) *Router {
+	return &Router{
+		directory: directory, caller: transport.NewCaller(net, directory), seeds: seeds,
+		self: directory.Hello().From, local: local, cache: newCache(),
+	}
+}
+
+// Directory returns the router's directory.
+func (r *Router) Directory() *cluster.Directory { return r.directory }
+
+// Close ends the router's connections. Calls then fail with ErrClosed.
+func (r *Router) Close() {
+	r.closed.Store(true)
+	r.caller.Close()
+}
+
+var errClosed = fmt.Errorf("the client or its node is %w", base.ErrClosed)
+
+// bound gives ctx the deadline of a request.
+func bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	deadline, has := ctx.Deadline()
+	switch {
+	case !has:
+		return context.WithTimeout(ctx, RequestTimeout)
+	case time.Until(deadline) > MaxRequestTimeout:
+		return context.WithTimeout(ctx, MaxRequestTimeout)
+	default:
+		return ctx, func() {}
+	}
+}
+
+// pause waits before the next try. The first few follow at once, since a
+// redirect usually leads straight to the leader.
+func pause(ctx context.Context, try int) error {
+	const atOnce = 3
+	if try <= atOnce {
+		return ctx.Err()
+	}
+	return retry.Options{InitialBackoff: time.Millisecond, MaxBackoff: 200 * time.Millisecond}.Wait(ctx, try-atOnce)
+}
+
+func (r *Router) callNode(ctx context.Context, node rangedesc.NodeID, req *wire.Request) (wire.Response, error) {
+	if node == r.self && r.local != nil {
+		return r.local.Call(ctx, req)
+	}
+	addr, known := r.directory.Addr(node)
+	if !known {
+		return wire.Response{}, fmt.Errorf("%w: %v has no known address", base.ErrNotLeader, node)
+	}
+	return r.caller.Call(ctx, transport.Target{Node: node, Addr: addr}, req)
+}
+
+// Request sends req to the leader of the range that holds req.Span.Start, under
+// the deadline of a request.
+func (r *Router) Request(ctx context.Context, req *wire.Request) (wire.Response, error) {
+	ctx, cancel := bound(ctx)
+	defer cancel()
+	return r.send(ctx, req)
+}
+
+// send tries until ctx, which must have a deadline, ends. It repeats a request
+// that may have run only if running twice is the same as once.
+func (r *Router) send(ctx context.Context, req *wire.Request) (wire.Response, error) {
+	var last, doubt error
+	for try := 0; ; try++ {
+		if r.closed.Load() {
+			return wire.Response{}, giveUp(errClosed, nil, doubt)
+		} else if err := pause(ctx, try); err != nil {
+			return wire.Response{}, giveUp(err, last, doubt)
+		}
+		e := r.cache.get(req.Span.Start)
+		if e == nil || try > 0 && try%(len(e.desc.Replicas)+1) == 0 {
+			r.lookUp(ctx, req.Span.Start, try > 0)
+			if e = r.cache.get(req.Span.Start); e == nil {
+				last = fmt.Errorf("no node that answers holds %s", rangedesc.FormatKey(req.Span.Start))
+				continue
+			}
+		}
+		req.Store = rangedesc.StoreID(e.target.Load())
+		target, _ := e.desc.OnStore(req.Store)
+		resp, err := r.callNode(ctx, target.NodeID, req)
+		if err == nil {
+			return resp, nil
+		}
+
+		ambiguous := errors.Is(err, base.ErrAmbiguous)
+		if !ambiguous && !base.IsAny(err, base.ErrNotLeader, base.ErrRefused) {
+			if doubt != nil && base.IsAny(err, base.ErrUnavailable, context.Canceled, context.DeadlineExceeded) {
+				err = fmt.Errorf("%w, and then: %w", doubt, err)
+			}
+			return resp, err
+		}
+		e.pass(req.Store)
+		if redirect, ok := errors.AsType[*base.NotLeaderError](err); ok && redirect.Leader != req.Store {
+			r.cache.learn(redirect.Desc, redirect.Leader)
+		}
+		if last = err; ambiguous && changes(req) {
+			if req.Kind == wire.KindWrite && len(req.ID) == 0 || base.IsAny(err, base.ErrHalt, base.ErrDescriptorChanged) {
+				return resp, err
+			}
+			if doubt = base.Restate(base.ErrAmbiguous, err.Error()); req.Admin != nil {
+				req.Admin.Resent = true
+			}
+		}
+	}
+}
+
+// changes reports whether req leaves anything behind that a caller could see.
+func changes(req *wire.Request) bool {
+	return req.Kind == wire.KindWrite || req.Kind == wire.KindTxn || req.Kind.Operation() || req.Admin != nil && req.Admin.Record != nil
+}
+
+// giveUp is the error of a request that stopped because of why. last is the
+// error of its last try, and doubt that of a try that may have taken effect.
+func giveUp(why, last, doubt error) error {
+	switch {
+	case doubt != nil:
+		return fmt.Errorf("%w; gave up: %w", doubt, why)
+	case last == nil || errors.Is(why, context.Canceled):
+		return why
+	default:
+		return fmt.Errorf("%w: %w; the last try: %s", base.ErrUnavailable, why, last.Error())
+	}
+}
+
+// Replica sends req to one replica, until that has it or ctx ends.
+func (r *Router) Replica(ctx context.Context, to rangedesc.Replica, req wire.Request) (wire.Response, error) {
+	req.Store = to.StoreID
+	for try := 1; ; try++ {
+		resp, err := r.callNode(ctx, to.NodeID, &req)
+		if !base.IsAny(err, base.ErrNotLeader, base.ErrAmbiguous) {
+			return resp, err
+		} else if r.closed.Load() {
+			return resp, errClosed
+		} else if why := pause(ctx, try); why != nil {
+			return resp, giveUp(why, err, nil)
+		}
+	}
+}

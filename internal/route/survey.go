@@ -1,0 +1,196 @@
+package route
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/google/btree"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// leaderWait is how long a listing waits for a range to have a leader: enough
+// for a failure to be noticed and an election held.
+const leaderWait = 7 * time.Second
+
+// tiling gathers reports of ranges that do not overlap. The newer of two wins.
+type tiling struct{ *btree.BTreeG[*wire.Report] }
+
+func newTiling() tiling {
+	return tiling{btree.NewG(16, func(a, b *wire.Report) bool { return bytes.Compare(a.Desc.Span.Start, b.Desc.Span.Start) < 0 })}
+}
+
+func (t tiling) add(r *wire.Report) {
+	var overlaps []*wire.Report
+	collect := func(o *wire.Report) bool {
+		overlap := o.Desc.Span.Overlaps(r.Desc.Span)
+		if overlap {
+			overlaps = append(overlaps, o)
+		}
+		return overlap
+	}
+	t.DescendLessOrEqual(r, collect)
+	t.AscendGreaterOrEqual(r, collect)
+	if r.Desc.Validate() != nil || slices.ContainsFunc(overlaps, func(o *wire.Report) bool { return compareReports(o, r) >= 0 }) {
+		return
+	}
+	for _, o := range overlaps {
+		t.Delete(o)
+	}
+	t.ReplaceOrInsert(r)
+}
+
+// compareReports orders two reports of overlapping ranges by how much they know.
+func compareReports(a, b *wire.Report) int {
+	leads := func(r *wire.Report) int {
+		if r.Leader == r.Store {
+			return 1
+		}
+		return 0
+	}
+	return cmp.Or(cmp.Compare(a.Desc.Generation, b.Desc.Generation), cmp.Compare(a.Term, b.Term), leads(a)-leads(b))
+}
+
+// within returns the reports that overlap span, in key order, and the gaps between them.
+func (t tiling) within(span rangedesc.Span) (reports []wire.Report, gaps []rangedesc.Span) {
+	rest, more := span, true
+	t.Ascend(func(r *wire.Report) bool {
+		if r.Desc.Span.Overlaps(rest) {
+			if bytes.Compare(rest.Start, r.Desc.Span.Start) < 0 {
+				gaps = append(gaps, rangedesc.Span{Start: rest.Start, End: r.Desc.Span.Start})
+			}
+			reports = append(reports, *r)
+			rest, more = rest.After(r.Desc.Span)
+		}
+		return more
+	})
+	if more {
+		gaps = append(gaps, rest)
+	}
+	return reports, gaps
+}
+
+func hull(spans []rangedesc.Span) rangedesc.Span {
+	return rangedesc.Span{Start: spans[0].Start, End: spans[len(spans)-1].End}
+}
+
+// Ranges returns the ranges that overlap span, in key order, each as its leader
+// had it at some moment during the call. If some have no leader it fails with
+// ErrUnavailable, and still returns them as they were last seen.
+func (r *Router) Ranges(ctx context.Context, span rangedesc.Span) ([]wire.Report, error) {
+	if err := base.CheckSpan(span); err != nil {
+		return nil, err
+	}
+	ctx, cancel := bound(ctx)
+	defer cancel()
+	t, patience := newTiling(), time.Now().Add(leaderWait)
+	reports, gaps := t.within(span)
+	for try := 0; len(gaps) > 0 && time.Now().Before(patience); try++ {
+		if r.closed.Load() {
+			return nil, errClosed
+		} else if err := pause(ctx, 2*try); err != nil {
+			return nil, giveUp(err, fmt.Errorf("no leader answered for %v", gaps[0]), nil)
+		} else if try > 0 {
+			r.refresh(ctx)
+		}
+		r.askAll(ctx, wire.Request{Kind: wire.KindLeaders, Span: hull(gaps)}, func(resp wire.Response) bool {
+			for i := range resp.Reports {
+				t.add(&resp.Reports[i])
+			}
+			reports, gaps = t.within(span)
+			return len(gaps) == 0
+		})
+	}
+	r.learn(reports)
+	if len(gaps) == 0 {
+		return reports, nil
+	}
+	for _, seen := range r.Replicas(ctx, hull(gaps)) {
+		seen.Leader, seen.Term = 0, 0
+		t.add(&seen)
+	}
+	reports, _ = t.within(span)
+	return reports, fmt.Errorf("%w: no leader answered for %d parts of the key space, the first being %v", base.ErrUnavailable, len(gaps), gaps[0])
+}
+
+// Replicas returns what every live replica in span says of itself. It wakes
+// none, and none is confirmed by a quorum.
+func (r *Router) Replicas(ctx context.Context, span rangedesc.Span) (reports []wire.Report) {
+	type replica struct {
+		store rangedesc.StoreID
+		of    rangedesc.RangeID
+	}
+	seen := map[replica]bool{}
+	for more := true; more && ctx.Err() == nil; {
+		var next []byte // The earliest key at which any node stopped short.
+		r.askAll(ctx, wire.Request{Kind: wire.KindReplicas, Span: span}, func(resp wire.Response) bool {
+			for _, report := range resp.Reports {
+				if id := (replica{report.Store, report.Desc.RangeID}); !seen[id] {
+					seen[id], reports = true, append(reports, report)
+				}
+			}
+			if resp.Rest != nil && (next == nil || bytes.Compare(resp.Rest.Start, next) < 0) {
+				next = resp.Rest.Start
+			}
+			return false
+		})
+		more, span.Start = bytes.Compare(next, span.Start) > 0, next
+	}
+	return reports
+}
+
+// Survey is the cluster as its live replicas describe it.
+type Survey struct {
+	// Ranges has the best-informed report of each range, in key order. Leader is
+	// zero unless that report is the leader's own.
+	Ranges []wire.Report
+	Halted map[rangedesc.RangeID][]wire.Report
+	Gaps   []rangedesc.Span // Where no replica answered.
+}
+
+// Survey asks every live replica in span about itself.
+func (r *Router) Survey(ctx context.Context, span rangedesc.Span) (Survey, error) {
+	if err := base.CheckSpan(span); err != nil {
+		return Survey{}, err
+	} else if r.closed.Load() {
+		return Survey{}, errClosed
+	}
+	ctx, cancel := bound(ctx)
+	defer cancel()
+	r.refresh(ctx)
+	t, s := newTiling(), Survey{Halted: map[rangedesc.RangeID][]wire.Report{}}
+	reports := r.Replicas(ctx, span)
+	leaders := map[rangedesc.RangeID]*wire.Report{}
+	for i := range reports {
+		report := &reports[i]
+		if t.add(report); report.Halted != "" {
+			s.Halted[report.Desc.RangeID] = append(s.Halted[report.Desc.RangeID], *report)
+		}
+		if old := leaders[report.Desc.RangeID]; report.Leader == report.Store && (old == nil || old.Term < report.Term) {
+			leaders[report.Desc.RangeID] = report
+		}
+	}
+	s.Ranges, s.Gaps = t.within(span)
+	for i := range s.Ranges {
+		// A follower that was asked a moment later may be a step ahead of its leader.
+		best := &s.Ranges[i]
+		if leader := leaders[best.Desc.RangeID]; leader != nil && leader.Term >= best.Term {
+			desc := best.Desc
+			*best = *leader
+			best.Desc = desc
+		} else {
+			best.Leader = 0
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return Survey{}, giveUp(err, errors.New("not every node had answered"), nil)
+	}
+	return s, nil
+}

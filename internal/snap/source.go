@@ -1,0 +1,127 @@
+// Package snap reads a replica out as a stream of chunks, and builds a stream
+// back into tables that can be ingested. Both take bounded memory.
+//
+// A chunk is a run of pairs in key order, receipts before data. A pair is the
+// lengths of a Pebble key and its value as uvarints, and then both.
+package snap
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/rangekit/rangekit/internal/apply"
+	"github.com/rangekit/rangekit/internal/disk"
+	"github.com/rangekit/rangekit/internal/keys"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// ChunkBytes is the size at which a chunk ends. A single pair may be larger.
+const ChunkBytes = 256 << 10
+
+// Source is a replica at one log index. It is one open iterator, since a
+// Pebble snapshot would lose data to an excise.
+type Source struct {
+	Image wire.Image
+	iter  *pebble.Iterator
+	span  rangedesc.Span
+}
+
+// Open returns the range as the disk now has it. The caller must Close it.
+func Open(d *disk.Disk, desc rangedesc.Descriptor) (*Source, error) {
+	iter, err := disk.Iter(d.DB, keys.Bounds{})
+	if err != nil {
+		return nil, err
+	}
+	s := &Source{iter: iter, span: desc.Span}
+	get := func(kind keys.Kind) (value []byte) {
+		err = errors.Join(err, disk.Walk(iter, kind.AllOf(desc.RangeID), func(_, v []byte) bool {
+			value = slices.Clone(v)
+			return false
+		}))
+		return value
+	}
+	s.Image.State, s.Image.Record = get(keys.State), get(keys.Record)
+	damage := s.Image.Applied.Unmarshal(get(keys.Applied))
+	if err = errors.Join(err, damage); err == nil {
+		s.Image.History, err = History(iter, desc.RangeID)
+	}
+	if err != nil {
+		s.Close()
+		return nil, &apply.StorageError{Err: err}
+	}
+	return s, nil
+}
+
+// History returns a range's history records, oldest first.
+func History(iter *pebble.Iterator, id rangedesc.RangeID) ([]wire.HistoryRecord, error) {
+	var records []wire.HistoryRecord
+	var damage error
+	err := disk.Walk(iter, keys.History.AllOf(id), func(_, value []byte) bool {
+		records = append(records, wire.HistoryRecord{})
+		damage = records[len(records)-1].Unmarshal(slices.Clone(value))
+		return damage == nil
+	})
+	slices.SortFunc(records, func(a, b wire.HistoryRecord) int { return cmp.Compare(a.Seq, b.Seq) })
+	return records, errors.Join(err, damage)
+}
+
+// Close releases the source.
+func (s *Source) Close() { _ = s.iter.Close() } // It only repeats the errors of reads.
+
+// Chunks passes each chunk to emit, with what it adds to the range's stats.
+// emit returns an empty buffer for the next chunk, or nil for a new one.
+func (s *Source) Chunks(emit func(chunk []byte, adds wire.Stats) ([]byte, error)) error {
+	var chunk []byte
+	var adds wire.Stats
+	var stop error
+	for _, bounds := range keys.In(s.span) {
+		err := disk.Walk(s.iter, bounds, func(key, value []byte) bool {
+			if len(chunk) > 0 && len(chunk)+len(key)+len(value)+2*binary.MaxVarintLen32 > ChunkBytes {
+				if chunk, stop = emit(chunk, adds); stop != nil {
+					return false
+				}
+				adds = wire.Stats{}
+			}
+			if chunk == nil {
+				chunk = make([]byte, 0, min(ChunkBytes, 2*s.Image.Applied.Stats.Total()))
+			}
+			chunk = binary.AppendUvarint(binary.AppendUvarint(chunk, uint64(len(key))), uint64(len(value)))
+			chunk, adds = append(append(chunk, key...), value...), adds.Add(apply.Count(key, len(value)))
+			return true
+		})
+		if err != nil {
+			return &apply.StorageError{Err: err}
+		} else if stop != nil {
+			return stop
+		}
+	}
+	if len(chunk) > 0 {
+		_, stop = emit(chunk, adds)
+	}
+	return stop
+}
+
+// Checksum hashes all that replicas must agree on. It fails if the data does
+// not add up to the stats.
+func (s *Source) Checksum(ctx context.Context) ([]byte, error) {
+	hash := sha256.New()
+	hash.Write(wire.Encode(&s.Image))
+	var sum wire.Stats
+	err := s.Chunks(func(chunk []byte, adds wire.Stats) ([]byte, error) {
+		hash.Write(chunk)
+		sum = sum.Add(adds)
+		return chunk[:0], ctx.Err()
+	})
+	if want := s.Image.Applied.Stats; err == nil && sum != want {
+		err = fmt.Errorf("its data adds up to %+v, but its stats say %+v", sum, want)
+	}
+	return hash.Sum(nil), err
+}

@@ -1,0 +1,149 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/rangekit/rangekit/internal/disk"
+	"github.com/rangekit/rangekit/internal/keys"
+	"github.com/rangekit/rangekit/internal/raftlog"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica"
+)
+
+// Bootstrap writes a new cluster's first store, with its one range, durably.
+func Bootstrap(d *disk.Disk, cluster string) error {
+	ident := wire.Ident{Cluster: cluster, Node: 1, Store: 1}
+	record := wire.Record{Version: 1, Stores: []wire.Member{{Store: ident.Store, Node: ident.Node}}}
+	state := replica.State{Desc: rangedesc.Descriptor{
+		RangeID: 1, Replicas: []rangedesc.Replica{{NodeID: ident.Node, StoreID: ident.Store, ReplicaID: 1}}, NextReplicaID: 2,
+	}}
+	b := d.Batch()
+	b.PutRecord(keys.Ident.Key(), &ident)
+	b.PutRecord(keys.Directory.Key(), &wire.Directory{Record: record})
+	b.PutRecord(keys.Record.Of(1), &record)
+	Create(d, b, state, wire.Stats{}, wire.HardState{Replica: 1}, wire.HistoryRecord{Time: time.Now().UnixNano(), Kind: "init", Reason: "init"})
+	return d.Write(b, true)
+}
+
+// Create adds a new range to b. Its replica keeps the term and vote in hard if
+// they are ahead of a new range's.
+func Create(
+	d *disk.Disk, b disk.Batch, state replica.State, stats wire.Stats, hard wire.HardState, birth wire.HistoryRecord,
+) (wire.Applied, *raftlog.Log) {
+	origin := raftlog.Origin()
+	if hard.Commit = origin.Index; hard.Term < origin.Term {
+		hard.Term, hard.Vote = origin.Term, 0
+	}
+	log := raftlog.New(d, state.Desc.RangeID, hard, origin)
+	log.SaveStart(b)
+	applied := wire.Applied{Last: origin, Stats: stats}
+	PutState(b, state, &applied, &birth)
+	return applied, log
+}
+
+// PutState adds a range's state to b, with the history record that led to it if
+// there is one.
+func PutState(b disk.Batch, state replica.State, applied *wire.Applied, record *wire.HistoryRecord) {
+	id := state.Desc.RangeID
+	if record != nil {
+		record.Seq, record.After = applied.History, state.Desc
+		applied.History++
+		putHistory(b, id, record)
+	}
+	b.PutRecord(keys.State.Of(id), &state)
+	b.PutRecord(keys.Applied.Of(id), applied)
+}
+
+func putHistory(b disk.Batch, id rangedesc.RangeID, record *wire.HistoryRecord) {
+	b.PutRecord(keys.History.At(id, record.Seq%keys.HistorySlots), record)
+}
+
+// Stored is an initialised replica as the disk has it.
+type Stored struct {
+	State   replica.State
+	Applied wire.Applied
+	Log     *raftlog.Log
+}
+
+// Load reads every initialised replica on a disk.
+func Load(d *disk.Disk) ([]Stored, error) {
+	var all []Stored
+	var damage error
+	err := disk.Scan(d.DB, keys.State.All(), func(key, value []byte) bool {
+		var r Stored
+		id := keys.RangeID(key)
+		_, err := d.Record(keys.Applied.Of(id), &r.Applied)
+		r.Log, damage = raftlog.Load(d, id)
+		if damage = errors.Join(damage, err, r.State.Unmarshal(slices.Clone(value)), r.State.Desc.Validate()); damage != nil {
+			damage = fmt.Errorf("%v: %w", id, damage)
+		}
+		all = append(all, r)
+		return damage == nil
+	})
+	return all, errors.Join(err, damage)
+}
+
+func (s *Store) loadRanges() error {
+	all, err := Load(s.disk)
+	if err != nil {
+		return err
+	}
+	for _, r := range all {
+		self, ok := r.State.Desc.OnStore(s.ID())
+		if !ok {
+			return fmt.Errorf("it holds %v, which has no replica there", r.State.Desc)
+		}
+		s.add(self, r.State, r.Applied, r.Log)
+	}
+	return nil
+}
+
+// idBlock is how many range IDs a store takes with one sync.
+const idBlock = 1000
+
+// NewRangeIDs returns n range IDs that have never been used.
+//
+// Each store draws on blocks that are its alone, numbered by a pairing of the
+// store's ID with a count that it keeps. So a split needs no other range.
+func (s *Store) NewRangeIDs(n int) ([]rangedesc.RangeID, error) {
+	s.ids.Lock()
+	defer s.ids.Unlock()
+	ids := make([]rangedesc.RangeID, n)
+	for i := range ids {
+		if s.ids.next%idBlock == 0 {
+			count, err := s.disk.Number(keys.RangeBlocks.Key())
+			if err != nil {
+				return nil, err
+			}
+			b := s.disk.Batch()
+			b.PutNumber(keys.RangeBlocks.Key(), count+1)
+			if err := s.disk.Write(b, true); err != nil {
+				return nil, err
+			}
+			s.ids.next = max(pair(int64(s.ID()-1), int64(count))*idBlock, 2)
+		}
+		ids[i] = rangedesc.RangeID(s.ids.next)
+		s.ids.next++
+	}
+	return ids, nil
+}
+
+// pair gives each pair of numbers its own, and small pairs small ones.
+func pair(a, b int64) int64 {
+	if a > b {
+		return a*a + b
+	}
+	return b*b + b + a
+}
+
+// Save writes a key of the store's own with its next sync.
+func (s *Store) Save(key, value []byte) {
+	s.post(func() {
+		s.pending().Put(key, value)
+		s.next.wanted = true
+	})
+}

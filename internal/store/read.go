@@ -1,0 +1,201 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/rangekit/rangekit/internal/apply"
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/disk"
+	"github.com/rangekit/rangekit/internal/keys"
+	"github.com/rangekit/rangekit/internal/snap"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// maxConfirming is how many batches of reads may wait for the quorum at once.
+// Further reads gather behind them.
+const maxConfirming = 2
+
+// readBatch is the reads that share one confirmation of the leadership.
+type readBatch struct {
+	number uint64
+	at     uint64 // The index to apply first. Zero until it is confirmed.
+	done   chan struct{}
+	err    error
+}
+
+// Barrier returns once the replica has applied all that was committed before the
+// call, which a quorum confirms.
+func (r *Range) Barrier(ctx context.Context) error { return r.StartBarrier()(ctx) }
+
+// StartBarrier is Barrier in two halves, so that one goroutine can wait on many.
+func (r *Range) StartBarrier() (wait func(context.Context) error) {
+	r.mu.Lock()
+	b, first := r.reads, r.reads == nil && !r.closed
+	if first {
+		b = &readBatch{done: make(chan struct{})}
+		r.reads = b
+	}
+	r.mu.Unlock()
+	if first {
+		r.poke()
+	}
+	return func(ctx context.Context) error {
+		if b == nil {
+			return r.Status().NotLeader()
+		}
+		select {
+		case <-b.done:
+			return b.err
+		case <-ctx.Done():
+			select {
+			case <-b.done: // Among many barriers, it may have passed long ago.
+				return b.err
+			default:
+			}
+			return fmt.Errorf("%w: %v did not confirm its leader: %w", base.ErrUnavailable, r.id, ctx.Err())
+		}
+	}
+}
+
+func (r *Range) takeReads() *readBatch {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	b := r.reads
+	r.reads = nil
+	return b
+}
+
+func (r *Range) confirmReads() {
+	if !r.group.Leading() {
+		r.dropReads()
+	} else if len(r.confirming) < maxConfirming {
+		if b := r.takeReads(); b != nil {
+			b.number, r.confirming = r.group.ReadIndex(), append(r.confirming, b)
+		}
+	}
+}
+
+func (r *Range) readsConfirmed(number, at uint64) {
+	for _, b := range r.confirming {
+		if b.number <= number && b.at == 0 {
+			b.at = at
+		}
+	}
+	r.releaseReads()
+}
+
+func (r *Range) releaseReads() {
+	for len(r.confirming) > 0 && r.confirming[0].at != 0 && r.confirming[0].at <= r.applied.Last.Index {
+		close(r.confirming[0].done)
+		r.confirming = append(r.confirming[:0], r.confirming[1:]...)
+		r.store.touch(r)
+	}
+}
+
+// dropReads sends every read elsewhere.
+func (r *Range) dropReads() {
+	if b := r.takeReads(); b != nil {
+		r.confirming = append(r.confirming, b)
+	}
+	for _, b := range r.confirming {
+		b.err = r.Status().NotLeader()
+		close(b.done)
+	}
+	r.confirming = nil
+}
+
+// Read runs a query over span, linearizably. With clip, it stops at the range's
+// end and returns what is left.
+func (r *Range) Read(ctx context.Context, span rangedesc.Span, query []byte, clip bool) (value []byte, rest *rangedesc.Span, err error) {
+	s := r.store
+	s.load.requests.Add(1)
+	if err := r.Barrier(ctx); err != nil {
+		return nil, nil, err
+	}
+	if !s.tasks.Enter() {
+		return nil, nil, s.stopped()
+	}
+	defer s.tasks.Leave()
+	for {
+		st := r.Status()
+		if !st.Leading || st.FrozenBy != 0 || !st.Desc.Span.Contains(span.Start) {
+			return nil, nil, st.NotLeader()
+		}
+		rest = nil
+		if after, more := span.After(st.Desc.Span); more && !clip {
+			return nil, nil, apply.SpansRanges(span, st.Desc)
+		} else if more {
+			rest = new(after.Clone())
+		}
+		view, err := apply.NewView(s.disk, span.Intersect(st.Desc.Span))
+		if err != nil {
+			return nil, nil, r.failRead(&apply.StorageError{Err: err})
+		}
+		// The status changes before any data is cleared. So if it has not, the
+		// view holds the whole span.
+		if r.Status() == st {
+			defer view.Close()
+			value, err = view.Query(s.cfg.Machine, query)
+			return value, rest, r.failRead(err)
+		}
+		view.Close()
+	}
+}
+
+// failRead halts the replica if err is its disk's, so that another can serve.
+func (r *Range) failRead(err error) error {
+	if _, ownDisk := errors.AsType[*apply.StorageError](err); !ownDisk {
+		return err
+	}
+	r.store.post(func() { r.halt(err) })
+	return base.Reclass(base.ErrNotLeader, err)
+}
+
+// inspect runs read on the disk, provided that the replica leads throughout.
+func (r *Range) inspect(read func(*disk.Disk) error) error {
+	s := r.store
+	if !s.tasks.Enter() {
+		return s.stopped()
+	}
+	defer s.tasks.Leave()
+	before := r.Status()
+	err := read(s.disk)
+	if after := r.Status(); !before.Leading || !after.Leading || after.Term != before.Term {
+		return after.NotLeader()
+	}
+	return err
+}
+
+// History returns the range's latest transactions, oldest first.
+func (r *Range) History() (records []wire.HistoryRecord, err error) {
+	err = r.inspect(func(d *disk.Disk) error {
+		iter, err := disk.Iter(d.DB, keys.Bounds{})
+		if err != nil {
+			return err
+		}
+		records, err = snap.History(iter, r.id)
+		return errors.Join(err, iter.Close())
+	})
+	return records, err
+}
+
+// Record returns the cluster record, which range 1 holds.
+func (r *Range) Record() (record wire.Record, err error) {
+	err = r.inspect(func(d *disk.Disk) error {
+		_, err := d.Record(keys.Record.Of(r.id), &record)
+		return err
+	})
+	return record, err
+}
+
+// Midpoint returns the key at which to split the range in half.
+func (r *Range) Midpoint(ctx context.Context, record func(key []byte) ([]byte, error)) (key []byte, err error) {
+	err = r.inspect(func(d *disk.Disk) error {
+		key, err = apply.Midpoint(ctx, d, r.Status().Desc.Span, r.Bytes(), record)
+		return err
+	})
+	return key, err
+}

@@ -1,0 +1,208 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/group"
+	"github.com/rangekit/rangekit/internal/keys"
+	"github.com/rangekit/rangekit/internal/raftlog"
+	"github.com/rangekit/rangekit/internal/snap"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica"
+)
+
+// incoming is a snapshot that is being received.
+type incoming struct {
+	*wire.SnapshotHeader
+	state  replica.State
+	tables *snap.Tables // Nil if the header has all the data.
+}
+
+// ReceiveSnapshot speaks the recipient's side of a stream that began with h.
+func (s *Store) ReceiveSnapshot(stream wire.Stream, h *wire.SnapshotHeader) {
+	began := time.Now()
+	index, err := s.receiveSnapshot(stream, h)
+	event := base.SnapshotEvent{Range: h.Range, From: h.From.StoreID, To: s.ID(), Duration: time.Since(began), Err: err}
+	if err == nil {
+		event.Bytes = h.Image.Applied.Stats.Total()
+	}
+	base.Emit(s.cfg.Events.Snapshot, event)
+	_ = stream.Send(wire.Encode(&wire.SnapshotReply{Error: wire.EncodeError(err), Index: index})) // The sender may have left.
+}
+
+func (s *Store) receiveSnapshot(stream wire.Stream, h *wire.SnapshotHeader) (index uint64, err error) {
+	if !s.tasks.Enter() {
+		return 0, s.stopped()
+	}
+	defer s.tasks.Leave()
+	in := &incoming{SnapshotHeader: h}
+	if err := in.validate(); err != nil {
+		return 0, fmt.Errorf("malformed snapshot: %w", err)
+	}
+	if err := s.roomFor(h.Image.Applied.Stats.Total()); err != nil {
+		return 0, err
+	}
+	ctx, cancel := context.WithTimeout(s.ctx, h.Timeout)
+	defer cancel()
+	decoder := snap.NewDecoder(in.state.Desc.Span, h.Image.Applied.Stats)
+	if h.Whole {
+		if err := errors.Join(decoder.Chunk(h.Data, func(_, _ []byte) error { return nil }), decoder.End()); err != nil {
+			return 0, err
+		}
+		return s.offer(ctx, in, true)
+	}
+
+	defer context.AfterFunc(ctx, stream.Close)()
+	chunks := s.readAhead(ctx, cancel, stream)
+	release, err := s.reserve(ctx, in)
+	if err != nil {
+		return 0, err
+	}
+	defer release()
+	if index, err := s.offer(ctx, in, false); index != 0 || err != nil {
+		return index, err
+	}
+	in.tables = snap.NewTables(s.disk, in.state.Desc.Span)
+	defer func() {
+		if err := in.tables.Discard(); err != nil {
+			s.log.Warn("could not remove a snapshot's files", "err", err)
+		}
+	}()
+	if err := stream.Send(wire.Encode(&wire.SnapshotReply{})); err != nil {
+		return 0, err
+	}
+	if err := s.stage(ctx, chunks, decoder, in.tables); err != nil {
+		return 0, err
+	}
+	return s.offer(ctx, in, true)
+}
+
+// readAhead reads the stream's frames. It cancels the snapshot as soon as the
+// sender leaves, even while that waits for a slot or for its ingest.
+func (s *Store) readAhead(ctx context.Context, cancel func(), stream wire.Stream) <-chan []byte {
+	chunks := make(chan []byte, 1)
+	s.tasks.Go(func() {
+		defer cancel()
+		for {
+			chunk, err := stream.Recv()
+			if err != nil {
+				return
+			}
+			select {
+			case chunks <- chunk:
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
+	return chunks
+}
+
+func (s *Store) stage(ctx context.Context, chunks <-chan []byte, decoder *snap.Decoder, tables *snap.Tables) error {
+	for {
+		select {
+		case chunk := <-chunks:
+			if len(chunk) == 0 {
+				return errors.Join(decoder.End(), tables.Finish())
+			}
+			if err := errors.Join(decoder.Chunk(chunk, tables.Put), s.pacer.Wait(ctx, len(chunk))); err != nil {
+				return err
+			}
+		case <-time.After(stallTimeout):
+			return errStalled
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (in *incoming) validate() error {
+	if err := in.state.Unmarshal(in.Image.State); err != nil {
+		return err
+	}
+	desc, applied := in.state.Desc, in.Image.Applied
+	self, _ := desc.ByID(in.To.ReplicaID)
+	switch {
+	case desc.RangeID != in.Range || self.StoreID != in.To.StoreID:
+		return fmt.Errorf("%v does not have the replica that it is for", desc)
+	case applied.Last.Index < raftlog.Origin().Index || applied.Last.Term < raftlog.Origin().Term || applied.Last.Term > in.Term:
+		return errors.New("its place in the log is impossible")
+	case applied.Stats.Bytes < 0 || applied.Stats.ReceiptBytes < 0 || applied.Stats.Total() < 0:
+		return errors.New("its size is negative")
+	case uint64(len(in.Image.History)) != min(applied.History, keys.HistorySlots):
+		return errors.New("its history is not whole")
+	}
+	return errors.Join(
+		desc.Validate(), base.CheckSpan(desc.Span), new(wire.Record).Unmarshal(in.Image.Record),
+		group.Validate(group.Filled(in.SnapshotHeader, applied.Last.Index)),
+	)
+}
+
+// Full reports whether a disk is too full to take more replicas. What is left is
+// for the writes to the replicas that it has.
+func Full(capacity, available uint64) bool {
+	const mostReserve = 8 << 30
+	return available < min(capacity/20, mostReserve)
+}
+
+func (s *Store) roomFor(size int64) error {
+	usage, err := s.usage()
+	if err != nil {
+		return fmt.Errorf("checking for free space: %w", err)
+	}
+	s.mu.Lock()
+	for _, other := range s.reserved {
+		size += other.Image.Applied.Stats.Total()
+	}
+	s.mu.Unlock()
+	if uint64(size) > usage.AvailBytes || Full(usage.TotalBytes, usage.AvailBytes-uint64(size)) {
+		return fmt.Errorf("the disk is full: %d bytes are free, and snapshots need %d", usage.AvailBytes, size)
+	}
+	return nil
+}
+
+// reserve takes a slot and the snapshot's span, so that no data flows in vain.
+func (s *Store) reserve(ctx context.Context, in *incoming) (release func(), err error) {
+	if err := s.receiving.Acquire(ctx, in.Urgent); err != nil {
+		return nil, base.Reclass(base.ErrBusy, err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, other := range s.reserved {
+		if other.state.Desc.Span.Overlaps(in.state.Desc.Span) {
+			s.receiving.Release()
+			return nil, declined("%v is receiving %v, which overlaps it", s.ID(), other.Range)
+		}
+	}
+	s.reserved = append(s.reserved, in)
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.reserved = slices.DeleteFunc(s.reserved, func(o *incoming) bool { return o == in })
+		s.receiving.Release()
+	}, nil
+}
+
+func declined(format string, args ...any) error {
+	return base.Restate(base.ErrBusy, "declined: "+fmt.Sprintf(format, args...))
+}
+
+// replaced returns the other replicas that a snapshot of desc does away with:
+// older ones that start strictly inside it. Any other overlap declines it.
+func (s *Store) replaced(desc rangedesc.Descriptor) ([]*Range, error) {
+	others := slices.DeleteFunc(overlapping(s.tree, desc.Span), func(r *Range) bool { return r.id == desc.RangeID })
+	for _, r := range others {
+		if !r.mergedInto(desc) || bytes.Equal(r.state.Desc.Span.Start, desc.Span.Start) {
+			s.cfg.Watcher.Doubted(r)
+			return nil, declined("%v holds %v, which overlaps it", s.ID(), r.state.Desc)
+		}
+	}
+	return others, nil
+}

@@ -1,0 +1,187 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/rangekit/rangekit/internal/apply"
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/replica"
+)
+
+const (
+	entryBytes  = 1 << 20 // An entry takes no more commands once it is this large.
+	commandCost = 256     // What a waiting write is taken to cost beyond its bytes.
+	// holdFor is how long a request waits here for an election or a merge before
+	// its client is told to look again.
+	holdFor = time.Second
+)
+
+// writeBatch is the commands of one entry, and their callers.
+type writeBatch struct {
+	data     []byte // An encoded wire.Entry.
+	commands int
+	cost     int64
+	at       wire.EntryID
+
+	done    chan struct{}
+	results []apply.Result
+	err     error // Stands for every result.
+}
+
+// Leader returns the replica that holds key, once it can serve. Otherwise the
+// error is ErrNotLeader, with what the store knows of who can.
+func (s *Store) Leader(ctx context.Context, key []byte) (*Range, error) {
+	return s.find(ctx, key, func(st *replica.Status) bool { return st.Leading && st.FrozenBy == 0 })
+}
+
+// FrozenLeader is Leader for a request that a freeze does not hold up.
+func (s *Store) FrozenLeader(ctx context.Context, key []byte) (*Range, error) {
+	return s.find(ctx, key, func(st *replica.Status) bool { return st.Leading })
+}
+
+func (s *Store) find(ctx context.Context, key []byte, serves func(*replica.Status) bool) (*Range, error) {
+	if s.stalled.Load() {
+		return nil, fmt.Errorf("%w: the disk of %v has stalled", base.ErrNotLeader, s.ID())
+	}
+	r := s.Find(key)
+	if r != nil && serves(r.Status()) {
+		return r, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, holdFor)
+	defer cancel()
+	for r != nil {
+		r.wake()
+		st, _ := r.Await(ctx, func(st *replica.Status) bool { // Whatever ends the wait, st tells.
+			return serves(st) || st.Leader != 0 && st.Leader != st.ID || !st.Desc.Span.Contains(key)
+		})
+		if now := s.Find(key); now != r && now != nil {
+			r = now
+		} else if serves(st) && now == r {
+			return r, nil
+		} else if st.Leading {
+			return nil, fmt.Errorf("%w: it is frozen for a merge", st.NotLeader())
+		} else {
+			return nil, st.NotLeader()
+		}
+	}
+	return nil, fmt.Errorf("%w: %v has no replica with that key", base.ErrNotLeader, s.ID())
+}
+
+// Write runs a command through the log. Any error but ErrAmbiguous means either
+// that it did not apply or that the error is its result.
+func (r *Range) Write(ctx context.Context, cmd *wire.Command) ([]byte, error) {
+	s := r.store
+	cost := min(int64(cmd.Size()+commandCost), s.cfg.WriteBytes)
+	if err := s.budget.Acquire(ctx, cost); err != nil {
+		return nil, fmt.Errorf("%w: %v has too many writes waiting: %w", base.ErrUnavailable, s.ID(), err)
+	}
+	b, i := r.enqueue(cmd, cost)
+	if b == nil {
+		s.budget.Release(cost)
+		return nil, r.Status().NotLeader()
+	}
+	select {
+	case <-b.done:
+	case <-ctx.Done():
+		return nil, fmt.Errorf("%w: the write to %v was not seen to commit: %w", base.ErrAmbiguous, r.id, ctx.Err())
+	}
+	if b.err != nil {
+		return nil, b.err
+	}
+	return b.results[i].Value, b.results[i].Err
+}
+
+// enqueue copies cmd straight into the entry that will carry it.
+func (r *Range) enqueue(cmd *wire.Command, cost int64) (b *writeBatch, i int) {
+	r.mu.Lock()
+	if r.closed {
+		r.mu.Unlock()
+		return nil, 0
+	}
+	n := len(r.writes)
+	if n == 0 || r.writes[n-1].cost+cost > entryBytes {
+		r.writes = append(r.writes, &writeBatch{done: make(chan struct{}), data: make([]byte, 0, r.lastEntryBytes)})
+	}
+	b = r.writes[len(r.writes)-1]
+	b.data, b.cost, i = wire.AppendField(b.data, wire.FieldCommand, cmd), b.cost+cost, b.commands
+	b.commands++
+	r.mu.Unlock()
+	if n == 0 {
+		r.poke()
+	}
+	return b, i
+}
+
+func (r *Range) takeWrites() []*writeBatch {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	writes := r.writes
+	if r.writes = nil; len(writes) > 0 {
+		r.lastEntryBytes = min(len(writes[0].data)+16, 64<<10)
+	}
+	return writes
+}
+
+// proposeWrites proposes what is queued. Writes wait during a hand-over, and
+// while the last entry is being synced, so that under load they share entries.
+func (r *Range) proposeWrites() {
+	switch {
+	case !r.group.Leading():
+		r.dropWrites()
+	case r.group.HandingOver(), r.sync != nil && !r.sync.done:
+	default:
+		for _, b := range r.takeWrites() {
+			stamp := wire.Entry{Time: time.Now().UnixNano()}
+			var ok bool
+			if b.at, ok = r.group.Propose(append(b.data, wire.Encode(&stamp)...), nil); ok {
+				b.data, r.proposed = nil, append(r.proposed, b)
+			} else {
+				r.store.finish(b, r.Status().NotLeader())
+			}
+		}
+	}
+}
+
+func (s *Store) finish(b *writeBatch, err error) {
+	b.err = err
+	close(b.done)
+	s.budget.Release(b.cost)
+}
+
+// dropWrites sends the writes that were never proposed elsewhere.
+func (r *Range) dropWrites() {
+	for _, b := range r.takeWrites() {
+		r.store.finish(b, r.Status().NotLeader())
+	}
+}
+
+// claim returns the writes that a committed entry carries, if they were proposed
+// here. Writes that it proves lost, by taking their index or having a later
+// term, are sent elsewhere.
+func (r *Range) claim(e *raftpb.Entry) *writeBatch {
+	for len(r.proposed) > 0 {
+		b := r.proposed[0]
+		if b.at.Index > e.GetIndex() && b.at.Term >= e.GetTerm() {
+			break
+		}
+		r.proposed[0], r.proposed = nil, r.proposed[1:]
+		if b.at == (wire.EntryID{Index: e.GetIndex(), Term: e.GetTerm()}) {
+			return b
+		}
+		r.store.finish(b, r.Status().NotLeader())
+	}
+	return nil
+}
+
+// abandonProposed gives up on learning the fate of the writes in the log.
+func (r *Range) abandonProposed(why error) {
+	for _, b := range r.proposed {
+		r.store.finish(b, base.Reclass(base.ErrAmbiguous, why))
+	}
+	r.proposed = nil
+}

@@ -1,0 +1,114 @@
+package transport
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/wire"
+)
+
+const (
+	// One stream may have this many calls under way, and this many bytes of them.
+	// The caller is told to try the rest again.
+	maxCalls     = 8192
+	maxCallBytes = 256 << 20
+	maxCallTime  = 24 * time.Hour
+	leaveTimeout = 3 * time.Second
+)
+
+// callee is the server's end of a call stream.
+type callee struct {
+	handler Handler
+	isNode  bool
+	out     *outbox
+	ctx     context.Context // Ends with the stream.
+	calls   base.Tasks
+
+	mu      sync.Mutex
+	running map[uint64]context.CancelFunc
+	bytes   int
+}
+
+func (s *Server) serveCalls(stream wire.Stream, isNode bool) {
+	ctx, end := context.WithCancel(context.Background())
+	c := &callee{handler: s.handler, isNode: isNode, out: newOutbox(), ctx: ctx, running: map[uint64]context.CancelFunc{}}
+	var both sync.WaitGroup
+	answered := make(chan struct{})
+	both.Go(func() {
+		// The caller closes the stream once it has read the goodbye.
+		if c.out.pump(stream, answered) != nil || stream.Send(wire.Encode(&wire.CallFrame{Goodbye: true})) != nil {
+			stream.Close()
+		}
+	})
+	both.Go(func() {
+		defer end()
+		for {
+			var frame wire.CallFrame
+			if wire.Receive(stream, &frame) != nil {
+				stream.Close()
+				return
+			}
+			for i := range frame.Requests {
+				c.start(&frame.Requests[i])
+			}
+		}
+	})
+	select {
+	case <-ctx.Done():
+	case <-s.leaving.Done():
+		defer time.AfterFunc(leaveTimeout, stream.Close).Stop()
+	}
+	c.calls.Close()
+	close(answered)
+	both.Wait()
+}
+
+func (c *callee) start(req *wire.Request) {
+	size := len(req.Payload)
+	c.mu.Lock()
+	cancel, repeated := c.running[req.Call]
+	full := len(c.running) >= maxCalls || c.bytes >= maxCallBytes
+	c.mu.Unlock()
+	switch {
+	case req.Kind == wire.KindPing:
+		c.answer(req, wire.Response{}, nil)
+		return
+	case req.Kind == wire.KindCancel && repeated:
+		cancel()
+		return
+	case req.Kind == wire.KindCancel || repeated:
+		return
+	case req.Kind.NodesOnly() && !c.isNode:
+		c.answer(req, wire.Response{}, fmt.Errorf("%w: only a node may make that call", base.ErrRefused))
+		return
+	case full:
+		c.answer(req, wire.Response{}, fmt.Errorf("%w: the node has too many calls under way", base.ErrNotLeader))
+		return
+	case !c.calls.Enter():
+		c.answer(req, wire.Response{}, fmt.Errorf("%w: the node is closing", base.ErrNotLeader))
+		return
+	}
+	ctx, cancel := context.WithTimeout(c.ctx, min(req.Timeout, maxCallTime))
+	c.mu.Lock()
+	c.running[req.Call], c.bytes = cancel, c.bytes+size
+	c.mu.Unlock()
+	go func() {
+		defer c.calls.Leave()
+		resp, err := c.handler.Call(ctx, req)
+		c.answer(req, resp, err)
+		cancel()
+		c.mu.Lock()
+		delete(c.running, req.Call)
+		c.bytes -= size
+		c.mu.Unlock()
+	}()
+}
+
+// answer waits for room, since a goodbye promises that every call that ran was answered.
+func (c *callee) answer(req *wire.Request, resp wire.Response, err error) {
+	resp.Call, resp.Error = req.Call, wire.EncodeError(err)
+	_ = c.out.put(c.ctx, wire.FieldResponse, &resp) // It fails only once the stream has.
+}

@@ -1,0 +1,203 @@
+package transport
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/status"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/wire"
+)
+
+const (
+	service = "rangekit.Node"
+	// Fixed windows bound the memory of a stream, and spare the pings with which
+	// gRPC would size them.
+	streamWindow = 4 << 20
+	connWindow   = 32 << 20
+	ioBuffer     = 128 << 10
+	maxStreams   = 256 // On one connection.
+)
+
+func (l Lane) String() string { return [...]string{"Raft", "Call", "Snapshot"}[l] }
+
+// GRPC is the Network of production.
+type GRPC struct {
+	tls      *tls.Config // Nil for plain text.
+	anywhere bool        // Addresses off loopback are allowed.
+}
+
+// NewGRPC returns a network that uses mutual TLS. With no config it uses plain
+// text, and unless that is called insecure, only on loopback.
+func NewGRPC(config *tls.Config, allowInsecure bool) (*GRPC, error) {
+	if config == nil {
+		return &GRPC{anywhere: allowInsecure}, nil
+	}
+	config, err := mutual(config)
+	return &GRPC{tls: config, anywhere: true}, err
+}
+
+func (g *GRPC) credentials() credentials.TransportCredentials {
+	if g.tls == nil {
+		return insecure.NewCredentials()
+	}
+	return credentials.NewTLS(g.tls)
+}
+
+func (g *GRPC) permit(ctx context.Context, addr string) error {
+	host, _, err := net.SplitHostPort(addr)
+	if err != nil || g.anywhere {
+		return err
+	}
+	refusal := fmt.Errorf("%w: %q is not a loopback address, so it needs TLS, or Insecure to do without", base.ErrRefused, addr)
+	if host == "" {
+		return refusal
+	}
+	ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	for _, ip := range ips {
+		if !ip.IsLoopback() {
+			return refusal
+		}
+	}
+	return err
+}
+
+// Connect implements Network.
+func (g *GRPC) Connect(ctx context.Context, addr string) (Conn, error) {
+	if err := g.permit(ctx, addr); err != nil {
+		return nil, err
+	}
+	conn, err := grpc.NewClient("passthrough:///"+addr,
+		grpc.WithTransportCredentials(g.credentials()), grpc.WithNoProxy(), grpc.WithDisableRetry(), grpc.WithIdleTimeout(0),
+		grpc.WithStaticStreamWindowSize(streamWindow), grpc.WithStaticConnWindowSize(connWindow),
+		grpc.WithReadBufferSize(ioBuffer), grpc.WithWriteBufferSize(ioBuffer),
+		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(frameCodec{}), grpc.MaxCallRecvMsgSize(wire.MaxFrameBytes)),
+	)
+	return grpcConn{conn}, err
+}
+
+type grpcConn struct{ conn *grpc.ClientConn }
+
+func (c grpcConn) Close() { _ = c.conn.Close() } // It fails only when closed twice.
+
+func (c grpcConn) Open(ctx context.Context, lane Lane) (wire.Stream, error) {
+	life, end := context.WithCancel(context.Background())
+	defer context.AfterFunc(ctx, end)()
+	stream, err := c.conn.NewStream(life, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/"+service+"/"+lane.String())
+	if err != nil {
+		end()
+		return nil, explain(err)
+	}
+	return grpcStream{stream, end}, nil
+}
+
+// explain drops gRPC's wrapping. A certificate that one side rejects will not
+// get better, and gRPC tells of that only in words.
+func explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	text := status.Convert(err).Message()
+	if strings.Contains(text, "tls: ") {
+		return fmt.Errorf("%w: %s", base.ErrRefused, text)
+	}
+	return errors.New(text)
+}
+
+type grpcStream struct {
+	stream interface {
+		SendMsg(m any) error
+		RecvMsg(m any) error
+	}
+	end func()
+}
+
+func (s grpcStream) Send(frame []byte) error { return explain(s.stream.SendMsg(&frame)) }
+
+func (s grpcStream) Recv() (frame []byte, err error) {
+	err = s.stream.RecvMsg(&frame)
+	return frame, explain(err)
+}
+
+func (s grpcStream) Close() { s.end() }
+
+// frameCodec passes frames through. It is set for each call and server, never
+// registered, since the host may have gRPC of its own.
+type frameCodec struct{}
+
+func (frameCodec) Name() string { return "rangekit" }
+
+func (frameCodec) Marshal(v any) (mem.BufferSlice, error) {
+	return mem.BufferSlice{mem.SliceBuffer(*v.(*[]byte))}, nil
+}
+
+func (frameCodec) Unmarshal(data mem.BufferSlice, v any) error {
+	*v.(*[]byte) = data.Materialize()
+	return nil
+}
+
+// Listen implements Network.
+func (g *GRPC) Listen(ctx context.Context, addr string) (Listener, error) {
+	if err := g.permit(ctx, addr); err != nil {
+		return nil, err
+	}
+	socket, err := new(net.ListenConfig).Listen(ctx, "tcp", addr)
+	if err != nil {
+		return nil, err
+	}
+	return &grpcListener{socket: socket, plain: g.tls == nil, server: grpc.NewServer(
+		grpc.Creds(g.credentials()), grpc.ForceServerCodecV2(frameCodec{}), grpc.MaxRecvMsgSize(wire.MaxFrameBytes),
+		grpc.StaticStreamWindowSize(streamWindow), grpc.StaticConnWindowSize(connWindow),
+		grpc.ReadBufferSize(ioBuffer), grpc.WriteBufferSize(ioBuffer), grpc.MaxConcurrentStreams(maxStreams),
+		grpc.ConnectionTimeout(dialTimeout), grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second}),
+	)}, nil
+}
+
+type grpcListener struct {
+	socket net.Listener
+	server *grpc.Server
+	plain  bool
+	tasks  base.Tasks
+}
+
+func (l *grpcListener) Addr() string { return l.socket.Addr().String() }
+
+func (l *grpcListener) Serve(handle func(Lane, wire.Stream, bool)) {
+	desc := &grpc.ServiceDesc{ServiceName: service}
+	for _, lane := range []Lane{RaftLane, CallLane, SnapshotLane} {
+		desc.Streams = append(desc.Streams, grpc.StreamDesc{
+			StreamName: lane.String(), ClientStreams: true, ServerStreams: true,
+			// Only returning from here interrupts a stream, so handle runs beside it.
+			Handler: func(_ any, stream grpc.ServerStream) error {
+				life, end := context.WithCancel(stream.Context())
+				defer end()
+				if l.tasks.Go(func() {
+					defer end()
+					handle(lane, grpcStream{stream, end}, l.plain || isNode(stream.Context()))
+				}) {
+					<-life.Done()
+				}
+				return nil
+			},
+		})
+	}
+	l.server.RegisterService(desc, nil)
+	l.tasks.Go(func() { _ = l.server.Serve(l.socket) }) // It retries what can be retried, and returns on Close.
+}
+
+func (l *grpcListener) Close() {
+	l.server.Stop()
+	_ = l.socket.Close() // Stop has closed it, if it was served.
+	l.tasks.Close()
+}

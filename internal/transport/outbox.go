@@ -1,0 +1,94 @@
+package transport
+
+import (
+	"context"
+	"sync"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/wire"
+)
+
+const (
+	frameBytes  = 1 << 20  // A frame takes no more messages once it is this large.
+	outboxBytes = 96 << 20 // Nor does an outbox.
+)
+
+// outbox gathers messages into frames while a stream is busy.
+type outbox struct {
+	bell    base.Bell
+	drained base.Signal
+
+	mu     sync.Mutex
+	frames [][]byte
+	bytes  int
+	guess  int // At the size of the next frame.
+}
+
+func newOutbox() *outbox { return &outbox{bell: base.NewBell()} }
+
+// add encodes m into the next frame, unless the outbox is full. The caller
+// rings the bell.
+func (o *outbox) add(field int, m wire.Message) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.bytes >= outboxBytes {
+		return false
+	}
+	if n := len(o.frames); n == 0 || len(o.frames[n-1]) >= frameBytes {
+		o.frames = append(o.frames, make([]byte, 0, o.guess))
+	}
+	frame := &o.frames[len(o.frames)-1]
+	o.bytes -= len(*frame)
+	*frame = wire.AppendField(*frame, field, m)
+	o.bytes += len(*frame)
+	return true
+}
+
+// take empties the outbox. It keeps spare for the next frames.
+func (o *outbox) take(spare [][]byte) [][]byte {
+	clear(spare)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	frames := o.frames
+	if len(frames) > 0 {
+		o.guess = min((o.guess+len(frames[0]))/2+64, 64<<10)
+	}
+	o.frames, o.bytes = spare[:0], 0
+	return frames
+}
+
+// pump sends the outbox's frames until the stream fails, or stop is closed and
+// all that came before is sent.
+func (o *outbox) pump(stream wire.Stream, stop <-chan struct{}) error {
+	var frames [][]byte
+	for stopped := false; !stopped; {
+		select {
+		case <-o.bell:
+		case <-stop:
+			stopped = true
+		}
+		frames = o.take(frames)
+		o.drained.Raise()
+		for _, frame := range frames {
+			if err := stream.Send(frame); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// put is add for a message that must not be dropped. It waits for room.
+func (o *outbox) put(ctx context.Context, field int, m wire.Message) error {
+	for !o.add(field, m) {
+		drained := o.drained.Next()
+		o.bell.Ring()
+		select {
+		case <-drained:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	o.bell.Ring()
+	return nil
+}

@@ -1,0 +1,117 @@
+package transport
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// Handler is the node behind a server.
+type Handler interface {
+	// Raft takes a frame of this size, and must not block.
+	Raft(from rangedesc.NodeID, frame *wire.RaftFrame, size int)
+	// Snapshot speaks the recipient's side of a stream that began with h.
+	Snapshot(stream wire.Stream, h *wire.SnapshotHeader)
+	// Call answers a request. Unless it is an operation, it returns once ctx ends.
+	Call(ctx context.Context, req *wire.Request) (wire.Response, error)
+}
+
+// Server accepts the streams of all lanes.
+type Server struct {
+	self     Identity
+	handler  Handler
+	listener Listener
+	log      *slog.Logger
+
+	leaving context.Context
+	leave   context.CancelFunc
+	callers base.Tasks
+}
+
+// Serve starts a server on listener.
+func Serve(listener Listener, self Identity, handler Handler, log *slog.Logger) *Server {
+	s := &Server{self: self, handler: handler, listener: listener, log: log}
+	s.leaving, s.leave = context.WithCancel(context.Background())
+	listener.Serve(s.accept)
+	return s
+}
+
+// Leave answers the calls under way, within leaveTimeout, and tells each caller
+// that the rest did not run. Raft goes on, since those calls need it.
+func (s *Server) Leave() {
+	s.leave()
+	s.callers.Close()
+}
+
+// Close ends every stream.
+func (s *Server) Close() {
+	s.leave()
+	s.listener.Close()
+}
+
+func (s *Server) accept(lane Lane, stream wire.Stream, isNode bool) {
+	var peer wire.Hello
+	silent := time.AfterFunc(dialTimeout, stream.Close)
+	err := wire.Receive(stream, &peer)
+	if silent.Stop(); err != nil {
+		return
+	}
+	if err = check(s.self, peer); err == nil && lane != CallLane && (!isNode || peer.From == 0) {
+		err = fmt.Errorf("%w: only a node may use the %v lane", base.ErrRefused, lane)
+	}
+	if err != nil {
+		s.log.Debug("refused a stream", "lane", lane, "err", err)
+	}
+	switch {
+	case lane == SnapshotLane && err != nil:
+		_ = stream.Send(wire.Encode(&wire.SnapshotReply{Error: wire.EncodeError(err)})) // The stream ends either way.
+	case lane == SnapshotLane:
+		serveSnapshot(s.handler, stream)
+	case lane == CallLane && err == nil:
+		if s.callers.Enter() {
+			defer s.callers.Leave()
+			if stream.Send(greeting(s.self, peer.From, nil)) == nil {
+				s.serveCalls(stream, isNode && peer.From != 0)
+			}
+		}
+	case stream.Send(greeting(s.self, peer.From, err)) == nil && err == nil:
+		s.serveRaft(stream, peer.From)
+	}
+}
+
+func (s *Server) serveRaft(stream wire.Stream, from rangedesc.NodeID) {
+	for {
+		frame, err := stream.Recv()
+		if err != nil {
+			return
+		}
+		if err := deliver(s.handler, from, frame); err != nil {
+			s.log.Warn("closed a stream on a malformed Raft frame", "from", from, "err", err)
+			return
+		}
+	}
+}
+
+func deliver(h Handler, from rangedesc.NodeID, frame []byte) error {
+	m, err := wire.DecodeRaftFrame(frame)
+	if err == nil {
+		h.Raft(from, m, len(frame))
+	}
+	return err
+}
+
+func serveSnapshot(h Handler, stream wire.Stream) {
+	var header wire.SnapshotHeader
+	silent := time.AfterFunc(10*dialTimeout, stream.Close)
+	err := wire.Receive(stream, &header)
+	if silent.Stop(); err == nil {
+		h.Snapshot(stream, &header)
+	} else {
+		_ = stream.Send(wire.Encode(&wire.SnapshotReply{Error: wire.EncodeError(fmt.Errorf("malformed snapshot: %w", err))})) // It may be gone.
+	}
+}

@@ -1,0 +1,81 @@
+package wire
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/rangekit/rangekit/internal/base"
+)
+
+// Kind is what a Request asks for. The values are on the wire, so the list
+// only grows at its end.
+type Kind int32
+
+// The kinds of request.
+const (
+	// For the transport itself.
+	KindPing Kind = iota
+	KindCancel
+
+	// For a node.
+	KindDirectory // What it knows of the cluster.
+	KindLookup    // Its replicas that hold Admin.Keys.
+	KindLeaders   // The ranges in Span that it leads, confirmed by their quorums.
+	KindReplicas  // Its replicas in Span, unconfirmed.
+
+	// For the replica on one store.
+	KindAwaitMerge // Answer once the merge Admin.Op is applied and synced.
+	KindChecksum   // The checksum named Admin.Op.
+
+	// For a range's leader.
+	KindWrite
+	KindRead
+	KindReadPage
+	KindDescribe
+	KindHistory
+	KindRecord // Read the cluster record, or change it by Admin.Record.
+	KindCheck  // Have every replica take the checksum named Admin.Op.
+	KindTxn    // Payload is a Freeze or a Thaw.
+	KindChange
+	KindRelocate
+	KindTransfer
+	KindSplit // At Admin.Keys.
+	KindHalve // Split at the midpoint.
+	KindMerge
+)
+
+// NodesOnly reports whether the kind is refused to clients.
+func (k Kind) NodesOnly() bool { return k == KindTxn || k == KindAwaitMerge }
+
+// Operation reports whether the kind takes its turn as a range's owner. Such a
+// call goes on past its deadline, to roll back or to finish.
+func (k Kind) Operation() bool { return k >= KindChange && k <= KindMerge }
+
+// ForNode reports whether the kind is put to a whole node.
+func (k Kind) ForNode() bool { return k >= KindDirectory && k <= KindReplicas }
+
+// Validate checks a request against the limits. A client does so before it
+// sends one, and a node again.
+func (r *Request) Validate() error {
+	switch r.Kind {
+	case KindWrite, KindRead, KindReadPage:
+		if len(r.Span.Start) == 0 && len(r.Span.End) == 0 && r.Kind != KindReadPage {
+			return fmt.Errorf("%w: it has the zero Span: say which keys it may touch", base.ErrInvalidRequest)
+		}
+		return cmp.Or(
+			base.CheckSpan(r.Span),
+			base.CheckSize("payload", len(r.Payload), base.MaxPayloadBytes),
+			base.CheckSize("request ID", len(r.ID), base.MaxIDBytes),
+		)
+	case KindDirectory, KindLeaders, KindReplicas, KindDescribe, KindHistory:
+		return nil
+	}
+	switch {
+	case r.Kind < KindDirectory || r.Kind > KindMerge:
+		return fmt.Errorf("%w: this version knows no request of kind %d", base.ErrInvalidRequest, r.Kind)
+	case r.Admin == nil:
+		return fmt.Errorf("%w: it has no arguments", base.ErrInvalidRequest)
+	default:
+		return nil
+	}
+}

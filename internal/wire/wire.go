@@ -1,0 +1,82 @@
+// Package wire holds the messages between nodes and the records on disk.
+//
+// Unmarshal does not copy: a message's byte slices alias the buffer that it was
+// decoded from, so that buffer must not change while the message is in use.
+package wire
+
+import (
+	"encoding/binary"
+	"slices"
+)
+
+// Protocol is the version of what nodes and clients say to each other.
+const Protocol = 1
+
+// MaxFrameBytes bounds one frame of any stream.
+const MaxFrameBytes = 64 << 20
+
+// Message is any of this package's messages, or a replica.State.
+type Message interface {
+	Size() int
+	MarshalToSizedBuffer([]byte) (int, error)
+	Unmarshal([]byte) error
+}
+
+// Encode returns m's encoding.
+func Encode(m Message) []byte {
+	buf := make([]byte, m.Size())
+	Fill(buf, m)
+	return buf
+}
+
+// Fill encodes m into buf, whose length must be m.Size().
+func Fill(buf []byte, m Message) {
+	_, _ = m.MarshalToSizedBuffer(buf) // Only custom types can fail, and there are none.
+}
+
+// The numbers of the fields that are built up with AppendField.
+const (
+	FieldCommand     = 1 // Of Entry.
+	FieldRaftMessage = 1 // Of RaftFrame.
+	FieldHeartbeat   = 2 // Of RaftFrame.
+	FieldRequest     = 1 // Of CallFrame.
+	FieldResponse    = 2 // Of CallFrame.
+)
+
+// AppendField appends m as a field to the encoded message in buf. This is how
+// many small messages become one, with a single copy.
+func AppendField(buf []byte, field int, m Message) []byte {
+	size := m.Size()
+	buf = append(slices.Grow(buf, size+binary.MaxVarintLen32+1), byte(field<<3|2))
+	buf = binary.AppendUvarint(buf, uint64(size))
+	Fill(buf[len(buf):len(buf)+size], m)
+	return buf[:len(buf)+size]
+}
+
+// Stream carries frames both ways, in order. One goroutine may send while
+// another receives. A frame belongs to whoever got it last.
+type Stream interface {
+	Send(frame []byte) error
+	Recv() ([]byte, error)
+	// Close fails every Send and Recv, those under way included. Frames already
+	// sent may be lost.
+	Close()
+}
+
+// Receive decodes the next frame of s into m.
+func Receive(s Stream, m Message) error {
+	frame, err := s.Recv()
+	if err != nil {
+		return err
+	}
+	return m.Unmarshal(frame)
+}
+
+// Add returns the sum of two stats.
+func (s Stats) Add(o Stats) Stats { return Stats{s.Bytes + o.Bytes, s.ReceiptBytes + o.ReceiptBytes} }
+
+// Sub returns s less o.
+func (s Stats) Sub(o Stats) Stats { return Stats{s.Bytes - o.Bytes, s.ReceiptBytes - o.ReceiptBytes} }
+
+// Total is all that a snapshot carries.
+func (s Stats) Total() int64 { return s.Bytes + s.ReceiptBytes }

@@ -1,0 +1,79 @@
+package rangekit
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/scatter"
+)
+
+// caller is the reason that the history gives for these operations.
+const caller = "caller"
+
+// Split makes each key the start of a range, or with Options.SplitKey the start
+// of each key's record. A boundary that exists is left as it is. Automatic
+// merging leaves all of them alone. No data is copied.
+//
+// The keys are checked before any is used. If a range then fails, some of the
+// splits may have been made, and it is safe to call again.
+func (c *Client) Split(ctx context.Context, keys ...[]byte) error {
+	return c.router.Split(ctx, keys, caller)
+}
+
+// SplitInHalf splits the range that holds key where that divides its bytes most
+// evenly. It fails with [ErrUnsplittable] if the range holds at most one record.
+func (c *Client) SplitInHalf(ctx context.Context, key []byte) error {
+	_, err := c.router.Direct(ctx, wire.KindHalve, key, wire.Admin{}, caller)
+	return err
+}
+
+// Merge has the range that holds key take in its right neighbour, which it first
+// moves onto the same stores. It needs every replica of both. The merge itself
+// copies no data.
+func (c *Client) Merge(ctx context.Context, key []byte) error {
+	_, err := c.router.Direct(ctx, wire.KindMerge, key, wire.Admin{}, caller)
+	return err
+}
+
+// ChangeReplicas makes changes as one, if the range's descriptor is still
+// expected, and returns the new descriptor. After any error but [ErrAmbiguous],
+// the range has its old voters. A change that is cancelled too late to roll back
+// is completed, and reported as a success.
+func (c *Client) ChangeReplicas(ctx context.Context, expected rangedesc.Descriptor, changes ...rangedesc.Change) (rangedesc.Descriptor, error) {
+	if expected.RangeID < 1 {
+		return rangedesc.Descriptor{}, fmt.Errorf("%w: the expected descriptor is empty: take it from Ranges", ErrInvalidChange)
+	} else if len(changes) > 4*rangedesc.MaxReplicas {
+		return rangedesc.Descriptor{}, fmt.Errorf("%w: %d changes, and a range has at most %d replicas", ErrInvalidChange, len(changes), rangedesc.MaxReplicas)
+	}
+	report, err := c.router.Direct(ctx, wire.KindChange, expected.Span.Start, wire.Admin{Expected: &expected, Changes: changes}, caller)
+	return report.Desc.Clone(), err
+}
+
+// Relocate moves the range that holds key to a placement in one change, all or
+// nothing, and then has the first voter lead it.
+func (c *Client) Relocate(ctx context.Context, key []byte, to rangedesc.Placement) error {
+	if err := to.Validate(); err != nil {
+		return err
+	}
+	_, err := c.router.Direct(ctx, wire.KindRelocate, key, wire.Admin{Placement: to}, caller)
+	return err
+}
+
+// TransferLeader has the voter on a store lead the range that holds key. It
+// returns nil only once that replica leads.
+func (c *Client) TransferLeader(ctx context.Context, key []byte, to rangedesc.StoreID) error {
+	_, err := c.router.Direct(ctx, wire.KindTransfer, key, wire.Admin{Placement: rangedesc.Placement{Voters: []rangedesc.StoreID{to}}}, caller)
+	return err
+}
+
+// Scatter spreads the ranges that overlap span over the live stores, and then
+// their leaders. Each range keeps its counts of replicas. Where localities and
+// the policy allow, the stores end within one replica and one leader of each other.
+//
+// It returns an error if any range failed, and the report says which. Package
+// scatter gives the worst case for its time.
+func (c *Client) Scatter(ctx context.Context, span rangedesc.Span, o scatter.Options) (scatter.Report, error) {
+	return c.router.Scatter(ctx, span, o)
+}

@@ -1,0 +1,111 @@
+// Package rangekit keeps a storage node's keys in Raft-replicated ranges, and
+// moves, splits, merges and scatters those ranges while they serve.
+//
+// The host supplies a [StateMachine], calls [Init] once for the cluster and
+// [Open] on each node, and then uses the [Client] of any node, or one from [Dial].
+// Package kv has a ready-made machine, and package rangetest runs a whole
+// cluster in memory for tests.
+package rangekit
+
+import (
+	"context"
+	"crypto/tls"
+	"log/slog"
+
+	"github.com/rangekit/rangekit/internal/node"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// Options configure a node.
+type Options struct {
+	// Dirs has one directory for each store. A missing or empty one joins as a new store.
+	Dirs []string
+	// Listen defaults to "127.0.0.1:0".
+	Listen string
+	// Advertise is where peers reach this node. It is required with a wildcard Listen.
+	Advertise string
+	// Join lists any members. It is required when every directory is empty, and is
+	// resolved again on each start.
+	Join []string
+	// Machine is required, and must behave the same on every node.
+	Machine StateMachine
+	// SplitKey, if set, returns the first key of key's record. No split cuts a record.
+	SplitKey func(key []byte) []byte
+	// Locality says where the node is, widest first: "region=eu,zone=a".
+	Locality string
+	// TLS is mutual: it needs the node's certificate, and the cluster's authority
+	// in RootCAs. Off loopback, Open refuses to start without TLS or Insecure.
+	TLS      *tls.Config
+	Insecure bool
+	// Manual turns off automatic placement, split and merge for the ranges that
+	// this node leads. Clean-up still runs.
+	Manual bool
+	// Logger gets failures, and little else above the debug level. Nil discards.
+	Logger *slog.Logger
+	Events Events
+	// SnapshotRate is the most bytes a second of large snapshots, in and out, for
+	// each store. It defaults to 2 GiB, and falls to 64 MiB while the store serves
+	// requests. Below 2 MiB, a large change needs more than its default deadline.
+	SnapshotRate int64
+	// CacheBytes is each store's block cache. It defaults to 256 MiB.
+	CacheBytes int64
+}
+
+// Node is a running member of a cluster, and a client of it.
+type Node struct {
+	*Client
+	node *node.Node
+}
+
+// Init makes dir, which must be missing or empty, the first store of a new
+// cluster. Call it once for the cluster, never on each start.
+func Init(dir string) error { return node.Init(context.Background(), dir) }
+
+// Open starts a node. One that has run before needs no peer to be up. ctx bounds
+// only the start.
+func Open(ctx context.Context, o Options) (*Node, error) {
+	n, err := node.Open(ctx, node.Config{
+		Dirs: o.Dirs, Listen: o.Listen, Advertise: o.Advertise, Join: o.Join, Machine: o.Machine, SplitKey: o.SplitKey,
+		Locality: o.Locality, TLS: o.TLS, Insecure: o.Insecure, Manual: o.Manual, Logger: o.Logger, Events: o.Events,
+		SnapshotRate: o.SnapshotRate, CacheBytes: o.CacheBytes,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Node{Client: &Client{router: n.Router, close: n.Close}, node: n}, nil
+}
+
+// Addr returns where peers and clients reach the node.
+func (n *Node) Addr() string { return n.node.Addr() }
+
+// StoreIDs returns the node's stores, in the order of Options.Dirs.
+func (n *Node) StoreIDs() []rangedesc.StoreID {
+	ids := make([]rangedesc.StoreID, len(n.node.Stores))
+	for i, s := range n.node.Stores {
+		ids[i] = s.ID()
+	}
+	return ids
+}
+
+// Close hands the node's leaderships over, for up to 5 s, answers the requests
+// under way, and stops every goroutine. It may be called more than once.
+func (n *Node) Close() error { return n.Client.Close() }
+
+// DialOptions configure a client outside any node.
+type DialOptions struct {
+	// Addrs lists any nodes. The client learns the rest, and must be able to reach all.
+	Addrs []string
+	// TLS and Insecure are as in Options.
+	TLS      *tls.Config
+	Insecure bool
+}
+
+// Dial returns a client once one of the nodes answers. It waits for that as a
+// request would.
+func Dial(ctx context.Context, o DialOptions) (*Client, error) {
+	router, err := node.Dial(ctx, o.Addrs, o.TLS, o.Insecure)
+	if err != nil {
+		return nil, err
+	}
+	return &Client{router: router, close: func() error { router.Close(); return nil }}, nil
+}
