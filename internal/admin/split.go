@@ -57,8 +57,8 @@ func (o *Operator) split(ctx context.Context, r *store.Range, owner *replica.Own
 	}
 	owner.Step(ctx, StepSplit)
 	var err error
-	if txn.RangeIDs, err = r.Store().NewRangeIDs(len(txn.Keys)); err != nil {
-		return base.Reclass(base.ErrNotLeader, err)
+	if txn.RangeIDs, err = r.Store().NewRangeIDs(ctx, len(txn.Keys)); err != nil {
+		return err
 	}
 	return owner.Commit(ctx, txn)
 }

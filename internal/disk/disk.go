@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -33,6 +34,7 @@ type Disk struct {
 
 	options *pebble.Options
 	lock    *pebble.Lock
+	closing sync.Once
 }
 
 // Open opens a store's directory, and makes one of a missing or empty directory.
@@ -109,7 +111,13 @@ func (d *Disk) TableOptions() sstable.WriterOptions {
 }
 
 // Close closes the disk. A failure that was latched is not reported again.
-func (d *Disk) Close() error {
+// Further calls do nothing.
+func (d *Disk) Close() (err error) {
+	d.closing.Do(func() { err = d.close() })
+	return err
+}
+
+func (d *Disk) close() error {
 	var err error
 	if d.DB != nil {
 		err = d.DB.Close()

@@ -3,6 +3,7 @@ package disk
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
@@ -67,6 +68,14 @@ func (fs *latchedFS) file(open func() (vfs.File, error)) (vfs.File, error) {
 }
 
 func (fs *latchedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	// An ingest that cannot link a table copies it. That can fail cleanly, and must,
+	// or Pebble would try for ever to flush a table that is not there.
+	if category == vfs.WriteCategoryUnspecified && strings.HasSuffix(name, ".sst") {
+		if err := fs.Err(); err != nil {
+			return nil, err
+		}
+		return fs.FS.Create(name, category)
+	}
 	return fs.file(func() (vfs.File, error) { return fs.FS.Create(name, category) })
 }
 
@@ -80,7 +89,7 @@ func (fs *latchedFS) OpenDir(name string) (vfs.File, error) {
 
 func (fs *latchedFS) Link(from, to string) error {
 	if fs.Err() != nil {
-		return fs.Err() // An ingest that cannot link copies, or fails cleanly.
+		return fs.Err()
 	}
 	return fs.FS.Link(from, to)
 }

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -109,27 +110,41 @@ const idBlock = 1000
 //
 // Each store draws on blocks that are its alone, numbered by a pairing of the
 // store's ID with a count that it keeps. So a split needs no other range.
-func (s *Store) NewRangeIDs(n int) ([]rangedesc.RangeID, error) {
-	s.ids.Lock()
-	defer s.ids.Unlock()
+func (s *Store) NewRangeIDs(ctx context.Context, n int) ([]rangedesc.RangeID, error) {
+	if err := s.ids.turn.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer s.ids.turn.Release(1)
 	ids := make([]rangedesc.RangeID, n)
 	for i := range ids {
 		if s.ids.next%idBlock == 0 {
-			count, err := s.disk.Number(keys.RangeBlocks.Key())
-			if err != nil {
+			if err := s.takeBlock(ctx); err != nil {
 				return nil, err
 			}
-			b := s.disk.Batch()
-			b.PutNumber(keys.RangeBlocks.Key(), count+1)
-			if err := s.disk.Write(b, true); err != nil {
-				return nil, err
-			}
-			s.ids.next = max(pair(int64(s.ID()-1), int64(count))*idBlock, 2)
 		}
 		ids[i] = rangedesc.RangeID(s.ids.next)
 		s.ids.next++
 	}
 	return ids, nil
+}
+
+func (s *Store) takeBlock(ctx context.Context) error {
+	var count uint64
+	err := s.call(ctx, func() (err error) {
+		if count, err = s.disk.Number(keys.RangeBlocks.Key()); err == nil {
+			s.pending().PutNumber(keys.RangeBlocks.Key(), count+1)
+			s.commit()
+		}
+		return err
+	})
+	if err == nil {
+		err = s.sync(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	s.ids.next = max(pair(int64(s.ID()-1), int64(count))*idBlock, 2)
+	return nil
 }
 
 // pair gives each pair of numbers its own, and small pairs small ones.

@@ -241,6 +241,20 @@ func (s *Store) commit() {
 // afterSync runs then on the loop once all that is written so far is durable.
 func (s *Store) afterSync(then func()) { s.next.wanted, s.next.then = true, append(s.next.then, then) }
 
+// sync returns once all that is written so far is durable. It is for any goroutine.
+func (s *Store) sync(ctx context.Context) error {
+	synced := make(chan struct{})
+	s.post(func() { s.afterSync(func() { close(synced) }) })
+	select {
+	case <-synced:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-s.ended:
+		return s.stopped()
+	}
+}
+
 func (s *Store) endRound() {
 	if !s.next.wanted {
 		s.commit()

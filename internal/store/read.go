@@ -156,13 +156,8 @@ func (r *Range) failRead(err error) error {
 
 // inspect runs read on the disk, provided that the replica leads throughout.
 func (r *Range) inspect(read func(*disk.Disk) error) error {
-	s := r.store
-	if !s.tasks.Enter() {
-		return s.stopped()
-	}
-	defer s.tasks.Leave()
 	before := r.Status()
-	err := read(s.disk)
+	err := r.store.Use(read)
 	if after := r.Status(); !before.Leading || !after.Leading || after.Term != before.Term {
 		return after.NotLeader()
 	}

@@ -62,7 +62,7 @@ func (r *Range) AwaitMerge(ctx context.Context, id replica.OpID) error {
 	if err != nil {
 		return err
 	}
-	return r.store.await(ctx, func(done func(error)) { r.store.afterSync(func() { done(nil) }) })
+	return r.store.sync(ctx)
 }
 
 // Holdings is what a store has that should be gone when it is at rest.

@@ -98,13 +98,14 @@ func (t Tuning) withDefaults() Tuning {
 
 // Store is one disk's replicas.
 type Store struct {
-	cfg   Config
-	disk  *disk.Disk
-	log   *slog.Logger
-	ctx   context.Context // Ends when the store closes or fails, with that as its cause.
-	stop  context.CancelCauseFunc
-	ended chan struct{} // Closed when the loop has stopped.
-	tasks base.Tasks
+	cfg    Config
+	disk   *disk.Disk
+	log    *slog.Logger
+	ctx    context.Context // Ends when the store closes or fails, with that as its cause.
+	stop   context.CancelCauseFunc
+	ended  chan struct{} // Closed when the loop has stopped.
+	tasks  base.Tasks    // All that use the disk.
+	closer sync.WaitGroup
 
 	inbox   inbox
 	jobs    chan *job
@@ -122,7 +123,7 @@ type Store struct {
 	broken   map[rangedesc.RangeID]bool
 
 	ids struct {
-		sync.Mutex
+		turn *semaphore.Weighted
 		next int64 // The next range ID, or a multiple of idBlock if there is none.
 	}
 
@@ -150,7 +151,7 @@ func Open(cfg Config) (*Store, error) {
 	s.inbox.bell = base.NewBell()
 	s.ranges, s.awake = map[rangedesc.RangeID]*Range{}, map[*Range]struct{}{}
 	s.tree = btree.NewG(16, func(a, b indexed) bool { return bytes.Compare(a.start, b.start) < 0 })
-	s.next = new(round)
+	s.next, s.ids.turn = new(round), semaphore.NewWeighted(1)
 	if err := s.loadRanges(); err != nil {
 		return nil, fmt.Errorf("loading %v from %q: %w", cfg.Ident.Store, cfg.Disk.Dir, err)
 	}
@@ -165,13 +166,30 @@ func (s *Store) Start() {
 	for range min(max(runtime.GOMAXPROCS(0), 4), 16) {
 		s.tasks.Go(s.runWorker)
 	}
+	s.closer.Go(func() {
+		<-s.ended
+		s.tasks.Close()
+		if s.disk.Err() != nil {
+			// Left open, Pebble would retry its background work without a pause.
+			_ = s.disk.Close() // Its failure has been reported.
+		}
+	})
+}
+
+// Use runs work on the disk, unless the store has stopped.
+func (s *Store) Use(work func(*disk.Disk) error) error {
+	if !s.tasks.Enter() {
+		return s.stopped()
+	}
+	defer s.tasks.Leave()
+	return work(s.disk)
 }
 
 // Stop tells the store to stop, which fails all that waits on it.
 func (s *Store) Stop() { s.stop(errors.New("its node has closed")) }
 
 // Wait follows Stop, and returns when nothing uses the disk any more.
-func (s *Store) Wait() { s.tasks.Close() }
+func (s *Store) Wait() { s.closer.Wait() }
 
 // ID returns the store's ID.
 func (s *Store) ID() rangedesc.StoreID { return s.cfg.Ident.Store }

@@ -1,0 +1,111 @@
+package rangetest
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/rangekit/rangekit/internal/disk"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+var (
+	errNoPower = errors.New("the disk has no power")
+	errDisk    = errors.New("injected disk error")
+)
+
+// diskFault is what is wrong with one store's disk, until its node next starts.
+type diskFault struct {
+	writes, reads bool
+	syncsLeft     int // Until the power goes, if positive.
+	stall         *Gate
+}
+
+func (c *Cluster) breakDisk(store rangedesc.StoreID, change func(*diskFault)) {
+	h := c.host(store)
+	l, name := h.life.Load(), dir(slices.Index(h.stores, store))
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.disks[name] == nil {
+		l.disks[name] = new(diskFault)
+	}
+	change(l.disks[name])
+}
+
+// FailWrites makes every write to a store's disk fail, until its node next starts.
+func (c *Cluster) FailWrites(store rangedesc.StoreID) {
+	c.breakDisk(store, func(f *diskFault) { f.writes = true })
+}
+
+// FailReads makes every read of a store's data fail, until its node next starts.
+// It first flushes the store, so that the data has to be read.
+func (c *Cluster) FailReads(store rangedesc.StoreID) {
+	if s := c.store(store); s != nil {
+		_ = s.Use(func(d *disk.Disk) error { // If that fails, the store is broken already.
+			flushed, err := d.AsyncFlush()
+			if err == nil {
+				select {
+				case <-flushed:
+				case <-d.Failed():
+				}
+			}
+			return err
+		})
+	}
+	c.breakDisk(store, func(f *diskFault) { f.reads = true })
+}
+
+// StallDisk makes a store's syncs of its log wait for the gate.
+func (c *Cluster) StallDisk(store rangedesc.StoreID) *Gate {
+	g := c.newGate()
+	c.breakDisk(store, func(f *diskFault) { f.stall = g })
+	return g
+}
+
+// CrashAtSync crashes a node at the nth sync of a store from now, counted from
+// one, before that sync takes effect.
+func (c *Cluster) CrashAtSync(store rangedesc.StoreID, n int) {
+	c.breakDisk(store, func(f *diskFault) { f.syncsLeft = n })
+}
+
+// SetFreeSpace sets what each disk of a node says is free, of 1 TiB. Writes
+// succeed regardless.
+func (c *Cluster) SetFreeSpace(store rangedesc.StoreID, bytes uint64) {
+	c.host(store).life.Load().files.TestingSetDiskUsage(vfs.DiskUsage{AvailBytes: bytes, TotalBytes: diskBytes})
+}
+
+// inject is asked before each operation on the host's disks.
+func (l *life) inject(op errorfs.Op) error {
+	isSync := op.Kind == errorfs.OpFileSync || op.Kind == errorfs.OpFileSyncData
+	name, _, _ := strings.Cut(op.Path, "/")
+	var f diskFault
+	l.mu.Lock()
+	if fault := l.disks[name]; fault != nil {
+		if f = *fault; isSync {
+			fault.syncsLeft--
+		}
+	}
+	l.mu.Unlock()
+
+	if isSync && f.syncsLeft == 1 {
+		l.cutPower()
+	}
+	if isSync && f.stall != nil && strings.HasSuffix(op.Path, ".log") && f.stall.reach() {
+		select {
+		case <-f.stall.released:
+		case <-l.power.Done():
+		}
+	}
+	isWrite := op.Kind.ReadOrWrite() == errorfs.OpIsWrite && op.Kind != errorfs.OpFileClose
+	switch {
+	case isWrite && l.power.Err() != nil:
+		return errNoPower
+	case isWrite && f.writes, op.Kind == errorfs.OpFileReadAt && f.reads:
+		return errDisk
+	default:
+		return nil
+	}
+}

@@ -1,0 +1,219 @@
+package rangetest_test
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log/slog"
+	"math"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/anishathalye/porcupine"
+
+	"github.com/rangekit/rangekit"
+	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/rangetest"
+)
+
+var (
+	seeds     = flag.Uint64("seeds", 40, "how many seeds the torture test runs")
+	firstSeed = flag.Uint64("seed", 1, "the first seed of the torture test")
+)
+
+const (
+	tortureKeys = 12
+	tortureTime = 20 * time.Second
+)
+
+// TestTorture runs random requests and operations under random faults. One seed
+// in five has no faults, and then no request may fail.
+func TestTorture(t *testing.T) {
+	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+			t.Parallel()
+			torment(t, seed)
+		})
+	}
+}
+
+// torture is one run.
+type torture struct {
+	t          *testing.T
+	c          *rangetest.Cluster
+	seed       uint64
+	calm       bool
+	auto       bool
+	began      time.Time
+	clock      atomic.Int64 // Orders calls and returns, which virtual time may not.
+	failedDisk map[rangedesc.StoreID]bool
+
+	mu       sync.Mutex
+	schedule strings.Builder
+	history  []porcupine.Operation
+}
+
+func torment(t *testing.T, seed uint64) {
+	x := &torture{seed: seed, calm: seed%5 == 0, failedDisk: map[rangedesc.StoreID]bool{}}
+	random := x.random(0)
+	x.auto = random.IntN(2) == 0
+	o := rangetest.Options{
+		Machine: ledger{}, Seed: seed, Manual: !x.auto, Large: random.IntN(3) > 0,
+		Nodes: 4 + random.IntN(2), StoresPerNode: 1 + random.IntN(5)/4,
+		Logger: slog.New(slog.NewTextHandler(x, &slog.HandlerOptions{Level: slog.LevelWarn})),
+	}
+	defer func() {
+		if t.Failed() {
+			t.Logf("seed %d failed. To run it again: go test ./rangetest -run 'TestTorture$' -seed %d -seeds 1 -count 20\n%s", seed, seed, &x.schedule)
+		}
+	}()
+	final := map[string]string{}
+	rangetest.Run(t, o, func(t *testing.T, c *rangetest.Cluster) {
+		x.t, x.c, x.began = t, c, time.Now()
+		x.note("%d nodes of %d stores, large=%v, auto=%v, calm=%v", o.Nodes, o.StoresPerNode, o.Large, x.auto, x.calm)
+		x.run()
+		if err := c.Check(); err != nil {
+			t.Fatal(err)
+		}
+		for i := range tortureKeys {
+			value, err := x.access(c.Client(), access{key: tortureKey(i)}, nil, time.Minute)
+			if final[tortureKey(i)] = value; err != nil {
+				t.Fatalf("reading after the faults: %v", err)
+			}
+		}
+	})
+	if !t.Failed() {
+		x.judge(t, final)
+	}
+}
+
+func (x *torture) random(stream uint64) *rand.Rand { return rand.New(rand.NewPCG(x.seed, stream)) }
+
+func (x *torture) note(format string, args ...any) {
+	_, _ = fmt.Fprintf(x, "%9.4fs %s\n", time.Since(x.began).Seconds(), fmt.Sprintf(format, args...))
+}
+
+// Write adds to the schedule.
+func (x *torture) Write(p []byte) (int, error) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.schedule.Write(p)
+}
+
+func (x *torture) run() {
+	var actors sync.WaitGroup
+	stream := uint64(0)
+	repeat := func(pause time.Duration, act func(*rand.Rand)) {
+		stream++
+		random := x.random(stream)
+		actors.Go(func() {
+			for time.Since(x.began) < tortureTime {
+				// Bursts and lulls, so that things coincide and ranges also fall asleep.
+				time.Sleep(time.Duration(math.Pow(random.Float64(), 4) * float64(5*pause)))
+				act(random)
+			}
+		})
+	}
+	for range 4 {
+		repeat(200*time.Millisecond, x.request)
+	}
+	for range 3 {
+		repeat(600*time.Millisecond, x.operate)
+	}
+	if !x.calm {
+		repeat(time.Second, x.fault)
+	}
+	actors.Wait()
+}
+
+func tortureKey(i int) string { return fmt.Sprintf("k%02d", i) }
+
+// client returns the dialled client, or that of a node.
+func (x *torture) client(random *rand.Rand) *rangekit.Client {
+	if store := pick(random, x.c.Stores()); random.IntN(2) == 0 && x.c.Running(store) {
+		return x.c.Node(store).Client
+	}
+	return x.c.Client()
+}
+
+func pick[T any](random *rand.Rand, from []T) T { return from[random.IntN(len(from))] }
+
+func (x *torture) request(random *rand.Rand) {
+	in := access{key: tortureKey(random.IntN(tortureKeys))}
+	var id []byte
+	if random.IntN(3) > 0 {
+		in.token = fmt.Sprintf("<%d>", x.clock.Add(1))
+		if random.IntN(2) == 0 {
+			id = []byte(in.token)
+		}
+	}
+	timeout := pick(random, []time.Duration{300 * time.Millisecond, 2 * time.Second, 6 * time.Second})
+	if x.calm {
+		timeout = 10 * time.Second
+	}
+	if _, err := x.access(x.client(random), in, id, timeout); err != nil &&
+		(x.calm || !isAny(err, rangekit.ErrAmbiguous, rangekit.ErrUnavailable, rangekit.ErrClosed)) {
+		x.note("%+v: %v", in, err)
+		x.t.Errorf("%+v failed: %v", in, err)
+	}
+}
+
+func isAny(err error, classes ...error) bool {
+	for _, class := range classes {
+		if errors.Is(err, class) {
+			return true
+		}
+	}
+	return false
+}
+
+// access makes a request and records it. A write with an ID is now and then sent
+// twice, and must then give the same result.
+func (x *torture) access(client *rangekit.Client, in access, id []byte, timeout time.Duration) (string, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	send, req := client.Read, rangekit.Request{Span: rangedesc.Point([]byte(in.key)), Payload: []byte(in.token), ID: id}
+	if in.token != "" {
+		send = client.Write
+	}
+	began, op := time.Now(), porcupine.Operation{Input: in, Call: x.clock.Add(1)}
+	value, err := send(ctx, req)
+	op.Output, op.Return = outcome{value: string(value)}, x.clock.Add(1)
+	if took := time.Since(began); took > timeout {
+		x.t.Errorf("%+v took %v, past its deadline of %v", in, took, timeout)
+	}
+	if id != nil && err == nil && op.Call%4 == 0 {
+		if again, err := x.c.Client().Write(ctx, req); err == nil && string(again) != string(value) {
+			x.t.Errorf("%+v gave %q, and then %q", in, value, again)
+		}
+	}
+	if errors.Is(err, rangekit.ErrAmbiguous) && in.token != "" {
+		op.Output, op.Return = outcome{unknown: true}, math.MaxInt64
+	} else if err != nil {
+		return "", err // It is left out, so it must never be seen.
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.history = append(x.history, op)
+	return string(value), err
+}
+
+func (x *torture) judge(t *testing.T, final map[string]string) {
+	if len(x.history) < 2*tortureKeys {
+		t.Logf("only %d requests got an answer", len(x.history))
+	}
+	for _, part := range ledgerModel.Partition(settled(x.history, final)) {
+		if result := porcupine.CheckOperationsTimeout(ledgerModel, part, time.Minute); result != porcupine.Ok {
+			t.Errorf("the history of %s is not linearizable (%v)", part[0].Input.(access).key, result)
+			for _, op := range part {
+				t.Logf("%d-%d %s", op.Call, op.Return, ledgerModel.DescribeOperation(op.Input, op.Output))
+			}
+			return
+		}
+	}
+}
