@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/rangekit/rangekit"
@@ -52,7 +53,7 @@ func (c *Cluster) Check() error {
 		if err == nil {
 			return nil
 		} else if errors.As(err, &lasting) || time.Since(began) > restWithin {
-			return fmt.Errorf("rangetest: %w", err)
+			return fmt.Errorf("rangetest: %w%s", err, c.describe())
 		}
 		time.Sleep(wait)
 	}
@@ -79,7 +80,7 @@ func (c *Cluster) store(id rangedesc.StoreID) *store.Store {
 func (c *Cluster) inspect(ctx context.Context) error {
 	ranges, err := c.client.Ranges(ctx, rangedesc.Span{})
 	if err != nil {
-		return errors.Join(err, c.halts())
+		return err
 	}
 	var next []byte
 	for i, r := range ranges {
@@ -101,14 +102,17 @@ func (c *Cluster) inspect(ctx context.Context) error {
 	return nil
 }
 
-func (c *Cluster) halts() error {
-	var errs []error
+// describe lists every replica as it sees itself.
+func (c *Cluster) describe() string {
+	var b strings.Builder
 	for _, id := range c.Stores() {
 		for _, r := range c.store(id).Ranges(rangedesc.Span{}) {
-			errs = append(errs, r.Status().Stopped)
+			report := r.Report()
+			fmt.Fprintf(&b, "\n%v: %s term=%d merging=%v asleep=%v %s",
+				id, report.Desc.StringLedBy(report.Leader), report.Term, report.Merging, report.Asleep, report.Halted)
 		}
 	}
-	return errors.Join(errs...)
+	return b.String()
 }
 
 func inspectStore(ctx context.Context, s *store.Store, ranges []rangekit.RangeInfo) error {

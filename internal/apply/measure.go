@@ -122,8 +122,10 @@ func Midpoint(ctx context.Context, d *disk.Disk, span rangedesc.Span, size int64
 		first, seen, stop = false, seen+Count(key, len(value)).Bytes, ctx.Err()
 		return stop == nil
 	})
-	if err = errors.Join(err, stop); err == nil && best == nil {
-		err = fmt.Errorf("%w: %v holds at most one record", base.ErrUnsplittable, span)
+	if err != nil {
+		return nil, &StorageError{err}
+	} else if stop == nil && best == nil {
+		stop = fmt.Errorf("%w: %v holds at most one record", base.ErrUnsplittable, span)
 	}
-	return slices.Clip(best), err
+	return slices.Clip(best), stop
 }

@@ -12,12 +12,13 @@ import (
 // host is a Range as a replica.Group.
 type host struct{ r *Range }
 
-// lead runs work on the loop if the replica leads.
+// lead runs work on the loop if the replica is Raft's leader. It need not have
+// committed anything yet: its first commit may be waiting for a snapshot.
 func (r *Range) lead(ctx context.Context, work func() error) error {
 	return r.store.call(ctx, func() (err error) {
 		ran := false
 		r.guard(func() {
-			if r.drain(); r.group.Leading() {
+			if r.drain(); r.group.Leader() == r.self.ReplicaID {
 				err = work()
 				ran = true
 			}

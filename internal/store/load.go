@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/disk"
 	"github.com/rangekit/rangekit/internal/keys"
 	"github.com/rangekit/rangekit/internal/raftlog"
@@ -134,8 +135,10 @@ func (s *Store) takeBlock(ctx context.Context) error {
 		if count, err = s.disk.Number(keys.RangeBlocks.Key()); err == nil {
 			s.pending().PutNumber(keys.RangeBlocks.Key(), count+1)
 			s.commit()
+			return nil
 		}
-		return err
+		s.disk.Fail(err)
+		return base.Reclass(base.ErrNotLeader, err)
 	})
 	if err == nil {
 		err = s.sync(ctx)

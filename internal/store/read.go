@@ -161,7 +161,14 @@ func (r *Range) inspect(read func(*disk.Disk) error) error {
 	if after := r.Status(); !before.Leading || !after.Leading || after.Term != before.Term {
 		return after.NotLeader()
 	}
-	return err
+	return r.failRead(err)
+}
+
+func storageError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &apply.StorageError{Err: err}
 }
 
 // History returns the range's latest transactions, oldest first.
@@ -172,7 +179,7 @@ func (r *Range) History() (records []wire.HistoryRecord, err error) {
 			return err
 		}
 		records, err = snap.History(iter, r.id)
-		return errors.Join(err, iter.Close())
+		return storageError(errors.Join(err, iter.Close()))
 	})
 	return records, err
 }
@@ -181,7 +188,7 @@ func (r *Range) History() (records []wire.HistoryRecord, err error) {
 func (r *Range) Record() (record wire.Record, err error) {
 	err = r.inspect(func(d *disk.Disk) error {
 		_, err := d.Record(keys.Record.Of(r.id), &record)
-		return err
+		return storageError(err)
 	})
 	return record, err
 }

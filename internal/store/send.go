@@ -86,7 +86,7 @@ func (r *Range) catchUp(to rangedesc.Replica) {
 		ctx, cancel := context.WithTimeout(s.ctx, learner.DefaultChangeTimeout(r.Bytes()))
 		defer cancel()
 		s.tasks.Go(func() { // The snapshot is of no use once the leadership or the follower is gone.
-			_, _ = r.Await(ctx, func(st *replica.Status) bool { return st.Term != term || !st.Leading || st.Desc.Removed(to.ReplicaID) })
+			_, _ = r.Await(ctx, func(st *replica.Status) bool { return st.Term != term || st.Leader != st.ID || st.Desc.Removed(to.ReplicaID) })
 			cancel()
 		})
 		if err := r.stream(ctx, t, true); err != nil {
