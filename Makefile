@@ -1,0 +1,52 @@
+LINT_VERSION := v2.15.0
+LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)/golangci-lint
+
+sources = $(sort $(patsubst ./%,%,$(shell find . -name '$(1)' -not -path '*/testdata/*' -not -path './.*')))
+MODULES = $(dir $(call sources,go.mod))
+PROTOS = $(call sources,*.proto)
+
+# Runs a command in every module, and fails if it fails in any.
+each_module = status=0; for m in $(MODULES); do echo "$$m: $(1)"; (cd $$m && $(1)) || status=1; done; exit $$status
+
+# Generates the code for the .proto files under a root.
+protogen = cd internal/protogen && for f in $(PROTOS); do go run . $(1) $$f || exit; done
+
+.PHONY: test race lint vet check-tidy generate check-generated demo torture bench
+
+test:
+	go test ./...
+
+race:
+	go test -race ./...
+
+lint: $(LINT)
+	@$(call each_module,$(LINT) run ./...)
+
+$(LINT):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+vet:
+	@$(call each_module,go vet ./...)
+
+check-tidy:
+	@$(call each_module,go mod tidy -diff)
+
+generate:
+	$(call protogen,../..)
+
+# Generates into a copy, so that it changes nothing and needs no clean checkout.
+check-generated:
+	@tmp=$$(mktemp -d) && trap 'rm -rf "$$tmp"' EXIT && \
+	tar cf - $(PROTOS) | tar xf - -C "$$tmp" && ($(call protogen,"$$tmp")) && \
+	for f in $(PROTOS:.proto=.pb.go); do \
+		diff -u $$f "$$tmp/$$f" || { echo "$$f is out of date: run make generate"; exit 1; }; \
+	done
+
+demo:
+	go run ./cmd/rangekit demo
+
+torture:
+	go test ./rangetest -run 'TestTorture$$' -timeout 0 -seeds 2000
+
+bench:
+	cd bench && go run .

@@ -1,0 +1,100 @@
+package rangekit_test
+
+import (
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+const modulePath = "github.com/rangekit/rangekit"
+
+// layers has every package of the module. Imports point down it, never up.
+var layers = []string{
+	"cmd/rangekit", "statuspage", "metrics", "recovery", "kv", "rangetest", ".",
+	"internal/memnet", "internal/node", "internal/upkeep", "internal/admin", "internal/route",
+	"internal/cluster", "internal/transport", "internal/store", "internal/memgroup",
+	"scatter", "learner", "replica",
+	"internal/group", "internal/snap", "internal/apply", "internal/raftlog", "internal/disk",
+	"internal/placement", "internal/wire", "internal/keys", "internal/base",
+	"rangedesc", "retry",
+}
+
+// sourceFiles parses the module's files, other than tests, for every platform. The
+// keys are their paths. Reading them here also lets go test's cache see them change.
+func sourceFiles(t *testing.T) map[string]*ast.File {
+	t.Helper()
+	files := map[string]*ast.File{}
+	err := filepath.WalkDir(".", func(file string, entry fs.DirEntry, err error) error {
+		if err != nil || file == "." {
+			return err
+		}
+		name := entry.Name()
+		if entry.IsDir() {
+			if _, err := os.Stat(filepath.Join(file, "go.mod")); err == nil || name == "testdata" || name[0] == '.' {
+				return fs.SkipDir
+			}
+		} else if strings.HasSuffix(name, ".go") && !strings.HasSuffix(name, "_test.go") {
+			files[filepath.ToSlash(file)], err = parser.ParseFile(token.NewFileSet(), file, nil, parser.SkipObjectResolution)
+		}
+		return err
+	})
+	if err != nil || files["rangekit.go"] == nil {
+		t.Fatalf("parsed %d files: %v", len(files), err)
+	}
+	return files
+}
+
+func TestImportsPointDown(t *testing.T) {
+	for name, file := range sourceFiles(t) {
+		from := path.Dir(name)
+		if !slices.Contains(layers, from) {
+			t.Errorf("%s: add its package to layers", name)
+			continue
+		}
+		for _, spec := range file.Imports {
+			imported, _ := strconv.Unquote(spec.Path.Value) // It has been parsed.
+			rest, ours := strings.CutPrefix(imported+"/", modulePath+"/")
+			switch to := path.Clean(rest); {
+			case !ours:
+			case slices.Index(layers, to) <= slices.Index(layers, from):
+				t.Errorf("%s imports %s, which is not below it", name, imported)
+			case (from == "cmd/rangekit" || from == "kv") && strings.HasPrefix(to, "internal/"):
+				t.Errorf("%s imports %s, and may use only the public API", name, imported)
+			}
+		}
+	}
+}
+
+func TestCoreNeedsNeitherGRPCNorPebble(t *testing.T) {
+	sourceFiles(t) // The cache does not see what go list reads.
+	for _, core := range []string{"rangedesc", "retry", "replica", "learner", "scatter"} {
+		out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "./"+core).CombinedOutput()
+		if err != nil {
+			t.Fatalf("go list: %v\n%s", err, out)
+		}
+		for _, heavy := range []string{"google.golang.org/grpc", "github.com/cockroachdb/pebble"} {
+			if strings.Contains(string(out), heavy) {
+				t.Errorf("%s depends on %s", core, heavy)
+			}
+		}
+	}
+}
+
+func TestNoInitFunctions(t *testing.T) {
+	for name, file := range sourceFiles(t) {
+		for _, decl := range file.Decls {
+			if f, ok := decl.(*ast.FuncDecl); ok && f.Recv == nil && f.Name.Name == "init" {
+				t.Errorf("%s has an init function: a library leaves its host's process alone", name)
+			}
+		}
+	}
+}
