@@ -24,6 +24,8 @@ var (
 	ErrBusy = base.ErrBusy
 	// ErrUnsplittable says that a range holds at most one record.
 	ErrUnsplittable = base.ErrUnsplittable
+	// ErrInconsistent says that a check found replicas that differ.
+	ErrInconsistent = base.ErrInconsistent
 	// ErrSpansRanges says that a request's span crosses a range boundary.
 	ErrSpansRanges = base.ErrSpansRanges
 	// ErrOutOfSpan says that the state machine used a key outside the request's span.

@@ -28,6 +28,7 @@ var (
 	ErrInvalidRequest    = errors.New("invalid request")
 	ErrUnsplittable      = errors.New("range is unsplittable")
 	ErrBusy              = errors.New("range is busy")
+	ErrInconsistent      = errors.New("replicas are inconsistent")
 	ErrRefused           = errors.New("peer refused")
 )
 
@@ -45,7 +46,7 @@ func Classes() []error {
 		ErrDescriptorChanged, ErrAmbiguous, ErrUnavailable, ErrUnsafeChange, ErrInvalidChange,
 		ErrSnapshotFailed, ErrSpansRanges, ErrOutOfSpan, ErrTooLarge, ErrClosed, ErrHalt,
 		ErrInvalidRequest, ErrUnsplittable, ErrBusy, ErrRefused, ErrNotLeader,
-		context.Canceled, context.DeadlineExceeded, ErrBarred,
+		context.Canceled, context.DeadlineExceeded, ErrBarred, ErrInconsistent,
 	}
 }
 

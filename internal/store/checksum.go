@@ -45,12 +45,11 @@ func (r *Range) checksum(name uint64) *checksum {
 
 // Check has every replica take a checksum, under this name, at one log index.
 func (r *Range) Check(ctx context.Context, name uint64) error {
-	return r.lead(ctx, func() error {
-		if _, ok := r.group.Propose(wire.Encode(&wire.Entry{Checksum: name}), nil); !ok {
-			return r.Status().NotLeader()
-		}
-		return nil
-	})
+	b := &writeBatch{data: wire.Encode(&wire.Entry{Checksum: name}), done: make(chan struct{})}
+	if err := r.lead(ctx, func() error { r.propose(b); return nil }); err != nil {
+		return err
+	}
+	return b.wait(ctx, r)
 }
 
 // startChecksum takes a view of the replica, which a worker has just brought to

@@ -85,15 +85,19 @@ func (r *Range) Write(ctx context.Context, cmd *wire.Command) ([]byte, error) {
 		s.budget.Release(cost)
 		return nil, r.Status().NotLeader()
 	}
-	select {
-	case <-b.done:
-	case <-ctx.Done():
-		return nil, fmt.Errorf("%w: the write to %v was not seen to commit: %w", base.ErrAmbiguous, r.id, ctx.Err())
-	}
-	if b.err != nil {
-		return nil, b.err
+	if err := b.wait(ctx, r); err != nil {
+		return nil, err
 	}
 	return b.results[i].Value, b.results[i].Err
+}
+
+func (b *writeBatch) wait(ctx context.Context, r *Range) error {
+	select {
+	case <-b.done:
+		return b.err
+	case <-ctx.Done():
+		return fmt.Errorf("%w: the write to %v was not seen to commit: %w", base.ErrAmbiguous, r.id, ctx.Err())
+	}
 }
 
 // enqueue copies cmd straight into the entry that will carry it.
@@ -136,14 +140,18 @@ func (r *Range) proposeWrites() {
 	case r.group.HandingOver(), r.sync != nil && !r.sync.done:
 	default:
 		for _, b := range r.takeWrites() {
-			stamp := wire.Entry{Time: time.Now().UnixNano()}
-			var ok bool
-			if b.at, ok = r.group.Propose(append(b.data, wire.Encode(&stamp)...), nil); ok {
-				b.data, r.proposed = nil, append(r.proposed, b)
-			} else {
-				r.store.finish(b, r.Status().NotLeader())
-			}
+			r.propose(b)
 		}
+	}
+}
+
+func (r *Range) propose(b *writeBatch) {
+	stamp := wire.Entry{Time: time.Now().UnixNano()}
+	var ok bool
+	if b.at, ok = r.group.Propose(append(b.data, wire.Encode(&stamp)...), nil); ok {
+		b.data, r.proposed = nil, append(r.proposed, b)
+	} else {
+		r.store.finish(b, r.Status().NotLeader())
 	}
 }
 

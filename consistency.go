@@ -1,0 +1,55 @@
+package rangekit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// CheckResult is the consistency check of one range.
+type CheckResult struct {
+	Desc rangedesc.Descriptor
+	// Differing has the stores whose replicas differ from the majority, or all if
+	// there is no majority.
+	Differing []rangedesc.StoreID
+	// Err is [ErrInconsistent] if any differ, and also says which replicas could not be checked.
+	Err error
+}
+
+// CheckConsistency has the replicas of each range that overlaps span hash their
+// data at one log index, and compares them. Ranges go on serving meanwhile. It
+// returns an error if any range has one, and the results even then.
+func (c *Client) CheckConsistency(ctx context.Context, span rangedesc.Span) ([]CheckResult, error) {
+	const atOnce, shown = 4, 5
+	ranges, listing := c.router.Ranges(ctx, span)
+	results := make([]CheckResult, len(ranges))
+	var g errgroup.Group
+	g.SetLimit(atOnce)
+	for i, r := range ranges {
+		g.Go(func() error {
+			results[i] = CheckResult{Desc: r.Desc.Clone(), Err: fmt.Errorf("%w: it has no leader", ErrUnavailable)}
+			if r.Leader != 0 {
+				results[i] = CheckResult(c.router.Check(ctx, r))
+			}
+			return nil
+		})
+	}
+	_ = g.Wait() // Errors are in the results.
+	var differ, unchecked []error
+	for _, r := range results {
+		if err := fmt.Errorf("%v: %w", r.Desc.RangeID, r.Err); len(r.Differing) > 0 {
+			differ = append(differ, err)
+		} else if r.Err != nil {
+			unchecked = append(unchecked, err)
+		}
+	}
+	failed := append(differ, unchecked...)
+	if len(failed) == 0 {
+		return results, listing
+	}
+	return results, fmt.Errorf("%d of %d ranges failed the check: %w", len(failed), len(results), errors.Join(failed[:min(len(failed), shown)]...))
+}

@@ -1,0 +1,80 @@
+package route
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/learner"
+	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica"
+)
+
+// Checked is the consistency check of one range.
+type Checked struct {
+	Desc      rangedesc.Descriptor
+	Differing []rangedesc.StoreID
+	Err       error
+}
+
+// Check has the replicas of a range hash their state at one log index, and
+// compares them. It takes as long as a change of the range may.
+func (r *Router) Check(ctx context.Context, of wire.Report) Checked {
+	ctx, cancel := context.WithTimeout(ctx, learner.DefaultChangeTimeout(of.Bytes))
+	defer cancel()
+	req := wire.Request{Kind: wire.KindCheck, Span: of.Desc.Span, Admin: &wire.Admin{Op: uint64(replica.NewOpID())}}
+	now, err := r.one(r.Request(ctx, new(req)))
+	if err != nil {
+		return Checked{Desc: of.Desc, Err: err}
+	}
+	req.Kind, req.Span, req.Admin.Range = wire.KindChecksum, now.Desc.Span, now.Desc.RangeID
+	sums, errs := make([]wire.Report, len(now.Desc.Replicas)), make([]error, len(now.Desc.Replicas))
+	var asks sync.WaitGroup
+	for i, to := range now.Desc.Replicas {
+		if to.Type == rangedesc.Learner {
+			continue // It may have no data yet.
+		} else if s, _, _ := r.directory.Store(to.StoreID); !s.Live {
+			errs[i] = fmt.Errorf("%w: %v was not checked, as it is not live", base.ErrUnavailable, to.StoreID)
+			continue
+		}
+		asks.Go(func() {
+			resp, err := r.Replica(ctx, to, req)
+			if err != nil || len(resp.Reports) == 0 {
+				errs[i] = fmt.Errorf("%v was not checked: %w", to.StoreID, cmp.Or(err, base.ErrUnavailable))
+				return
+			}
+			sums[i] = resp.Reports[0]
+		})
+	}
+	asks.Wait()
+	differing, err := outliers(sums)
+	return Checked{Desc: now.Desc.Clone(), Differing: differing, Err: errors.Join(err, errors.Join(errs...))}
+}
+
+// outliers returns the stores that do not have the checksum that most have. If no
+// checksum has a majority, there is no telling who is right, and it returns all.
+func outliers(sums []wire.Report) (stores []rangedesc.StoreID, err error) {
+	votes, answered, notes := map[string]int{}, 0, ""
+	for _, sum := range sums {
+		if sum.Store != 0 && sum.Trouble == "" {
+			votes[string(sum.Checksum)]++
+			answered++
+		}
+	}
+	for _, sum := range sums {
+		if sum.Trouble != "" {
+			notes += fmt.Sprintf("; on %v %s", sum.Store, sum.Trouble)
+		}
+		if sum.Store != 0 && (sum.Trouble != "" || 2*votes[string(sum.Checksum)] <= answered) {
+			stores = append(stores, sum.Store)
+		}
+	}
+	if len(stores) > 0 {
+		err = fmt.Errorf("%w: the replicas on %v differ from the rest%s", base.ErrInconsistent, stores, notes)
+	}
+	return stores, err
+}
