@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -50,7 +51,11 @@ func (d *Disk) open(o Options) (err error) {
 	if err := claim(o.FS, o.Dir, !o.ReadOnly); err != nil {
 		return err
 	}
-	if d.lock, err = pebble.LockDirectory(o.Dir, o.FS); err != nil {
+	name, err := lockName(o)
+	if err != nil {
+		return err
+	}
+	if d.lock, err = pebble.LockDirectory(name, o.FS); err != nil {
 		return fmt.Errorf("the directory is locked, so another node may be using it: %w", err)
 	}
 	if !o.ReadOnly {
@@ -63,6 +68,19 @@ func (d *Disk) open(o Options) (err error) {
 		return err
 	}
 	return d.Err()
+}
+
+// lockName returns the directory's one true name. The system's lock keeps out
+// only other processes, and within this one Pebble goes by the name.
+func lockName(o Options) (string, error) {
+	if o.FS != vfs.Default {
+		return o.Dir, nil
+	}
+	name, err := filepath.Abs(o.Dir)
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(name)
 }
 
 func (d *Disk) pebbleOptions(o Options) *pebble.Options {
