@@ -50,6 +50,7 @@ type Monitor struct {
 
 type peer struct {
 	incarnation uint64
+	rumoured    uint64        // The directory's incarnation, when the host was last told of it.
 	stamp       time.Duration // Its last, which we echo.
 	echo        time.Duration // Ours, which it last echoed.
 	lostAt      time.Duration // Echoes from before the link broke prove nothing.
@@ -130,6 +131,12 @@ func (m *Monitor) beat(links Links, node wire.NodeInfo, h wire.Heartbeat, due, n
 	if node.Live && !live {
 		m.down(node.Node)
 	}
+	// A restart may be known only from a third node. The peer is then already not
+	// live, so nothing else would tell the host.
+	if p.rumoured != node.Incarnation {
+		p.rumoured = node.Incarnation
+		m.host.PeerChanged(node.Node)
+	}
 	m.mu.Unlock()
 	if !live && (due || owed) {
 		links.Revive(node.Node, owed)
@@ -164,7 +171,7 @@ func (m *Monitor) Receive(from rangedesc.NodeID, h *wire.Heartbeat) {
 	defer m.mu.Unlock()
 	p := m.peer(from)
 	if h.Info.Incarnation > p.incarnation {
-		*p = peer{incarnation: h.Info.Incarnation, lostAt: p.lostAt}
+		*p = peer{incarnation: h.Info.Incarnation, rumoured: p.rumoured, lostAt: p.lostAt}
 	}
 	if h.Info.Incarnation < p.incarnation || h.Stamp <= p.stamp {
 		return

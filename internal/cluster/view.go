@@ -1,0 +1,122 @@
+package cluster
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/rangekit/rangekit/internal/placement"
+	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/scatter"
+)
+
+// View is the policy and the stores at one moment, for judging ranges. The nodes
+// that act and the callers that wait judge by the same one. It is not safe for
+// concurrent use.
+type View struct {
+	Policy
+	*placement.Cluster
+	Stores []placement.Store // In order of ID, from 1.
+	// Directed says that a caller has lately been placing ranges.
+	Directed bool
+	broken   map[rangedesc.RangeID][]rangedesc.StoreID
+}
+
+// NewView returns the view of stores under policy.
+func NewView(policy Policy, stores []Store, now time.Time) *View {
+	v := &View{Policy: policy, Stores: policy.Places(stores, now), broken: map[rangedesc.RangeID][]rangedesc.StoreID{}}
+	v.Cluster = placement.NewCluster(v.Stores)
+	for _, s := range stores {
+		v.Directed = v.Directed || s.Live && s.Host.Directed
+		for _, id := range s.Info.Broken {
+			v.broken[id] = append(v.broken[id], s.Store)
+		}
+	}
+	return v
+}
+
+// Store returns a store. One that is unknown is not live.
+func (v *View) Store(id rangedesc.StoreID) placement.Store {
+	if id < 1 || int(id) > len(v.Stores) {
+		return placement.Store{ID: id}
+	}
+	return v.Stores[id-1]
+}
+
+// Range returns r as placement sees it.
+func (v *View) Range(r scatter.Range) placement.Range {
+	return placement.Range{Desc: r.Desc, Leader: r.Leader, Goal: v.Goal(r.Desc.Span.Start), Broken: v.broken[r.Desc.RangeID]}
+}
+
+// Sound reports whether a replica is on a live store, and has not been halted by its disk.
+func (v *View) Sound(id rangedesc.RangeID, r rangedesc.Replica) bool {
+	return v.Store(r.StoreID).Live && !slices.Contains(v.broken[id], r.StoreID)
+}
+
+// UnderReplicated reports whether a range has fewer sound voters than the policy wants.
+func (v *View) UnderReplicated(desc rangedesc.Descriptor) bool {
+	voters := 0
+	for _, r := range desc.Replicas {
+		if r.Type.VotesAfter() && v.Sound(desc.RangeID, r) {
+			voters++
+		}
+	}
+	return voters < v.Goal(desc.Span.Start).Voters
+}
+
+// Draining reports whether a range has a replica on a store that is being drained.
+func (v *View) Draining(desc rangedesc.Descriptor) bool {
+	return slices.ContainsFunc(desc.Replicas, func(r rangedesc.Replica) bool { return v.Store(r.StoreID).Draining })
+}
+
+// Drain is Repair for a range that is otherwise left as its caller placed it.
+func (v *View) Drain(r scatter.Range, avoid []rangedesc.StoreID) placement.Verdict {
+	if !v.Draining(r.Desc) {
+		return placement.Verdict{}
+	}
+	subject, now := v.Range(r), r.Desc.Placement(0)
+	subject.Goal.Voters, subject.Goal.NonVoters = len(now.Voters), len(now.NonVoters)
+	return v.Repair(subject, avoid)
+}
+
+// Cuts returns the keys at which the policy wants span split. record gives the
+// first key of a key's record.
+func (v *View) Cuts(span rangedesc.Span, record func(key []byte) ([]byte, error)) [][]byte {
+	return slices.DeleteFunc(v.Boundaries(span), func(key []byte) bool {
+		first, err := record(key)
+		return err != nil || bytes.Compare(first, span.Start) <= 0
+	})
+}
+
+// Lack says how r falls short of the policy's placement, or is empty.
+func (v *View) Lack(r scatter.Range) string {
+	for _, replica := range r.Desc.Replicas {
+		if !v.Sound(r.Desc.RangeID, replica) && !v.Store(replica.StoreID).Dead {
+			return fmt.Sprintf("its replica on %v does not answer", replica.StoreID)
+		}
+	}
+	verdict := v.Repair(v.Range(r), nil)
+	switch {
+	case r.Leader == 0:
+		return "it has no leader"
+	case verdict.Unmet != "":
+		return verdict.Unmet
+	case r.Desc.Changing():
+		return "it is being changed"
+	case len(verdict.To.Voters) > 0:
+		return "it has yet to " + verdict.Reason
+	default:
+		return ""
+	}
+}
+
+// AllSound reports whether every replica of a range is sound.
+func (v *View) AllSound(desc rangedesc.Descriptor) bool {
+	return !slices.ContainsFunc(desc.Replicas, func(r rangedesc.Replica) bool { return !v.Sound(desc.RangeID, r) })
+}
+
+// HasQuorum reports whether the sound replicas of a range are a quorum.
+func (v *View) HasQuorum(desc rangedesc.Descriptor) bool {
+	return desc.HasQuorum(func(r rangedesc.Replica) bool { return v.Sound(desc.RangeID, r) })
+}
