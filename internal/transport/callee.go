@@ -22,7 +22,8 @@ const (
 // callee is the server's end of a call stream.
 type callee struct {
 	handler Handler
-	isNode  bool
+	isNode  bool // The caller may speak as a node,
+	joined  bool // and has the ID of one.
 	out     *outbox
 	ctx     context.Context // Ends with the stream.
 	calls   base.Tasks
@@ -32,9 +33,9 @@ type callee struct {
 	bytes   int
 }
 
-func (s *Server) serveCalls(stream wire.Stream, isNode bool) {
+func (s *Server) serveCalls(stream wire.Stream, isNode, joined bool) {
 	ctx, end := context.WithCancel(context.Background())
-	c := &callee{handler: s.handler, isNode: isNode, out: newOutbox(), ctx: ctx, running: map[uint64]context.CancelFunc{}}
+	c := &callee{handler: s.handler, isNode: isNode, joined: joined, out: newOutbox(), ctx: ctx, running: map[uint64]context.CancelFunc{}}
 	var both sync.WaitGroup
 	answered := make(chan struct{})
 	both.Go(func() {
@@ -66,6 +67,17 @@ func (s *Server) serveCalls(stream wire.Stream, isNode bool) {
 	both.Wait()
 }
 
+var errNodesOnly = fmt.Errorf("%w: %w", base.ErrRefused,
+	base.Restate(base.ErrInvalidRequest, "only a node, with a certificate that it could serve with, may make that call"))
+
+func (c *callee) permits(req *wire.Request) bool {
+	if req.Kind.NodesOnly() {
+		return c.isNode && c.joined
+	}
+	joins := req.Admin != nil && req.Admin.Record != nil && req.Admin.Record.Join != nil
+	return c.isNode || !joins
+}
+
 func (c *callee) start(req *wire.Request) {
 	size := len(req.Payload)
 	c.mu.Lock()
@@ -81,8 +93,8 @@ func (c *callee) start(req *wire.Request) {
 		return
 	case req.Kind == wire.KindCancel || repeated:
 		return
-	case req.Kind.NodesOnly() && !c.isNode:
-		c.answer(req, wire.Response{}, fmt.Errorf("%w: only a node may make that call", base.ErrRefused))
+	case !c.permits(req):
+		c.answer(req, wire.Response{}, errNodesOnly)
 		return
 	case full:
 		c.answer(req, wire.Response{}, fmt.Errorf("%w: the node has too many calls under way", base.ErrNotLeader))

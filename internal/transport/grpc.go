@@ -84,10 +84,14 @@ func (g *GRPC) Connect(ctx context.Context, addr string) (Conn, error) {
 		grpc.WithReadBufferSize(ioBuffer), grpc.WithWriteBufferSize(ioBuffer),
 		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(frameCodec{}), grpc.MaxCallRecvMsgSize(wire.MaxFrameBytes)),
 	)
-	return grpcConn{conn}, err
+	return grpcConn{conn: conn, addr: addr, plain: g.tls == nil}, err
 }
 
-type grpcConn struct{ conn *grpc.ClientConn }
+type grpcConn struct {
+	conn  *grpc.ClientConn
+	addr  string
+	plain bool
+}
 
 func (c grpcConn) Close() { _ = c.conn.Close() } // It fails only when closed twice.
 
@@ -97,6 +101,9 @@ func (c grpcConn) Open(ctx context.Context, lane Lane) (wire.Stream, error) {
 	stream, err := c.conn.NewStream(life, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/"+service+"/"+lane.String())
 	if err != nil {
 		end()
+		if c.plain && strings.Contains(err.Error(), "server preface") && speaksTLS(ctx, c.addr) {
+			return nil, fmt.Errorf("%w: it uses mutual TLS, and this end has no TLS config", base.ErrRefused)
+		}
 		return nil, explain(err)
 	}
 	return grpcStream{stream, end}, nil

@@ -76,7 +76,7 @@ func (s *Server) accept(lane Lane, stream wire.Stream, isNode bool) {
 		if s.callers.Enter() {
 			defer s.callers.Leave()
 			if stream.Send(greeting(s.self, peer.From, nil)) == nil {
-				s.serveCalls(stream, isNode && peer.From != 0)
+				s.serveCalls(stream, isNode, peer.From != 0)
 			}
 		}
 	case stream.Send(greeting(s.self, peer.From, err)) == nil && err == nil:

@@ -6,6 +6,8 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"fmt"
+	"net"
 	"slices"
 
 	"google.golang.org/grpc/credentials"
@@ -23,8 +25,79 @@ func mutual(config *tls.Config) (*tls.Config, error) {
 	if len(c.Certificates) == 0 && c.GetClientCertificate == nil {
 		return nil, errors.New("the TLS config has no certificate, and TLS here is mutual")
 	}
-	c.ClientAuth, c.MinVersion = tls.RequireAndVerifyClientCert, max(c.MinVersion, tls.VersionTLS12)
+	demandCertificates(c)
+	if choose := c.GetConfigForClient; choose != nil {
+		// What it chooses replaces c whole, and would admit anyone by default.
+		c.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			chosen, err := choose(hello)
+			if chosen = chosen.Clone(); chosen != nil {
+				chosen.ClientCAs = cmp.Or(chosen.ClientCAs, chosen.RootCAs, c.ClientCAs)
+				demandCertificates(chosen)
+			}
+			return chosen, err
+		}
+	}
 	return c, nil
+}
+
+func demandCertificates(c *tls.Config) {
+	c.ClientAuth, c.MinVersion = tls.RequireAndVerifyClientCert, max(c.MinVersion, tls.VersionTLS12)
+}
+
+// CheckNodeTLS checks that peers could accept a node with config at addr, so
+// that it does not join and then prove unreachable. It passes a nil config, and
+// certificates that come from callbacks.
+func CheckNodeTLS(config *tls.Config, addr string) error {
+	if config == nil || config.GetCertificate != nil || config.GetConfigForClient != nil {
+		return nil
+	}
+	err := errors.New("the TLS config has no certificate to serve with")
+	for _, cert := range config.Certificates {
+		if err = checkNodeCertificate(config, cert, addr); err == nil {
+			break
+		}
+	}
+	return err
+}
+
+func checkNodeCertificate(config *tls.Config, cert tls.Certificate, addr string) error {
+	if len(cert.Certificate) == 0 {
+		return errors.New("the TLS config has an empty certificate")
+	}
+	leaf, err := x509.ParseCertificate(cert.Certificate[0])
+	dialsWithIt := len(config.Certificates) == 1 && config.GetClientCertificate == nil
+	switch {
+	case err != nil:
+	case !serves(leaf):
+		err = errors.New("it needs the serverAuth usage, and a DNS name or an IP address")
+	case dialsWithIt && !hasUsage(leaf, x509.ExtKeyUsageClientAuth):
+		err = errors.New("it needs the clientAuth usage, since nodes dial each other")
+	case !config.InsecureSkipVerify:
+		host, _, _ := net.SplitHostPort(addr)
+		err = leaf.VerifyHostname(cmp.Or(config.ServerName, host))
+	}
+	if err != nil {
+		return fmt.Errorf("the TLS certificate is not fit for a node at %s: %w", addr, err)
+	}
+	return nil
+}
+
+func hasUsage(leaf *x509.Certificate, usage x509.ExtKeyUsage) bool {
+	return len(leaf.ExtKeyUsage) == 0 || slices.Contains(leaf.ExtKeyUsage, usage) || slices.Contains(leaf.ExtKeyUsage, x509.ExtKeyUsageAny)
+}
+
+func serves(leaf *x509.Certificate) bool {
+	return hasUsage(leaf, x509.ExtKeyUsageServerAuth) && len(leaf.DNSNames)+len(leaf.IPAddresses) > 0
+}
+
+// speaksTLS reports whether the server at addr shows a certificate. Such a server
+// hangs up on plain text without a word, so this is the only way to learn why.
+// No authority is trusted here, so the handshake goes no further.
+func speaksTLS(ctx context.Context, addr string) bool {
+	dialer := tls.Dialer{Config: &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12, NextProtos: []string{"h2"}}}
+	_, err := dialer.DialContext(ctx, "tcp", addr)
+	_, shown := errors.AsType[*tls.CertificateVerificationError](err)
+	return shown
 }
 
 // isNode reports whether the far end's certificate is one that a node could
@@ -35,11 +108,5 @@ func isNode(ctx context.Context) bool {
 		return false
 	}
 	info, ok := p.AuthInfo.(credentials.TLSInfo)
-	if !ok || len(info.State.VerifiedChains) == 0 {
-		return false
-	}
-	leaf := info.State.VerifiedChains[0][0]
-	serves := len(leaf.ExtKeyUsage) == 0 ||
-		slices.Contains(leaf.ExtKeyUsage, x509.ExtKeyUsageServerAuth) || slices.Contains(leaf.ExtKeyUsage, x509.ExtKeyUsageAny)
-	return serves && len(leaf.DNSNames)+len(leaf.IPAddresses) > 0
+	return ok && len(info.State.VerifiedChains) > 0 && serves(info.State.VerifiedChains[0][0])
 }
