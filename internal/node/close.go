@@ -32,6 +32,7 @@ func (n *Node) shutDown() error {
 		n.upkeep.StopPlanning()
 		n.handOverAll()
 		n.server.Leave()
+		n.Router.Leave()
 	}
 	n.stop()
 	n.Router.Close()

@@ -27,6 +27,8 @@ const (
 	// MaxRequestTimeout bounds any request, so that its last try comes well
 	// before its ID can have expired.
 	MaxRequestTimeout = base.IDRetention / 2
+	// leaveTimeout bounds a closing node's wait for its own client's writes.
+	leaveTimeout = 2 * time.Second
 )
 
 // Local is the node that a router is part of.
@@ -43,6 +45,8 @@ type Router struct {
 	local     Local // Nil in a dialled client.
 	cache     *cache
 	closed    atomic.Bool
+	writes    atomic.Int64 // Under way.
+	quiet     base.Bell    // Rung when the last of them ends, once closed.
 }
 
 // New returns a router for a node, or with no local, for a client. seeds are
@@ -50,12 +54,31 @@ type Router struct {
 func New(net transport.Network, directory *cluster.Directory, seeds []string, local Local) *Router {
 	return &Router{
 		directory: directory, caller: transport.NewCaller(net, directory), seeds: seeds,
-		self: directory.Hello().From, local: local, cache: newCache(),
+		self: directory.Hello().From, local: local, cache: newCache(), quiet: base.NewBell(),
 	}
 }
 
 // Directory returns the router's directory.
 func (r *Router) Directory() *cluster.Directory { return r.directory }
+
+// Leave turns new calls away, and gives the writes under way a moment to learn
+// their outcome, which Close would leave in doubt.
+func (r *Router) Leave() {
+	r.closed.Store(true)
+	for late := time.After(leaveTimeout); r.writes.Load() > 0; {
+		select {
+		case <-r.quiet:
+		case <-late:
+			return
+		}
+	}
+}
+
+func (r *Router) endWrite() {
+	if r.writes.Add(-1) == 0 && r.closed.Load() {
+		r.quiet.Ring()
+	}
+}
 
 // Close ends the router's connections. Calls then fail with ErrClosed.
 func (r *Router) Close() {
@@ -104,6 +127,10 @@ func (r *Router) callNode(ctx context.Context, node rangedesc.NodeID, req *wire.
 func (r *Router) Request(ctx context.Context, req *wire.Request) (wire.Response, error) {
 	ctx, cancel := bound(ctx)
 	defer cancel()
+	if req.Kind == wire.KindWrite {
+		r.writes.Add(1)
+		defer r.endWrite()
+	}
 	return r.send(ctx, req)
 }
 
@@ -133,7 +160,7 @@ func (r *Router) send(ctx context.Context, req *wire.Request) (wire.Response, er
 		}
 
 		ambiguous := errors.Is(err, base.ErrAmbiguous)
-		if !ambiguous && !base.IsAny(err, base.ErrNotLeader, base.ErrRefused) {
+		if !ambiguous && !misdirected(err) {
 			if doubt != nil && base.IsAny(err, base.ErrUnavailable, context.Canceled, context.DeadlineExceeded) {
 				err = fmt.Errorf("%w, and then: %w", doubt, err)
 			}
@@ -145,6 +172,9 @@ func (r *Router) send(ctx context.Context, req *wire.Request) (wire.Response, er
 		}
 		if last = err; ambiguous && changes(req) {
 			if req.Kind == wire.KindWrite && len(req.ID) == 0 || base.IsAny(err, base.ErrHalt, base.ErrDescriptorChanged) {
+				if r.closed.Load() {
+					err = giveUp(errClosed, nil, err)
+				}
 				return resp, err
 			}
 			if doubt = base.Restate(base.ErrAmbiguous, err.Error()); req.Admin != nil {
@@ -152,6 +182,13 @@ func (r *Router) send(ctx context.Context, req *wire.Request) (wire.Response, er
 			}
 		}
 	}
+}
+
+// misdirected reports whether another replica might take a request that did not
+// run. A connection is refused when an old address leads to another cluster, but
+// a call that one node refuses as invalid, all will.
+func misdirected(err error) bool {
+	return errors.Is(err, base.ErrNotLeader) || errors.Is(err, base.ErrRefused) && !errors.Is(err, base.ErrInvalidRequest)
 }
 
 // changes reports whether req leaves anything behind that a caller could see.
