@@ -96,14 +96,21 @@ func (c Config) clean() (_ Config, err error) {
 		return c, err
 	}
 	c.Listen, c.Advertise = cmp.Or(strings.TrimSpace(c.Listen), "127.0.0.1:0"), strings.TrimSpace(c.Advertise)
-	if _, err := checkAddr("Options.Listen", c.Listen); err != nil || c.Advertise == "" {
-		return c, err
+	return c, c.checkOwnAddrs()
+}
+
+func (c Config) checkOwnAddrs() error {
+	wildcard, err := checkAddr("Options.Listen", c.Listen)
+	switch {
+	case err != nil:
+	case c.Advertise != "":
+		if wildcard, err = checkAddr("Options.Advertise", c.Advertise); wildcard {
+			err = fmt.Errorf("Options.Advertise is %q, which names no host that peers could reach", c.Advertise)
+		}
+	case wildcard && (c.TLS != nil || c.Insecure): // With neither, the network has a graver objection.
+		_, err = c.advertised(c.Listen)
 	}
-	wildcard, err := checkAddr("Options.Advertise", c.Advertise)
-	if wildcard {
-		err = fmt.Errorf("Options.Advertise is %q, which names no host that peers could reach", c.Advertise)
-	}
-	return c, err
+	return err
 }
 
 func checkAddr(option, addr string) (wildcard bool, err error) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/rangekit/rangekit/internal/disk"
@@ -27,7 +28,7 @@ func Init(ctx context.Context, dir string) (err error) {
 	env, err := envOf(ctx, nil, false)
 	if err != nil {
 		return err
-	} else if dir == "" {
+	} else if strings.TrimSpace(dir) == "" {
 		return errors.New("no directory was given")
 	}
 	v, err := openVolume(Config{Logger: slog.New(slog.DiscardHandler)}.diskOptions(env, dir))

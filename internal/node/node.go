@@ -89,6 +89,9 @@ func open(ctx context.Context, c Config, env Env) (_ *Node, fresh []*volume, err
 	}
 	n := &Node{log: c.Logger, self: wire.NodeInfo{Locality: c.Locality, Live: true}}
 	if n.self.Addr, err = c.advertised(listener.Addr()); err == nil {
+		err = transport.CheckNodeTLS(c.TLS, n.self.Addr)
+	}
+	if err == nil {
 		n.volumes, err = openVolumes(c, env)
 	}
 	if joined, fresh := partition(n.volumes); err == nil && len(joined) == 0 {
