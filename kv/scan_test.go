@@ -93,12 +93,12 @@ func TestScanWhileRangesSplitAndMerge(t *testing.T) {
 	db := kv.New(node.Client)
 	const keys = 24
 	value := func(i int) []byte { return bytes.Repeat([]byte{byte(i)}, 300<<10) } // Three to a page.
-	for i := range keys {
+	for i := range keys + 1 { // The last is past the span.
 		must(t, db.Put(t.Context(), []byte{byte(i)}, value(i)))
 	}
 	must(t, node.Split(t.Context(), []byte{4}, []byte{14}))
 	i := 0
-	for pair, err := range db.Scan(t.Context(), rangedesc.Span{}, 0) {
+	for pair, err := range db.Scan(t.Context(), rangedesc.Span{End: []byte{keys}}, 0) {
 		if must(t, err); !bytes.Equal(pair.Key, []byte{byte(i)}) || !bytes.Equal(pair.Value, value(i)) {
 			t.Fatalf("pair %d has the key %v and %d bytes", i, pair.Key, len(pair.Value))
 		}
