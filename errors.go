@@ -26,6 +26,8 @@ var (
 	ErrUnsplittable = base.ErrUnsplittable
 	// ErrInconsistent says that a check found replicas that differ.
 	ErrInconsistent = base.ErrInconsistent
+	// ErrUnplaceable says that replicas have nowhere to go that the policy allows.
+	ErrUnplaceable = base.ErrUnplaceable
 	// ErrSpansRanges says that a request's span crosses a range boundary.
 	ErrSpansRanges = base.ErrSpansRanges
 	// ErrOutOfSpan says that the state machine used a key outside the request's span.

@@ -2,7 +2,6 @@ package rangekit
 
 import (
 	"context"
-	"time"
 
 	"github.com/rangekit/rangekit/internal/cluster"
 	"github.com/rangekit/rangekit/internal/route"
@@ -49,16 +48,18 @@ type StoreInfo struct {
 
 // Stores returns every store that has ever joined, in order of ID.
 func (c *Client) Stores(ctx context.Context) ([]StoreInfo, error) {
-	stores, err := c.router.Stores(ctx)
-	policy := cluster.Effective(c.router.Directory().Record().Policy)
-	var infos []StoreInfo
+	view, stores, err := c.router.View(ctx)
+	return storeInfos(view, stores), err
+}
+
+func storeInfos(view *cluster.View, stores []cluster.Store) (infos []StoreInfo) {
 	for _, s := range stores {
 		infos = append(infos, StoreInfo{
 			ID: s.Store, Node: s.Node, Addr: s.Host.Addr, Locality: s.Host.Locality,
-			Live: s.Live, Dead: policy.Dead(s, time.Now()), Draining: s.Draining, Failure: s.Info.Failure,
+			Live: s.Live, Dead: view.Store(s.Store).Dead, Draining: s.Draining, Failure: s.Info.Failure,
 			Replicas: int(s.Info.Replicas), Leaders: int(s.Info.Leaders), Bytes: s.Info.Bytes,
 			Capacity: s.Info.Capacity, Available: s.Info.Available,
 		})
 	}
-	return infos, err
+	return infos
 }

@@ -55,7 +55,7 @@ func (x *torture) operate(random *rand.Rand) {
 
 func (x *torture) choose(random *rand.Rand, client *rangekit.Client) operation {
 	key := []byte(tortureKey(random.IntN(tortureKeys)))
-	switch random.IntN(14) {
+	switch random.IntN(16) {
 	case 0, 1:
 		keys := [][]byte{key}
 		for range random.IntN(3) {
@@ -125,9 +125,39 @@ func (x *torture) change(ctx context.Context, client *rangekit.Client, key []byt
 	return err
 }
 
-func (x *torture) govern(_ *rand.Rand, client *rangekit.Client, key []byte) operation {
-	return operation{"ranges", lookupBound, func(ctx context.Context) error {
-		_, err := client.Ranges(ctx, rangedesc.Span{Start: key})
-		return err
-	}}
+// govern changes what the cluster does by itself, or looks at it.
+func (x *torture) govern(random *rand.Rand, client *rangekit.Client, key []byte) operation {
+	store := pick(random, x.c.Stores())
+	switch random.IntN(5) {
+	case 0, 1:
+		p := rangekit.Policy{
+			Voters: pick(random, []int{1, 3, 3, 5}), NonVoters: random.IntN(2), MaxRangeBytes: 1 << 10, MinRangeBytes: 300,
+			DeadAfter: time.Second, Rules: []rangekit.Rule{{Span: rangedesc.Span{Start: key}, Voters: 3}},
+		}
+		return operation{fmt.Sprintf("policy %+v", p), lookupBound, func(ctx context.Context) error { return client.SetPolicy(ctx, p) }}
+	case 2:
+		return operation{fmt.Sprintf("drain %v", store), 3*time.Second + lookupBound, func(ctx context.Context) error {
+			drain, cancel := context.WithTimeout(ctx, 3*time.Second)
+			defer cancel()
+			if err := client.Drain(drain, store); err != nil && drain.Err() == nil && !errors.Is(err, rangekit.ErrUnplaceable) {
+				return err
+			}
+			return client.Undrain(ctx, store)
+		}}
+	case 3:
+		return operation{fmt.Sprintf("check %s", key), operationBound, func(ctx context.Context) error {
+			_, err := client.CheckConsistency(ctx, rangedesc.Point(key))
+			if errors.Is(err, rangekit.ErrInconsistent) {
+				return errors.New(err.Error())
+			} else if errors.Is(err, rangekit.ErrUnavailable) {
+				return nil // A replica can move or merge away under the check.
+			}
+			return err
+		}}
+	default:
+		return operation{"ranges", lookupBound, func(ctx context.Context) error {
+			_, err := client.Ranges(ctx, rangedesc.Span{Start: key})
+			return err
+		}}
+	}
 }

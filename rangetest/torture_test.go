@@ -76,6 +76,9 @@ func torment(t *testing.T, seed uint64) {
 	rangetest.Run(t, o, func(t *testing.T, c *rangetest.Cluster) {
 		x.t, x.c, x.began = t, c, time.Now()
 		x.note("%d nodes of %d stores, large=%v, auto=%v, calm=%v", o.Nodes, o.StoresPerNode, o.Large, x.auto, x.calm)
+		if err := c.Client().SetPolicy(t.Context(), rangekit.Policy{MaxRangeBytes: 1 << 10, MinRangeBytes: 300, DeadAfter: time.Second}); err != nil {
+			t.Fatal(err)
+		}
 		x.run()
 		if err := c.Check(); err != nil {
 			t.Fatal(err)

@@ -38,8 +38,6 @@ func (o *Operator) merge(ctx context.Context, owner *replica.Owner, args *wire.A
 	switch {
 	case args.Resent && left.RangeID != args.Range:
 		return errForgotten(fmt.Errorf("the key was in %v and is now in %v", args.Range, left.RangeID))
-	case args.Expected != nil && !args.Expected.Equal(left):
-		return &replica.DescriptorChangedError{Expected: *args.Expected, Actual: left}
 	case len(left.Span.End) == 0:
 		_, err := left.Merge(rangedesc.Descriptor{})
 		return err

@@ -40,6 +40,10 @@ func (o *Operator) Run(ctx context.Context, r *store.Range, req *wire.Request) (
 		if t.before = st.Desc; !st.Desc.Span.Contains(req.Span.Start) {
 			return st.NotLeader() // It was split while the operation queued.
 		}
+		// Changes and moves check for themselves.
+		if reshapes := req.Kind >= wire.KindSplit; reshapes && args.Expected != nil && !args.Expected.Equal(st.Desc) {
+			return &replica.DescriptorChangedError{Expected: *args.Expected, Actual: st.Desc}
+		}
 		return nil
 	}
 	desc, err := o.dispatch(ctx, r, req, t.Options)

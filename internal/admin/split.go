@@ -24,7 +24,7 @@ func (o *Operator) split(ctx context.Context, r *store.Range, owner *replica.Own
 		if args.Resent && r.ID() != args.Range {
 			return nil // The key has gone to a new range, so it has been split.
 		}
-		key, err := r.Midpoint(ctx, o.record)
+		key, err := r.Midpoint(ctx, o.Record)
 		if err != nil {
 			return err
 		}
@@ -37,7 +37,7 @@ func (o *Operator) split(ctx context.Context, r *store.Range, owner *replica.Own
 		if !st.Desc.Span.Contains(key) {
 			continue
 		}
-		key, err := o.record(key)
+		key, err := o.Record(key)
 		if err != nil {
 			return err
 		}
@@ -63,8 +63,8 @@ func (o *Operator) split(ctx context.Context, r *store.Range, owner *replica.Own
 	return owner.Commit(ctx, txn)
 }
 
-// record returns the first key of key's record.
-func (o *Operator) record(key []byte) (first []byte, err error) {
+// Record returns the first key of key's record.
+func (o *Operator) Record(key []byte) (first []byte, err error) {
 	if o.SplitKey == nil {
 		return key, base.CheckSize("split key", len(key), base.MaxKeyBytes)
 	}

@@ -29,6 +29,7 @@ var (
 	ErrUnsplittable      = errors.New("range is unsplittable")
 	ErrBusy              = errors.New("range is busy")
 	ErrInconsistent      = errors.New("replicas are inconsistent")
+	ErrUnplaceable       = errors.New("the stores cannot meet the policy")
 	ErrRefused           = errors.New("peer refused")
 )
 
@@ -46,7 +47,7 @@ func Classes() []error {
 		ErrDescriptorChanged, ErrAmbiguous, ErrUnavailable, ErrUnsafeChange, ErrInvalidChange,
 		ErrSnapshotFailed, ErrSpansRanges, ErrOutOfSpan, ErrTooLarge, ErrClosed, ErrHalt,
 		ErrInvalidRequest, ErrUnsplittable, ErrBusy, ErrRefused, ErrNotLeader,
-		context.Canceled, context.DeadlineExceeded, ErrBarred, ErrInconsistent,
+		context.Canceled, context.DeadlineExceeded, ErrBarred, ErrInconsistent, ErrUnplaceable,
 	}
 }
 

@@ -137,6 +137,15 @@ func (p Policy) Boundaries(span rangedesc.Span) (keys [][]byte) {
 	return slices.CompactFunc(keys, bytes.Equal)
 }
 
+// Cuts returns the keys at which the policy wants span split. record gives the
+// first key of a key's record.
+func (p Policy) Cuts(span rangedesc.Span, record func(key []byte) ([]byte, error)) [][]byte {
+	return slices.DeleteFunc(p.Boundaries(span), func(key []byte) bool {
+		first, err := record(key)
+		return err != nil || bytes.Compare(first, span.Start) <= 0
+	})
+}
+
 // Places returns the stores as placement sees them at a moment.
 func (p Policy) Places(stores []Store, now time.Time) []placement.Store {
 	places := make([]placement.Store, len(stores))

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"bytes"
 	"fmt"
 	"slices"
 	"time"
@@ -78,15 +77,6 @@ func (v *View) Drain(r scatter.Range, avoid []rangedesc.StoreID) placement.Verdi
 	subject, now := v.Range(r), r.Desc.Placement(0)
 	subject.Goal.Voters, subject.Goal.NonVoters = len(now.Voters), len(now.NonVoters)
 	return v.Repair(subject, avoid)
-}
-
-// Cuts returns the keys at which the policy wants span split. record gives the
-// first key of a key's record.
-func (v *View) Cuts(span rangedesc.Span, record func(key []byte) ([]byte, error)) [][]byte {
-	return slices.DeleteFunc(v.Boundaries(span), func(key []byte) bool {
-		first, err := record(key)
-		return err != nil || bytes.Compare(first, span.Start) <= 0
-	})
 }
 
 // Lack says how r falls short of the policy's placement, or is empty.

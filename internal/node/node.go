@@ -43,13 +43,15 @@ type Node struct {
 	operator *admin.Operator
 	upkeep   *upkeep.Upkeep
 
-	ctx      context.Context // Ends when the node stops.
-	stop     context.CancelFunc
-	leaving  context.Context // Ends when it starts to close.
-	leave    context.CancelFunc
-	tasks    base.Tasks
-	directed atomic.Int64 // Until when it counts as directed by a caller, in Unix nanoseconds.
-	close    func() error
+	ctx     context.Context // Ends when the node stops.
+	stop    context.CancelFunc
+	leaving context.Context // Ends when it starts to close.
+	leave   context.CancelFunc
+	tasks   base.Tasks
+	// It counts as directed while callers are moving its ranges, and until a time
+	// after that, in Unix nanoseconds.
+	directing, directedUntil atomic.Int64
+	close                    func() error
 }
 
 // Open starts a node.
@@ -105,7 +107,7 @@ func open(ctx context.Context, c Config, env Env) (_ *Node, fresh []*volume, err
 		listener.Close()
 		return nil, nil, errors.Join(err, closeVolumes(n.volumes))
 	}
-	n.start(c, listener)
+	n.start(listener)
 	if err := n.meet(ctx); err != nil {
 		return nil, nil, errors.Join(err, n.Abort())
 	}
@@ -151,7 +153,7 @@ func (n *Node) assemble(c Config, env Env, volumes []*volume) (err error) {
 	n.links = transport.NewLinks(env.Network, n.monitor, n)
 	n.Router = route.New(env.Network, directory, c.Join, n)
 	n.operator = &admin.Operator{Router: n.Router, SplitKey: c.SplitKey, Events: c.Events, OnStep: env.OnStep, Logger: n.log}
-	n.upkeep = upkeep.New(n.Router, n.operator, n.log)
+	n.upkeep = upkeep.New(n.Router, n.operator, c.Manual, n.log)
 	env.Tuning.SnapshotRate = cmp.Or(c.SnapshotRate, env.Tuning.SnapshotRate)
 	for _, v := range volumes {
 		s, err := store.Open(store.Config{
@@ -166,7 +168,7 @@ func (n *Node) assemble(c Config, env Env, volumes []*volume) (err error) {
 	return nil
 }
 
-func (n *Node) start(c Config, listener transport.Listener) {
+func (n *Node) start(listener transport.Listener) {
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	n.leaving, n.leave = context.WithCancel(n.ctx)
 	n.close = sync.OnceValue(n.shutDown)
@@ -176,7 +178,7 @@ func (n *Node) start(c Config, listener transport.Listener) {
 	}
 	n.server = transport.Serve(listener, n.monitor, n, n.log)
 	n.tasks.Go(func() { n.monitor.Run(n.ctx, n.links) })
-	n.upkeep.Start(n.Stores, c.Manual)
+	n.upkeep.Start(n.Stores)
 }
 
 // meet gives the node's peers a moment to learn of it, so that it can be used as
@@ -234,7 +236,7 @@ func (n *Node) Addr() string { return n.self.Addr }
 // Info implements cluster.Host.
 func (n *Node) Info() wire.NodeInfo {
 	info := n.self
-	info.Closing, info.Directed = n.leaving.Err() != nil, time.Now().UnixNano() < n.directed.Load()
+	info.Closing, info.Directed = n.leaving.Err() != nil, n.directed()
 	for _, s := range n.Stores {
 		info.Stores = append(info.Stores, s.Info())
 	}

@@ -17,7 +17,7 @@ import (
 )
 
 // directedFor is how long balancing stays out of the way after a caller's move.
-const directedFor = 30 * time.Second
+const directedFor = 10 * time.Second
 
 // Raft implements transport.Handler.
 func (n *Node) Raft(from rangedesc.NodeID, frame *wire.RaftFrame, size int) {
@@ -139,8 +139,7 @@ func (n *Node) operate(parent context.Context, r *store.Range, req *wire.Request
 		return wire.Report{}, errLeaving
 	}
 	if moves := req.Kind == wire.KindChange || req.Kind == wire.KindRelocate || req.Kind == wire.KindTransfer; moves && req.Admin.Manual {
-		n.direct()
-		defer n.direct()
+		defer n.direct()()
 	}
 	ctx, cancel := context.WithCancel(parent)
 	defer cancel()
@@ -153,10 +152,19 @@ func (n *Node) operate(parent context.Context, r *store.Range, req *wire.Request
 	return report, err
 }
 
-// direct tells the cluster that a caller is placing ranges.
-func (n *Node) direct() {
-	now := time.Now()
-	if n.directed.Swap(now.Add(directedFor).UnixNano()) < now.UnixNano() {
+// direct tells the cluster that a caller is placing ranges, until done is called
+// and for a while after.
+func (n *Node) direct() (done func()) {
+	news := !n.directed()
+	if n.directing.Add(1); news {
 		n.monitor.Announce()
 	}
+	return func() {
+		n.directedUntil.Store(time.Now().Add(directedFor).UnixNano())
+		n.directing.Add(-1)
+	}
+}
+
+func (n *Node) directed() bool {
+	return n.directing.Load() > 0 || time.Now().UnixNano() < n.directedUntil.Load()
 }

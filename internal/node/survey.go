@@ -46,6 +46,9 @@ func (n *Node) survey(ctx context.Context, req *wire.Request) (resp wire.Respons
 		})
 	}
 	if req.Kind == wire.KindLeaders {
+		if req.Admin != nil && req.Admin.Manual {
+			n.direct()()
+		}
 		ranges = confirmed(ctx, ranges)
 	}
 	return n.page(ranges)
@@ -82,6 +85,6 @@ func (n *Node) page(ranges []*store.Range) (resp wire.Response) {
 
 func (n *Node) report(r *store.Range) wire.Report {
 	report := r.Report()
-	report.Trouble = n.upkeep.Trouble(r)
+	n.upkeep.Annotate(r, &report)
 	return report
 }

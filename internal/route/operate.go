@@ -24,13 +24,18 @@ const (
 // Lookup returns the range that holds key, as its leader has it. It implements
 // scatter.Mover.
 func (r *Router) Lookup(ctx context.Context, key []byte) (scatter.Range, error) {
+	report, err := r.Describe(ctx, key)
+	return RangeOf(report), err
+}
+
+// Describe is Lookup with the leader's whole report.
+func (r *Router) Describe(ctx context.Context, key []byte) (wire.Report, error) {
 	if err := base.CheckSize("key", len(key), base.MaxKeyBytes); err != nil {
-		return scatter.Range{}, err
+		return wire.Report{}, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
 	defer cancel()
-	report, err := r.one(r.send(ctx, &wire.Request{Kind: wire.KindDescribe, Span: rangedesc.Span{Start: key}}))
-	return RangeOf(report), err
+	return r.one(r.send(ctx, &wire.Request{Kind: wire.KindDescribe, Span: rangedesc.Span{Start: key}}))
 }
 
 // RangeOf returns the range that a report describes, sharing no memory with it.
@@ -123,13 +128,14 @@ func (r *Router) Split(ctx context.Context, keys [][]byte, reason string) error 
 // Mover moves ranges for one reason. It implements scatter.Mover.
 type Mover struct {
 	*Router
-	Reason string
-	Manual bool // A caller wants it.
+	Reason, Details string
+	Manual          bool // A caller wants it.
+	Yield, Urgent   bool
 }
 
 // Move implements scatter.Mover.
 func (m Mover) Move(ctx context.Context, from scatter.Range, to rangedesc.Placement, o learner.Options) (rangedesc.Descriptor, error) {
-	o.Reason = m.Reason
+	o.Reason, o.Details, o.Yield, o.Urgent = m.Reason, m.Details, m.Yield, m.Urgent
 	report, err := m.Operate(ctx, wire.KindRelocate, from.Desc.Span.Start, wire.Admin{Expected: &from.Desc, Placement: to, Manual: m.Manual}, o)
 	return report.Desc.Clone(), err
 }

@@ -3,11 +3,10 @@ package route
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/rangekit/rangekit/internal/base"
-	"github.com/rangekit/rangekit/internal/cluster"
 	"github.com/rangekit/rangekit/internal/placement"
+	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/scatter"
 )
@@ -18,18 +17,18 @@ func (r *Router) Scatter(ctx context.Context, span rangedesc.Span, o scatter.Opt
 		return scatter.Report{}, err
 	}
 	// A range with no leader gets its own error in the report.
-	reports, listing := r.Ranges(ctx, span)
+	reports, listing := r.list(ctx, span, &wire.Admin{Manual: true}) // That tells balancing to give way.
 	if listing != nil && (!errors.Is(listing, base.ErrUnavailable) || len(reports) == 0) {
 		return scatter.Report{}, listing
 	}
-	stores, err := r.Stores(ctx)
+	view, _, err := r.View(ctx)
 	if err != nil {
 		return scatter.Report{}, err
 	}
-	policy := cluster.Effective(r.directory.Record().Policy)
 	describe := func(r scatter.Range) placement.Range {
-		pinned := o.MaxBytes > 0 && r.Bytes > o.MaxBytes
-		return placement.Range{Desc: r.Desc, Leader: r.Leader, Goal: policy.Goal(r.Desc.Span.Start), Pinned: pinned}
+		subject := view.Range(r)
+		subject.Pinned = o.MaxBytes > 0 && r.Bytes > o.MaxBytes
+		return subject
 	}
 	ranges, planned, seen := make([]scatter.Range, len(reports)), make([]placement.Range, len(reports)), newTiling()
 	for i := range reports {
@@ -37,7 +36,7 @@ func (r *Router) Scatter(ctx context.Context, span rangedesc.Span, o scatter.Opt
 		planned[i] = describe(ranges[i])
 		seen.add(&reports[i])
 	}
-	spread := placement.NewSpread(planned, policy.Places(stores, time.Now()), o.KeepLeaders)
+	spread := placement.NewSpread(planned, view.Stores, o.KeepLeaders)
 	plan := func(r scatter.Range, avoid []rangedesc.StoreID) (rangedesc.Placement, error) {
 		return spread.Plan(describe(r), avoid)
 	}

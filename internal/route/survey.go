@@ -85,6 +85,10 @@ func hull(spans []rangedesc.Span) rangedesc.Span {
 // had it at some moment during the call. If some have no leader it fails with
 // ErrUnavailable, and still returns them as they were last seen.
 func (r *Router) Ranges(ctx context.Context, span rangedesc.Span) ([]wire.Report, error) {
+	return r.list(ctx, span, nil)
+}
+
+func (r *Router) list(ctx context.Context, span rangedesc.Span, args *wire.Admin) ([]wire.Report, error) {
 	if err := base.CheckSpan(span); err != nil {
 		return nil, err
 	}
@@ -100,7 +104,7 @@ func (r *Router) Ranges(ctx context.Context, span rangedesc.Span) ([]wire.Report
 		} else if try > 0 {
 			r.refresh(ctx)
 		}
-		r.askAll(ctx, wire.Request{Kind: wire.KindLeaders, Span: hull(gaps)}, func(resp wire.Response) bool {
+		r.askAll(ctx, wire.Request{Kind: wire.KindLeaders, Span: hull(gaps), Admin: args}, func(resp wire.Response) bool {
 			for i := range resp.Reports {
 				t.add(&resp.Reports[i])
 			}

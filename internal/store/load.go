@@ -99,7 +99,7 @@ func (s *Store) loadRanges() error {
 		if !ok {
 			return fmt.Errorf("it holds %v, which has no replica there", r.State.Desc)
 		}
-		s.add(self, r.State, r.Applied, r.Log)
+		s.add(self, r.State, r.Applied, r.Log).account() // The first heartbeat must not call the store empty.
 	}
 	return nil
 }

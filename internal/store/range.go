@@ -165,7 +165,8 @@ func (r *Range) drain() {
 }
 
 // account brings up to date what the store sums over its replicas, and tells
-// the watcher of a new leadership or a size that has moved by a sixteenth.
+// the watcher of a leadership won or lost, or a size that has moved by a
+// sixteenth or come to rest.
 func (r *Range) account() {
 	s, was := r.store, r.counted
 	r.counted.replicas, r.counted.leaders, r.counted.bytes = 0, 0, 0
@@ -183,12 +184,14 @@ func (r *Range) account() {
 		s.load.replicas.Add(now.replicas - was.replicas)
 		s.load.leaders.Add(now.leaders - was.leaders)
 		s.load.bytes.Add(now.bytes - was.bytes)
-		if drift := now.bytes - r.noticed; now.leaders == 1 && (was.leaders == 0 || max(drift, -drift) > r.noticed/16) {
-			r.noticed = now.bytes
-			s.cfg.Watcher.Changed(r)
-		}
 	}
-	if asleep := r.stopped != nil || r.group.Asleep(); asleep != r.resting {
+	asleep := r.stopped != nil || r.group.Asleep()
+	drift := max(r.counted.bytes-r.noticed, r.noticed-r.counted.bytes)
+	if r.counted.leaders != was.leaders || was.leaders == 1 && (drift > r.noticed/16 || drift > 0 && asleep) {
+		r.noticed = r.counted.bytes
+		s.cfg.Watcher.Changed(r)
+	}
+	if asleep != r.resting {
 		if r.resting = asleep; asleep {
 			delete(s.awake, r)
 		} else {

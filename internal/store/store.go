@@ -56,7 +56,8 @@ type Liveness interface {
 // Watcher hears of what needs background work. It is called on the loop, so it
 // must not block.
 type Watcher interface {
-	// Changed says that a range that this store leads has a new leader, state or size.
+	// Changed says that the store has won or lost a range's leadership, or that a
+	// range that it leads has a new state or size.
 	Changed(r *Range)
 	// Doubted says that a replica may have been removed. See Store.Prove.
 	Doubted(r *Range)

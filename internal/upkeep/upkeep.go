@@ -1,6 +1,6 @@
 // Package upkeep is a node's background work. Each node looks after the ranges
-// that it leads, so there is no coordinator. All of it is woken by events, and
-// a cluster at rest does none.
+// that it leads, so there is no coordinator. Work on ranges is woken by events,
+// so what a cluster costs at rest does not grow with their number.
 package upkeep
 
 import (
@@ -9,9 +9,11 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/rangekit/rangekit/internal/admin"
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/cluster"
 	"github.com/rangekit/rangekit/internal/route"
 	"github.com/rangekit/rangekit/internal/store"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -19,32 +21,39 @@ import (
 
 // Upkeep implements store.Watcher.
 type Upkeep struct {
-	router   *route.Router
-	operator *admin.Operator
-	log      *slog.Logger
-	ctx      context.Context
-	stop     context.CancelFunc
-	tasks    base.Tasks
-	doubted  *rangeSet
+	router       *route.Router
+	operator     *admin.Operator
+	log          *slog.Logger
+	ctx          context.Context
+	stop         context.CancelFunc
+	tasks        base.Tasks
+	doubted      *rangeSet
+	changed      *rangeSet
+	planner      *planner
+	stopPlanning context.CancelFunc
 
 	mu       sync.Mutex
 	cleaning map[*store.Range]error // The last failure of each clean-up under way.
 }
 
 // New returns a node's upkeep, which cleans up at once but does no more until Start.
-func New(router *route.Router, operator *admin.Operator, log *slog.Logger) *Upkeep {
-	u := &Upkeep{router: router, operator: operator, log: log, doubted: newRangeSet(), cleaning: map[*store.Range]error{}}
+func New(router *route.Router, operator *admin.Operator, manual bool, log *slog.Logger) *Upkeep {
+	u := &Upkeep{router: router, operator: operator, log: log, doubted: newRangeSet(), changed: newRangeSet(), cleaning: map[*store.Range]error{}}
 	u.ctx, u.stop = context.WithCancel(context.Background())
+	u.planner = &planner{Upkeep: u, manual: manual, memos: map[*store.Range]*memo{}, waiting: map[*store.Range]time.Time{}}
+	u.planner.ctx, u.stopPlanning = context.WithCancel(u.ctx)
 	return u
 }
 
 // Start starts the rest.
-func (u *Upkeep) Start(stores []*store.Store, manual bool) {
+func (u *Upkeep) Start(stores []*store.Store) {
+	u.planner.stores = stores
+	u.tasks.Go(u.planner.run)
 	u.tasks.Go(u.seekProof)
 }
 
 // StopPlanning stops all but clean-up.
-func (u *Upkeep) StopPlanning() {}
+func (u *Upkeep) StopPlanning() { u.stopPlanning() }
 
 // Close stops all the work.
 func (u *Upkeep) Close() {
@@ -55,6 +64,7 @@ func (u *Upkeep) Close() {
 // Changed implements store.Watcher. It is also called when an operation ends.
 func (u *Upkeep) Changed(r *store.Range) {
 	u.cleanUp(r)
+	u.changed.add(r)
 	if r.ID() == 1 {
 		u.tasks.Go(func() { u.shareRecord(r) })
 	}
@@ -68,14 +78,21 @@ func (u *Upkeep) shareRecord(r *store.Range) {
 	}
 }
 
-// Trouble returns why work that r needs is not getting done, or "".
-func (u *Upkeep) Trouble(r *store.Range) string {
+// Annotate adds to r's report what the background work knows of it.
+func (u *Upkeep) Annotate(r *store.Range, report *wire.Report) {
+	if report.Leader != report.Store {
+		return
+	}
+	record := u.router.Directory().Record()
+	if len(cluster.Effective(record.Policy).Cuts(report.Desc.Span, u.operator.Record)) == 0 {
+		report.Cut = record.Version
+	}
+	report.Unmanaged, report.Trouble = u.planner.manual, u.planner.trouble(r)
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if err := u.cleaning[r]; err != nil {
-		return "clean-up keeps failing: " + err.Error()
+		report.Trouble = "clean-up keeps failing: " + err.Error()
 	}
-	return ""
 }
 
 // rangeSet is replicas that wait for a worker. It is bounded by their number.

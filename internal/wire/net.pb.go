@@ -185,6 +185,10 @@ type Report struct {
 	Trouble string
 	// Checksum answers a consistency check.
 	Checksum []byte
+	// Cut is the version of the cluster record by whose rules it needs no split.
+	Cut uint64
+	// Unmanaged says that its node is Manual.
+	Unmanaged bool
 }
 
 // Activity is the operation that owns a range.
@@ -1216,6 +1220,21 @@ func (m *Report) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if m.Unmanaged {
+		i--
+		if m.Unmanaged {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x78
+	}
+	if m.Cut != 0 {
+		i = encodeVarintNet(dAtA, i, uint64(m.Cut))
+		i--
+		dAtA[i] = 0x70
+	}
 	if len(m.Checksum) > 0 {
 		i -= len(m.Checksum)
 		copy(dAtA[i:], m.Checksum)
@@ -1881,6 +1900,12 @@ func (m *Report) Size() (n int) {
 	l = len(m.Checksum)
 	if l > 0 {
 		n += 1 + l + sovNet(uint64(l))
+	}
+	if m.Cut != 0 {
+		n += 1 + sovNet(uint64(m.Cut))
+	}
+	if m.Unmanaged {
+		n += 2
 	}
 	return n
 }
@@ -5151,6 +5176,45 @@ func (m *Report) Unmarshal(dAtA []byte) error {
 				m.Checksum = []byte{}
 			}
 			iNdEx = postIndex
+		case 14:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Cut", wireType)
+			}
+			m.Cut = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowNet
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Cut |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 15:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Unmanaged", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowNet
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Unmanaged = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := skipNet(dAtA[iNdEx:])

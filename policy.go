@@ -1,0 +1,117 @@
+package rangekit
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/rangekit/rangekit/internal/cluster"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// Policy is what the cluster keeps true by itself, unless its nodes are Manual.
+// Zero fields are defaults. Replicas are always spread over localities as widely
+// as the stores allow.
+type Policy struct {
+	// Voters defaults to 3.
+	Voters, NonVoters int
+	// A range above MaxRangeBytes (512 MiB) is split in half. One below
+	// MinRangeBytes (a sixteenth of the maximum) takes in its right neighbour, if
+	// together they stay under three quarters of the maximum.
+	MinRangeBytes, MaxRangeBytes int64
+	// DeadAfter is the silence after which a store's replicas are replaced. It
+	// defaults to five minutes.
+	DeadAfter time.Duration
+	// Rules must not overlap. Their bounds become range boundaries.
+	Rules []Rule
+}
+
+// Rule is the policy for one span. A locality is written as in Options.Locality,
+// and a store is in it if the store has each of its tiers.
+type Rule struct {
+	Span rangedesc.Span
+	// With Voters zero, each count that is zero is the policy's.
+	Voters, NonVoters int
+	// Require, if not empty, lists the localities in which replicas may be.
+	Require []string
+	// PreferLeader lists localities for the leader, best first.
+	PreferLeader []string
+}
+
+// SetPolicy replaces the cluster's policy. One that is invalid is refused. One
+// that cannot be met is kept: WaitReplicated and Status then say why.
+func (c *Client) SetPolicy(ctx context.Context, p Policy) error {
+	count := func(n int) int32 { return int32(max(min(n, math.MaxInt32), math.MinInt32)) }
+	stored := wire.Policy{
+		Voters: count(p.Voters), NonVoters: count(p.NonVoters),
+		MinRangeBytes: p.MinRangeBytes, MaxRangeBytes: p.MaxRangeBytes, DeadAfter: p.DeadAfter,
+	}
+	for _, r := range p.Rules {
+		stored.Rules = append(stored.Rules, wire.Rule{
+			Span: r.Span, Voters: count(r.Voters), NonVoters: count(r.NonVoters), Require: r.Require, PreferLeader: r.PreferLeader,
+		})
+	}
+	stored, err := cluster.Normalise(stored)
+	if err == nil {
+		_, err = c.router.Record(ctx, &wire.RecordChange{Policy: &stored})
+	}
+	return err
+}
+
+// Policy returns the cluster's policy as it was set, with its rules in key order.
+func (c *Client) Policy(ctx context.Context) (Policy, error) {
+	record, err := c.router.Record(ctx, nil)
+	if err != nil {
+		return Policy{}, err
+	}
+	stored := record.Policy
+	p := Policy{
+		Voters: int(stored.Voters), NonVoters: int(stored.NonVoters),
+		MinRangeBytes: stored.MinRangeBytes, MaxRangeBytes: stored.MaxRangeBytes, DeadAfter: stored.DeadAfter,
+	}
+	for _, r := range stored.Rules {
+		p.Rules = append(p.Rules, Rule{
+			Span: r.Span.Clone(), Voters: int(r.Voters), NonVoters: int(r.NonVoters),
+			Require: slices.Clone(r.Require), PreferLeader: slices.Clone(r.PreferLeader),
+		})
+	}
+	return p, nil
+}
+
+// WaitReplicated returns once every range has a leader, and live replicas where
+// the policy wants them. Otherwise its error names ranges and what they lack.
+//
+// It waits until ctx's deadline. With none, it waits for as long as the changes
+// that it first finds may take, and gives up with [ErrUnplaceable] after 30 s in
+// which nothing more could be done.
+func (c *Client) WaitReplicated(ctx context.Context) error { return c.router.WaitReplicated(ctx) }
+
+// Drain moves every replica off a store, and returns once it has none. The store
+// takes no more until Undrain, through restarts too, and draining goes on if
+// the call ends early. It works on Manual nodes as well.
+//
+// If some ranges have nowhere to go, it moves the rest and then names them in an
+// [ErrUnplaceable].
+func (c *Client) Drain(ctx context.Context, store rangedesc.StoreID) error {
+	return c.DrainWithProgress(ctx, store, nil)
+}
+
+// DrainWithProgress is Drain, and calls progress with the count of replicas that have gone.
+func (c *Client) DrainWithProgress(ctx context.Context, store rangedesc.StoreID, progress func(done, total int)) error {
+	if store < 1 {
+		return fmt.Errorf("%w: unknown store %v", ErrInvalidChange, store)
+	}
+	return c.router.Drain(ctx, store, progress)
+}
+
+// Undrain lets a store take replicas again.
+func (c *Client) Undrain(ctx context.Context, store rangedesc.StoreID) error {
+	if store < 1 {
+		return fmt.Errorf("%w: unknown store %v", ErrInvalidChange, store)
+	}
+	_, err := c.router.Record(ctx, &wire.RecordChange{Undrain: store})
+	return err
+}
