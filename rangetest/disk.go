@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
@@ -21,7 +22,7 @@ var (
 type diskFault struct {
 	writes, reads bool
 	syncsLeft     int // Until the power goes, if positive.
-	stall         *Gate
+	stall, ingest *Gate
 }
 
 func (c *Cluster) breakDisk(store rangedesc.StoreID, change func(*diskFault)) {
@@ -65,6 +66,22 @@ func (c *Cluster) StallDisk(store rangedesc.StoreID) *Gate {
 	return g
 }
 
+// HoldIngests makes a store wait for the gate as it starts to ingest a streamed
+// snapshot, which by then has passed every check. The store does no other work meanwhile.
+func (c *Cluster) HoldIngests(store rangedesc.StoreID) *Gate {
+	g := c.newGate()
+	c.breakDisk(store, func(f *diskFault) { f.ingest = g })
+	return g
+}
+
+// SlowDisk makes each sync of a log on a node take so long, until Heal. It
+// outlasts a restart.
+func (c *Cluster) SlowDisk(store rangedesc.StoreID, sync time.Duration) {
+	h := c.host(store)
+	h.syncTime.Store(int64(sync))
+	c.onHeal(func() { h.syncTime.Store(0) })
+}
+
 // CrashAtSync crashes a node at the nth sync of a store from now, counted from
 // one, before that sync takes effect.
 func (c *Cluster) CrashAtSync(store rangedesc.StoreID, n int) {
@@ -93,11 +110,11 @@ func (l *life) inject(op errorfs.Op) error {
 	if isSync && f.syncsLeft == 1 {
 		l.cutPower()
 	}
-	if isSync && f.stall != nil && strings.HasSuffix(op.Path, ".log") && f.stall.reach() {
-		select {
-		case <-f.stall.released:
-		case <-l.power.Done():
-		}
+	if isSync && strings.HasSuffix(op.Path, ".log") {
+		time.Sleep(time.Duration(l.syncTime.Load()))
+		l.pass(f.stall)
+	} else if op.Kind == errorfs.OpLink {
+		l.pass(f.ingest)
 	}
 	isWrite := op.Kind.ReadOrWrite() == errorfs.OpIsWrite && op.Kind != errorfs.OpFileClose
 	switch {
@@ -107,5 +124,15 @@ func (l *life) inject(op errorfs.Op) error {
 		return errDisk
 	default:
 		return nil
+	}
+}
+
+// pass waits for a gate, if there is one, while the power lasts.
+func (l *life) pass(g *Gate) {
+	if g != nil && g.reach() {
+		select {
+		case <-g.released:
+		case <-l.power.Done():
+		}
 	}
 }

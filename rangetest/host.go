@@ -25,6 +25,7 @@ type host struct {
 	name, locality string
 	stores         []rangedesc.StoreID
 	life           atomic.Pointer[life]
+	syncTime       atomic.Int64 // A time.Duration.
 
 	// turn is held through a start or a stop. A mutex would not do, since virtual
 	// time stands still while a goroutine waits for one.
@@ -34,6 +35,8 @@ type host struct {
 
 // life is a host from one start to the next.
 type life struct {
+	syncTime *atomic.Int64 // Its host's.
+
 	public *rangekit.Node
 	node   *node.Node
 	net    *memnet.Host
@@ -69,7 +72,7 @@ func (h *host) start(first bool) error {
 	}
 	h.bury()
 	c, o := h.c, h.c.options
-	l := &life{net: c.net.Host(h.name), files: h.files, disks: map[string]*diskFault{}}
+	l := &life{net: c.net.Host(h.name), files: h.files, syncTime: &h.syncTime, disks: map[string]*diskFault{}}
 	l.power, l.end = context.WithCancel(context.Background())
 	l.files.TestingSetDiskUsage(vfs.DiskUsage{AvailBytes: diskBytes, TotalBytes: diskBytes})
 	env := node.Env{

@@ -79,6 +79,10 @@ type Message struct {
 // DropMessages loses the Raft messages of which match is true, until the gate is
 // released. Calls to match come one at a time, and must not call the cluster.
 func (c *Cluster) DropMessages(match func(Message) bool) *Gate {
+	return c.dropMessages(func(m Message, _ *wire.RaftMessage) bool { return match(m) })
+}
+
+func (c *Cluster) dropMessages(match func(Message, *wire.RaftMessage) bool) *Gate {
 	return c.filter(func(g *Gate, f *memnet.Frame) {
 		if f.Lane != transport.RaftLane || f.Seq == 0 {
 			return
@@ -92,7 +96,7 @@ func (c *Cluster) DropMessages(match func(Message) bool) *Gate {
 			if m.Proof != nil {
 				kind = "Removed"
 			}
-			return match(Message{m.Range, m.From.StoreID, m.To.StoreID, kind, len(m.Entries), m.Commit}) && g.reach()
+			return match(Message{m.Range, m.From.StoreID, m.To.StoreID, kind, len(m.Entries), m.Commit}, &m) && g.reach()
 		})
 		f.Data = wire.Encode(frame)
 	})
