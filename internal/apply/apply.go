@@ -48,7 +48,8 @@ type Applier struct {
 	machine base.StateMachine
 	overlay overlay
 	entry   wire.Entry
-	Range   // During a run.
+	running *writer // While the machine has it.
+	Range           // During a run.
 }
 
 // New returns an applier for the ranges on a disk.
@@ -69,6 +70,10 @@ func (a *Applier) Run(r *Range, entries []*raftpb.Entry, results func(i int) []R
 		if p := recover(); p != nil {
 			n, checksum, err = 0, 0, fmt.Errorf("panic in Apply: %v\n%s", p, debug.Stack())
 		}
+		if w := a.running; w != nil && w.failed != nil { // The machine panicked over it.
+			err = &StorageError{w.failed}
+		}
+		a.running = nil
 	}()
 	for ; n < len(entries) && checksum == 0 && a.overlay.bytes < runBytes; n++ {
 		if err := a.applyEntry(entries[n], results(n)); err != nil {
@@ -139,8 +144,9 @@ func (a *Applier) runMachine(w *writer, cmd *wire.Command) (Result, error) {
 		return Result{Err: SpansRanges(w.span, a.Desc)}, nil
 	}
 	mark := len(a.overlay.writes)
+	a.running = w
 	value, err := a.machine.Apply(w, cmd.Payload)
-	if w.failed != nil {
+	if a.running = nil; w.failed != nil {
 		return Result{}, &StorageError{w.failed}
 	}
 	w.failed = errReturned

@@ -39,11 +39,11 @@ func (v *View) Query(m base.StateMachine, query []byte) (value []byte, err error
 		if p := recover(); p != nil {
 			value, err = nil, &base.MachineError{Message: fmt.Sprintf("panic in Query: %v", p)}
 		}
+		if v.failed != nil {
+			value, err = nil, &StorageError{v.failed}
+		}
 	}()
 	result := v.outcome(m.Query(v, query))
-	if v.failed != nil {
-		return nil, &StorageError{v.failed}
-	}
 	return result.Value, result.Err
 }
 
