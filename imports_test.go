@@ -23,7 +23,7 @@ var layers = []string{
 	"internal/memnet", "internal/node", "internal/upkeep", "internal/admin", "internal/route",
 	"internal/cluster", "internal/transport", "internal/store", "internal/memgroup",
 	"scatter", "learner", "replica",
-	"internal/group", "internal/snap", "internal/apply", "internal/raftlog", "internal/disk",
+	"internal/group", "internal/snap", "internal/apply", "internal/raftlog", "internal/disk/disktest", "internal/disk",
 	"internal/placement", "internal/wire", "internal/keys", "internal/base",
 	"rangedesc", "retry",
 }

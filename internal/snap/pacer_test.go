@@ -1,0 +1,67 @@
+package snap
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// pace has each sender pay for so many chunks, and checks how long that takes.
+func pace(t *testing.T, p *Pacer, senders, chunks, chunkBytes int, want time.Duration) {
+	t.Helper()
+	began := time.Now()
+	var all sync.WaitGroup
+	for range senders {
+		all.Go(func() {
+			for range chunks {
+				if err := p.Wait(t.Context(), chunkBytes); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	all.Wait()
+	if took := time.Since(began); (took - want).Abs() > want/20 {
+		t.Errorf("%d senders of %d chunks of %d bytes took %v, want %v", senders, chunks, chunkBytes, took, want)
+	}
+}
+
+func noRequests() int64 { return 0 }
+
+func TestPacerKeepsItsRate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := NewPacer(1<<20, noRequests)
+		pace(t, p, 1, 8, ChunkBytes, 2*time.Second)
+		pace(t, p, 4, 8, ChunkBytes, 8*time.Second) // They share it.
+		pace(t, p, 1, 1<<14, 64, time.Second)       // Each wait is too short for a timer.
+		time.Sleep(time.Hour)                       // Idleness earns no burst.
+		pace(t, p, 1, 4, ChunkBytes, time.Second)
+	})
+}
+
+func TestPacerYieldsWhileTheStoreServes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began, every := time.Now(), time.Millisecond
+		requests := func() int64 { return int64(time.Since(began) / every) }
+		const chunks = 10 * servingRate / ChunkBytes
+		p := NewPacer(2*servingRate, requests)
+		pace(t, p, 1, chunks, ChunkBytes, 10*time.Second)
+		pace(t, NewPacer(servingRate/2, requests), 1, chunks, ChunkBytes, 20*time.Second)
+		every = 50 * time.Millisecond // A trickle does not count.
+		pace(t, p, 1, chunks, ChunkBytes, 5*time.Second)
+	})
+}
+
+func TestPacerEndsWithItsContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		began := time.Now()
+		if err := NewPacer(1, noRequests).Wait(ctx, ChunkBytes); !errors.Is(err, context.DeadlineExceeded) || time.Since(began) != time.Second {
+			t.Errorf("got %v after %v", err, time.Since(began))
+		}
+	})
+}
