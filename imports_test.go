@@ -19,8 +19,8 @@ const modulePath = "github.com/rangekit/rangekit"
 
 // layers has every package of the module. Imports point down it, never up.
 var layers = []string{
-	"cmd/rangekit", "statuspage", "metrics", "recovery", "kv", "rangetest", ".",
-	"internal/memnet", "internal/node", "internal/upkeep", "internal/admin", "internal/route",
+	"cmd/rangekit", "statuspage", "kv", "rangetest", "recovery", ".",
+	"internal/memnet", "internal/node", "internal/metrics", "internal/upkeep", "internal/admin", "internal/route",
 	"internal/cluster", "internal/transport", "internal/store", "internal/memgroup",
 	"scatter", "learner", "replica",
 	"internal/group", "internal/snap", "internal/apply", "internal/raftlog", "internal/disk/disktest", "internal/disk",

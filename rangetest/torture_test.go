@@ -26,10 +26,7 @@ var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed of the torture test")
 )
 
-const (
-	tortureKeys = 12
-	tortureTime = 20 * time.Second
-)
+const tortureKeys = 12
 
 // TestTorture runs random requests and operations under random faults. One seed
 // in five has no faults, and then no request may fail.
@@ -51,6 +48,8 @@ type torture struct {
 	auto       bool
 	began      time.Time
 	clock      atomic.Int64 // Orders calls and returns, which virtual time may not.
+	length     time.Duration
+	disaster   func() // If set, it follows the last fault.
 	failedDisk map[rangedesc.StoreID]bool
 
 	mu       sync.Mutex
@@ -59,7 +58,7 @@ type torture struct {
 }
 
 func torment(t *testing.T, seed uint64) {
-	x := &torture{seed: seed, calm: seed%5 == 0, failedDisk: map[rangedesc.StoreID]bool{}}
+	x := &torture{seed: seed, calm: seed%5 == 0, length: 20 * time.Second, failedDisk: map[rangedesc.StoreID]bool{}}
 	random := x.random(0)
 	x.auto = random.IntN(2) == 0
 	o := rangetest.Options{
@@ -67,11 +66,7 @@ func torment(t *testing.T, seed uint64) {
 		Nodes: 4 + random.IntN(2), StoresPerNode: 1 + random.IntN(5)/4,
 		Logger: slog.New(slog.NewTextHandler(x, &slog.HandlerOptions{Level: slog.LevelWarn})),
 	}
-	defer func() {
-		if t.Failed() {
-			t.Logf("seed %d failed. To run it again: go test ./rangetest -run 'TestTorture$' -seed %d -seeds 1 -count 20\n%s", seed, seed, &x.schedule)
-		}
-	}()
+	defer x.report(t)
 	final := map[string]string{}
 	rangetest.Run(t, o, func(t *testing.T, c *rangetest.Cluster) {
 		x.t, x.c, x.began = t, c, time.Now()
@@ -95,6 +90,12 @@ func torment(t *testing.T, seed uint64) {
 	}
 }
 
+func (x *torture) report(t *testing.T) {
+	if name, _, _ := strings.Cut(t.Name(), "/"); t.Failed() {
+		t.Logf("seed %d failed. To run it again: go test ./rangetest -run '^%s$' -seed %d -seeds 2 -count 20\n%s", x.seed, name, x.seed, &x.schedule)
+	}
+}
+
 func (x *torture) random(stream uint64) *rand.Rand { return rand.New(rand.NewPCG(x.seed, stream)) }
 
 func (x *torture) note(format string, args ...any) {
@@ -111,25 +112,30 @@ func (x *torture) Write(p []byte) (int, error) {
 func (x *torture) run() {
 	var actors sync.WaitGroup
 	stream := uint64(0)
-	repeat := func(pause time.Duration, act func(*rand.Rand)) {
+	repeat := func(pause, length time.Duration, act func(*rand.Rand), last func()) {
 		stream++
 		random := x.random(stream)
 		actors.Go(func() {
-			for time.Since(x.began) < tortureTime {
+			for time.Since(x.began) < length {
 				// Bursts and lulls, so that things coincide and ranges also fall asleep.
 				time.Sleep(time.Duration(math.Pow(random.Float64(), 4) * float64(5*pause)))
 				act(random)
 			}
+			if last != nil {
+				last()
+			}
 		})
 	}
 	for range 4 {
-		repeat(200*time.Millisecond, x.request)
+		repeat(200*time.Millisecond, x.length, x.request, nil)
 	}
 	for range 3 {
-		repeat(600*time.Millisecond, x.operate)
+		repeat(600*time.Millisecond, x.length, x.operate, nil)
 	}
-	if !x.calm {
-		repeat(time.Second, x.fault)
+	if x.disaster != nil {
+		repeat(100*time.Millisecond, x.length/2, x.fault, x.disaster)
+	} else if !x.calm {
+		repeat(time.Second, x.length, x.fault, nil)
 	}
 	actors.Wait()
 }

@@ -17,6 +17,7 @@ const (
 	Directory   Kind = 0x02
 	Incarnation Kind = 0x03
 	RangeBlocks Kind = 0x04 // How many blocks of range IDs the store has begun.
+	Recovery    Kind = 0x05 // The last plan that was applied.
 )
 
 // Keys of a replica. The range ID follows, and for History and Log a number.

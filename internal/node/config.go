@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/rangekit/rangekit/internal/admin"
 	"github.com/rangekit/rangekit/internal/base"
@@ -36,6 +37,7 @@ type Config struct {
 	Insecure, Manual  bool
 	Logger            *slog.Logger
 	Events            base.Events
+	Registerer        prometheus.Registerer
 	SnapshotRate      int64
 	CacheBytes        int64
 }
@@ -58,11 +60,17 @@ func WithEnv(ctx context.Context, env Env) context.Context {
 	return context.WithValue(ctx, envKey{}, env)
 }
 
+// FS returns the file system that ctx stands for.
+func FS(ctx context.Context) vfs.FS {
+	if env, _ := ctx.Value(envKey{}).(Env); env.FS != nil {
+		return env.FS
+	}
+	return vfs.Default
+}
+
 func envOf(ctx context.Context, config *tls.Config, insecure bool) (env Env, err error) {
 	env, _ = ctx.Value(envKey{}).(Env)
-	if env.FS == nil {
-		env.FS = vfs.Default
-	}
+	env.FS = FS(ctx)
 	if env.Network == nil {
 		env.Network, err = transport.NewGRPC(config, insecure)
 	}

@@ -96,7 +96,7 @@ func (s *Store) install(in *incoming, r *Range, replaced []*Range, hard wire.Har
 	}
 	for _, old := range replaced {
 		old.end(errMerged, nil)
-		s.erase(b, old, math.MaxInt32)
+		Erase(b, old.stored(), math.MaxInt32)
 		widen(old)
 	}
 	refresh := r != nil && r.initialised()

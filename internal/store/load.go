@@ -104,8 +104,8 @@ func (s *Store) loadRanges() error {
 	return nil
 }
 
-// idBlock is how many range IDs a store takes with one sync.
-const idBlock = 1000
+// IDBlock is how many range IDs a store takes with one sync.
+const IDBlock = 1000
 
 // NewRangeIDs returns n range IDs that have never been used.
 //
@@ -118,7 +118,7 @@ func (s *Store) NewRangeIDs(ctx context.Context, n int) ([]rangedesc.RangeID, er
 	defer s.ids.turn.Release(1)
 	ids := make([]rangedesc.RangeID, n)
 	for i := range ids {
-		if s.ids.next%idBlock == 0 {
+		if s.ids.next%IDBlock == 0 {
 			if err := s.takeBlock(ctx); err != nil {
 				return nil, err
 			}
@@ -146,8 +146,13 @@ func (s *Store) takeBlock(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.ids.next = max(pair(int64(s.ID()-1), int64(count))*idBlock, 2)
+	s.ids.next = int64(FirstID(s.ID(), count))
 	return nil
+}
+
+// FirstID returns the start of a store's nth block of range IDs.
+func FirstID(store rangedesc.StoreID, n uint64) rangedesc.RangeID {
+	return rangedesc.RangeID(max(pair(int64(store-1), int64(n))*IDBlock, 2))
 }
 
 // pair gives each pair of numbers its own, and small pairs small ones.

@@ -84,7 +84,7 @@ func (s *Store) remove(r *Range, tombstone rangedesc.ReplicaID, proof *rangedesc
 			return false
 		}
 		s.commit()
-		s.erase(s.pending(), r, tombstone)
+		Erase(s.pending(), r.stored(), tombstone)
 		if r.initialised() {
 			data := keys.In(r.state.Desc.Span)
 			s.disk.Clear(s.pending(), data[:]...)
@@ -96,18 +96,17 @@ func (s *Store) remove(r *Range, tombstone rangedesc.ReplicaID, proof *rangedesc
 	})
 }
 
-// erase adds to b a tombstone for r, and the deletion of all but its data.
-func (s *Store) erase(b disk.Batch, r *Range, tombstone rangedesc.ReplicaID) {
-	b.PutNumber(keys.Tombstone.Of(r.id), uint64(tombstone))
-	b.Drop(keys.HardState.Of(r.id))
-	if !r.initialised() {
-		return
+func (r *Range) stored() Stored { return Stored{r.state, r.applied, r.log} }
+
+// Erase adds to b a tombstone for a replica, and the deletion of all but its data.
+func Erase(b disk.Batch, r Stored, tombstone rangedesc.ReplicaID) {
+	id := r.State.Desc.RangeID
+	b.PutNumber(keys.Tombstone.Of(id), uint64(tombstone))
+	for _, kind := range [...]keys.Kind{keys.State, keys.Applied, keys.Record, keys.HardState, keys.Truncated} {
+		b.Drop(kind.Of(id))
 	}
-	for _, kind := range [...]keys.Kind{keys.State, keys.Applied, keys.Record, keys.Truncated} {
-		b.Drop(kind.Of(r.id))
+	for slot := range min(r.Applied.History, keys.HistorySlots) {
+		b.Drop(keys.History.At(id, slot))
 	}
-	for slot := range min(r.applied.History, keys.HistorySlots) {
-		b.Drop(keys.History.At(r.id, slot))
-	}
-	r.log.Erase(b)
+	r.Log.Erase(b)
 }

@@ -125,7 +125,7 @@ type Store struct {
 
 	ids struct {
 		turn *semaphore.Weighted
-		next int64 // The next range ID, or a multiple of idBlock if there is none.
+		next int64 // The next range ID, or a multiple of IDBlock if there is none.
 	}
 
 	loopState

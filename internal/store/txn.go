@@ -89,7 +89,7 @@ func (r *Range) commitTxn(t *txn) {
 	switch {
 	case t.right != nil:
 		r.applied.Stats, r.applied.Cursor = r.applied.Stats.Add(t.right.applied.Stats), nil
-		s.erase(s.pending(), t.right, math.MaxInt32)
+		Erase(s.pending(), t.right.stored(), math.MaxInt32)
 	case t.parts != nil:
 		r.applied.Stats, r.applied.Cursor = t.parts[0], nil
 		for i, state := range t.Born {

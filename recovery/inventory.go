@@ -1,0 +1,196 @@
+// Package recovery brings a cluster back after it has lost a quorum for good,
+// from the surviving stores alone.
+//
+// Stop every surviving node. [Inspect] each of their stores, make one [NewPlan]
+// from all the inventories, read it, and [Plan.Apply] it to each store. Only
+// Apply changes anything. Every store without an inventory is given up, and can
+// never return. After a crash, do it all again: the same plan results.
+//
+// Recovery can lose acknowledged writes, which no other operation can. The plan
+// says where.
+package recovery
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+
+	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/rangekit/rangekit/internal/disk"
+	"github.com/rangekit/rangekit/internal/keys"
+	"github.com/rangekit/rangekit/internal/node"
+	"github.com/rangekit/rangekit/internal/store"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica"
+)
+
+// Inventory is what one stopped store holds, without its data. It can travel
+// between machines as JSON.
+type Inventory struct{ contents }
+
+type contents struct {
+	Format      int
+	Ident       wire.Ident
+	Incarnation uint64 // Any start of the store's node raises it.
+	RangeBlocks uint64
+	Record      wire.Record // The newest that it has.
+	Replicas    []survivor
+	// Floors has, for each range, the least replica ID that the store may hold.
+	Floors   map[rangedesc.RangeID]rangedesc.ReplicaID
+	LastPlan *steps // The last that was applied to it.
+}
+
+// survivor is a replica on a surviving store.
+type survivor struct {
+	Store   rangedesc.StoreID
+	Applied uint64
+	Last    wire.EntryID
+	// States has its state, and then each that its log would lead to.
+	States []replica.State
+}
+
+func (s *survivor) desc() rangedesc.Descriptor { return s.States[0].Desc }
+
+// Store returns the store's ID.
+func (inv Inventory) Store() rangedesc.StoreID { return inv.Ident.Store }
+
+// Inspect reads the store in dir, whose node must be stopped.
+func Inspect(ctx context.Context, dir string) (inv Inventory, err error) {
+	err = withDisk(ctx, dir, true, func(d *disk.Disk) (err error) {
+		inv.contents, _, err = read(d)
+		return err
+	})
+	return inv, err
+}
+
+func withDisk(ctx context.Context, dir string, readOnly bool, work func(*disk.Disk) error) error {
+	files := node.FS(ctx)
+	if isStore, err := disk.IsStore(files, dir); err != nil || !isStore {
+		return fmt.Errorf("%q: %w", dir, cmp.Or(err, errors.New("the directory is missing or empty, not a rangekit store")))
+	} else if err := ctx.Err(); err != nil {
+		return err
+	}
+	d, err := disk.Open(disk.Options{FS: files, Dir: dir, Logger: slog.New(slog.DiscardHandler), ReadOnly: readOnly})
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(work(d), d.Close()); err != nil {
+		return fmt.Errorf("%q: %w", dir, err)
+	}
+	return nil
+}
+
+func read(d *disk.Disk) (c contents, stored []store.Stored, err error) {
+	c.Format = disk.Format
+	var directory wire.Directory
+	joined, err1 := d.Record(keys.Ident.Key(), &c.Ident)
+	_, err2 := d.Record(keys.Directory.Key(), &directory)
+	_, err3 := d.Record(keys.Record.Of(1), &c.Record)
+	if err := errors.Join(err1, err2, err3); err != nil {
+		return c, nil, err
+	} else if !joined {
+		return c, nil, errors.New("it never joined a cluster")
+	}
+	if directory.Record.Version > c.Record.Version {
+		c.Record = directory.Record
+	}
+	c.Incarnation, err1 = d.Number(keys.Incarnation.Key())
+	c.RangeBlocks, err2 = d.Number(keys.RangeBlocks.Key())
+	plan, planned, err := disk.Get(d.DB, keys.Recovery.Key())
+	if planned && err == nil {
+		err = json.Unmarshal(plan, &c.LastPlan)
+	}
+	stored, err3 = store.Load(d)
+	if err := errors.Join(err, err1, err2, err3, c.readFloors(d)); err != nil {
+		return c, nil, err
+	}
+	for _, r := range stored {
+		s, err := replay(c.Ident.Store, r)
+		if err != nil {
+			return c, nil, fmt.Errorf("%v: %w", r.State.Desc.RangeID, err)
+		}
+		c.Replicas = append(c.Replicas, s)
+	}
+	return c, stored, nil
+}
+
+func (c *contents) readFloors(d *disk.Disk) error {
+	c.Floors = map[rangedesc.RangeID]rangedesc.ReplicaID{}
+	var damage error
+	err := disk.Scan(d.DB, keys.HardState.All(), func(key, value []byte) bool {
+		var hard wire.HardState
+		damage = hard.Unmarshal(value)
+		c.Floors[keys.RangeID(key)] = hard.Replica
+		return damage == nil
+	})
+	if err = errors.Join(err, damage); err != nil {
+		return err
+	}
+	err = disk.Scan(d.DB, keys.Tombstone.All(), func(key, _ []byte) bool {
+		var floor uint64
+		floor, damage = d.Number(key)
+		id := keys.RangeID(key)
+		c.Floors[id] = max(c.Floors[id], rangedesc.ReplicaID(min(floor, math.MaxInt32)))
+		return damage == nil
+	})
+	return errors.Join(err, damage)
+}
+
+// replay follows the transactions in the part of a log that is not yet applied.
+func replay(id rangedesc.StoreID, r store.Stored) (s survivor, err error) {
+	s = survivor{Store: id, Applied: r.Applied.Last.Index, Last: wire.EntryID{Index: r.Log.Last()}, States: []replica.State{r.State}}
+	if s.Last.Term, err = r.Log.Term(s.Last.Index); err != nil {
+		return s, err
+	}
+	for next := s.Applied + 1; next <= s.Last.Index; {
+		entries, err := r.Log.Entries(next, s.Last.Index+1, 16<<20)
+		if err != nil {
+			return s, err
+		}
+		next += uint64(len(entries))
+		for _, e := range entries {
+			if e.GetType() == raftpb.EntryNormal {
+				continue
+			}
+			txn, err := replica.DecodeTxn(e)
+			if err != nil {
+				return s, err
+			}
+			if effect, rejected := s.States[len(s.States)-1].Apply(txn); rejected == nil {
+				s.States = append(s.States, effect.State)
+			}
+		}
+	}
+	return s, nil
+}
+
+// check refuses inventories that are not of distinct stores of one cluster.
+func check(survivors []Inventory) error {
+	if len(survivors) == 0 {
+		return errors.New("a recovery needs at least one surviving store")
+	}
+	seen := map[rangedesc.StoreID]bool{}
+	for _, inv := range survivors {
+		switch id := inv.Store(); {
+		case inv.Format != disk.Format || id < 1:
+			return errors.New("an inventory is damaged, or was made by another version")
+		case inv.Ident.Cluster != survivors[0].Ident.Cluster:
+			return fmt.Errorf("%v is of another cluster than %v", id, survivors[0].Store())
+		case seen[id]:
+			return fmt.Errorf("%v is listed twice", id)
+		}
+		seen[inv.Store()] = true
+		for _, r := range inv.Replicas {
+			if len(r.States) == 0 || r.Store != inv.Store() || r.desc().Validate() != nil {
+				return fmt.Errorf("the inventory of %v is damaged", inv.Store())
+			}
+		}
+	}
+	return nil
+}
