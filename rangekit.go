@@ -12,6 +12,8 @@ import (
 	"crypto/tls"
 	"log/slog"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/rangekit/rangekit/internal/node"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -43,6 +45,8 @@ type Options struct {
 	// Logger gets failures, and little else above the debug level. Nil discards.
 	Logger *slog.Logger
 	Events Events
+	// Registerer, if set, gets the node's Prometheus metrics until Close.
+	Registerer prometheus.Registerer
 	// SnapshotRate is the most bytes a second of large snapshots, in and out, for
 	// each store. It defaults to 2 GiB, and falls to 64 MiB while the store serves
 	// requests. Below 2 MiB, a large change needs more than its default deadline.
@@ -67,7 +71,7 @@ func Open(ctx context.Context, o Options) (*Node, error) {
 	n, err := node.Open(ctx, node.Config{
 		Dirs: o.Dirs, Listen: o.Listen, Advertise: o.Advertise, Join: o.Join, Machine: o.Machine, SplitKey: o.SplitKey,
 		Locality: o.Locality, TLS: o.TLS, Insecure: o.Insecure, Manual: o.Manual, Logger: o.Logger, Events: o.Events,
-		SnapshotRate: o.SnapshotRate, CacheBytes: o.CacheBytes,
+		Registerer: o.Registerer, SnapshotRate: o.SnapshotRate, CacheBytes: o.CacheBytes,
 	})
 	if err != nil {
 		return nil, err

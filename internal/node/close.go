@@ -35,6 +35,7 @@ func (n *Node) shutDown() error {
 		n.Router.Leave()
 	}
 	n.stop()
+	n.unregister()
 	n.Router.Close()
 	for _, s := range n.Stores {
 		s.Stop()

@@ -18,6 +18,7 @@ import (
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/cluster"
 	"github.com/rangekit/rangekit/internal/keys"
+	"github.com/rangekit/rangekit/internal/metrics"
 	"github.com/rangekit/rangekit/internal/route"
 	"github.com/rangekit/rangekit/internal/store"
 	"github.com/rangekit/rangekit/internal/transport"
@@ -34,14 +35,15 @@ type Node struct {
 	Router *route.Router
 	Stores []*store.Store
 
-	log      *slog.Logger
-	self     wire.NodeInfo // Without what changes.
-	volumes  []volume
-	monitor  *cluster.Monitor
-	links    *transport.Links
-	server   *transport.Server
-	operator *admin.Operator
-	upkeep   *upkeep.Upkeep
+	log        *slog.Logger
+	self       wire.NodeInfo // Without what changes.
+	volumes    []volume
+	monitor    *cluster.Monitor
+	links      *transport.Links
+	server     *transport.Server
+	operator   *admin.Operator
+	upkeep     *upkeep.Upkeep
+	unregister func() // The metrics.
 
 	ctx     context.Context // Ends when the node stops.
 	stop    context.CancelFunc
@@ -89,7 +91,7 @@ func open(ctx context.Context, c Config, env Env) (_ *Node, fresh []*volume, err
 	if err != nil {
 		return nil, nil, fmt.Errorf("listening: %w", err)
 	}
-	n := &Node{log: c.Logger, self: wire.NodeInfo{Locality: c.Locality, Live: true}}
+	n := &Node{log: c.Logger, unregister: func() {}, self: wire.NodeInfo{Locality: c.Locality, Live: true}}
 	if n.self.Addr, err = c.advertised(listener.Addr()); err == nil {
 		err = transport.CheckNodeTLS(c.TLS, n.self.Addr)
 	}
@@ -152,6 +154,8 @@ func (n *Node) assemble(c Config, env Env, volumes []*volume) (err error) {
 	n.monitor = cluster.NewMonitor(directory, n, n.log)
 	n.links = transport.NewLinks(env.Network, n.monitor, n)
 	n.Router = route.New(env.Network, directory, c.Join, n)
+	meter := metrics.New(hello.From, n.census)
+	c.Events = meter.Observe(c.Events)
 	n.operator = &admin.Operator{Router: n.Router, SplitKey: c.SplitKey, Events: c.Events, OnStep: env.OnStep, Logger: n.log}
 	n.upkeep = upkeep.New(n.Router, n.operator, c.Manual, n.log)
 	env.Tuning.SnapshotRate = cmp.Or(c.SnapshotRate, env.Tuning.SnapshotRate)
@@ -164,6 +168,12 @@ func (n *Node) assemble(c Config, env Env, volumes []*volume) (err error) {
 			return err
 		}
 		n.Stores = append(n.Stores, s)
+	}
+	if c.Registerer != nil {
+		if err := c.Registerer.Register(meter); err != nil {
+			return fmt.Errorf("registering the node's metrics: %w", err)
+		}
+		n.unregister = func() { c.Registerer.Unregister(meter) }
 	}
 	return nil
 }

@@ -1,0 +1,37 @@
+package node
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/cluster"
+	"github.com/rangekit/rangekit/internal/metrics"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// census counts the node's replicas. It answers for a range's health if it has
+// the first replica that is sound, since a range in trouble may have no leader.
+func (n *Node) census() (c metrics.Census) {
+	view := cluster.NewView(cluster.Effective(n.monitor.Record().Policy), n.monitor.Stores(), time.Now())
+	count := func(n *int, is bool) {
+		if is {
+			*n++
+		}
+	}
+	for _, s := range n.Stores {
+		for _, r := range s.Ranges(rangedesc.Span{}) {
+			st := r.Status()
+			c.Replicas++
+			count(&c.Leaders, st.Leading)
+			count(&c.Halted, errors.Is(st.Stopped, base.ErrHalt))
+			first := slices.IndexFunc(st.Desc.Replicas, func(o rangedesc.Replica) bool { return view.Sound(r.ID(), o) })
+			if first >= 0 && st.Desc.Replicas[first].StoreID == s.ID() {
+				count(&c.UnderReplicated, view.UnderReplicated(st.Desc))
+				count(&c.Unavailable, !view.HasQuorum(st.Desc))
+			}
+		}
+	}
+	return c
+}
