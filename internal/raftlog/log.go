@@ -97,6 +97,9 @@ func (l *Log) Last() uint64 { return l.truncated.Index + uint64(len(l.metas)) }
 // Bytes returns roughly what the log takes on disk.
 func (l *Log) Bytes() int64 { return l.bytes }
 
+// Cached returns how many of those bytes are in memory too.
+func (l *Log) Cached() int64 { return cost(l.metas[len(l.metas)-len(l.tail):]) }
+
 // Holds reports whether the log has, or ends its truncation at, this entry.
 func (l *Log) Holds(e wire.EntryID) bool {
 	term, err := l.Term(e.Index)

@@ -67,11 +67,12 @@ func (r *Range) AwaitMerge(ctx context.Context, id replica.OpID) error {
 
 // Holdings is what a store has that should be gone when it is at rest.
 type Holdings struct {
-	Uninitialised int // Replicas with no data.
-	Snapshots     int // Being sent or received, or waiting to be.
-	Pins          int // On logs.
-	LogBytes      int64
-	Awake         int
+	Uninitialised  int // Replicas with no data.
+	Snapshots      int // Being sent or received, or waiting to be.
+	Pins           int // On logs.
+	LogBytes       int64
+	CachedLogBytes int64
+	Awake          int
 }
 
 // Holdings counts them.
@@ -80,6 +81,7 @@ func (s *Store) Holdings(ctx context.Context) (h Holdings, err error) {
 		h = Holdings{Uninitialised: len(s.ranges) - s.tree.Len(), Snapshots: s.sending.Busy() + s.receiving.Busy(), Awake: len(s.awake)}
 		for _, r := range s.ranges {
 			h.LogBytes += r.log.Bytes()
+			h.CachedLogBytes += r.log.Cached()
 			r.guard(func() { h.Pins += r.group.Pins() })
 		}
 		return nil

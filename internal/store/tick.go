@@ -15,6 +15,9 @@ const (
 	doubtTicks = 30
 	// Of the replicas that do not tick, each sweep doubts one in doubtSweeps.
 	doubtSweeps = 30
+	// A follower keeps up to backlogBytes of entries in memory until it applies
+	// them. Nothing holds its leader back if its machine is slow.
+	backlogBytes = 16 << 20
 )
 
 func (s *Store) tick() {
@@ -29,6 +32,10 @@ func (s *Store) tick() {
 func (r *Range) tick() {
 	s := r.store
 	r.drain()
+	if !r.group.Leading() && r.log.Cached() > backlogBytes {
+		s.commit()
+		r.log.Release(r.log.Last())
+	}
 	busy := r.applying || len(r.proposed) > 0 || len(r.confirming) > 0
 	for _, to := range r.group.Tick(busy, r.applied.Stats.Total(), s.cfg.Retention) {
 		r.catchUp(to)
