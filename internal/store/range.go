@@ -55,9 +55,9 @@ type Range struct {
 	applying   bool  // A worker has it.
 	stopped    error // It takes no further part in its group.
 	counted    struct{ replicas, leaders, bytes int64 }
-	noticed    int64  // Its size when the watcher last heard of it.
-	resting    bool   // It is not among the awake.
-	sweepAt    uint64 // The index of the last sweep of receipts that it proposed.
+	noticed    int64        // Its size when the watcher last heard of it.
+	resting    bool         // It is not among the awake.
+	sweepAt    wire.EntryID // The last sweep of receipts that it proposed.
 }
 
 // ID returns the range's ID.

@@ -68,13 +68,13 @@ func (s *Store) sweep() {
 
 // sweepReceipts expires request IDs through the log, so that replicas agree.
 func (r *Range) sweepReceipts() {
-	if r.applied.Stats.ReceiptBytes == 0 || r.applied.Last.Index < r.sweepAt || r.state.FrozenBy != 0 {
+	underWay := r.sweepAt.Term == r.group.Term() && r.applied.Last.Index < r.sweepAt.Index
+	if r.applied.Stats.ReceiptBytes == 0 || underWay || r.state.FrozenBy != 0 {
 		return
 	}
 	if now := time.Now(); apply.SweepDue(r.applied, now) {
 		r.drain()
-		at, _ := r.group.Propose(wire.Encode(&wire.Entry{Time: now.UnixNano(), Sweep: true}), nil)
-		r.sweepAt = at.Index
+		r.sweepAt, _ = r.group.Propose(wire.Encode(&wire.Entry{Time: now.UnixNano(), Sweep: true}), nil)
 		r.store.touch(r)
 	}
 }
