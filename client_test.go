@@ -170,9 +170,9 @@ func TestCallerMayReuseRequestBuffers(t *testing.T) {
 		keys := numbered(300)
 		place(t, client, "", 1, 2, 3)
 		forAll(t, keys, func(key string) error { // At once, so that they share entries and frames.
-			for range 2 {
+			for _, id := range []string{"", key, key} {
 				r := request(key, "e"+key)
-				r.ID = []byte(key)
+				r.ID = []byte(id)
 				echo, err := client.Write(t.Context(), r)
 				if err != nil || string(echo) != key {
 					return errors.Join(err, fmt.Errorf("%q was echoed as %q", key, echo))

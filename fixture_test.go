@@ -35,8 +35,10 @@ func (testMachine) Apply(rw rangekit.ReadWriter, cmd []byte) ([]byte, error) {
 	switch cmd[0] {
 	case '=': // Set.
 		return nil, rw.Set(key, arg)
-	case 'e': // Set, and echo the command's own memory.
-		return arg, rw.Set(key, arg)
+	case 'e': // Set, and return the store's own memory.
+		err := rw.Set(key, arg)
+		value, _, failed := rw.Get(key)
+		return value, errors.Join(err, failed)
 	case '+': // Count.
 		old, _, err := rw.Get(key)
 		n, _ := strconv.Atoi(string(old))
