@@ -93,7 +93,7 @@ func TestScanWhileRangesSplitAndMerge(t *testing.T) {
 	db := kv.New(node.Client)
 	const keys = 24
 	value := func(i int) []byte { return bytes.Repeat([]byte{byte(i)}, 300<<10) } // Three to a page.
-	for i := range keys + 1 { // The last is past the span.
+	for i := range keys + 1 {                                                     // The last is past the span.
 		must(t, db.Put(t.Context(), []byte{byte(i)}, value(i)))
 	}
 	must(t, node.Split(t.Context(), []byte{4}, []byte{14}))
