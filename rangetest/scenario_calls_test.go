@@ -131,7 +131,7 @@ func classify(err error) string {
 		classes = append(classes, fmt.Sprintf("expected gen=%d, found gen=%d", changed.Expected.Generation, changed.Actual.Generation))
 	}
 	if classes == nil {
-		return "error of no class: " + err.Error()
+		return "error: of no class"
 	}
 	return "error: " + strings.Join(classes, "; ")
 }

@@ -2,14 +2,24 @@ package rangetest
 
 import (
 	"github.com/rangekit/rangekit/internal/memnet"
-	"github.com/rangekit/rangekit/internal/node"
+	"github.com/rangekit/rangekit/internal/route"
 	"github.com/rangekit/rangekit/internal/store"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
-// InnerNode returns the node that has a store, as it was last started.
-func (c *Cluster) InnerNode(id rangedesc.StoreID) *node.Node { return c.host(id).life.Load().node }
+// DialRouter returns a router that no partition cuts off. The caller closes it.
+func (c *Cluster) DialRouter() *route.Router {
+	router, err := route.Dial(c.t.Context(), c.net.Host("observer"), c.addrs())
+	c.must("dialling", err)
+	return router
+}
+
+// NodeRouter returns the router of the node that has a store, which may make the
+// calls that are refused to clients.
+func (c *Cluster) NodeRouter(id rangedesc.StoreID) *route.Router {
+	return c.host(id).life.Load().node.Router
+}
 
 // InnerStore returns a store, or nil if its node is not running.
 func (c *Cluster) InnerStore(id rangedesc.StoreID) *store.Store { return c.store(id) }

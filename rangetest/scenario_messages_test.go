@@ -1,7 +1,6 @@
 package rangetest_test
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -78,7 +77,7 @@ func (s *story) replay(l *line) string {
 		if err := txn.Unmarshal(req.Payload); err != nil {
 			l.fail("%v", err)
 		}
-		_, err := s.router().Request(context.Background(), &req)
+		_, err := s.c.NodeRouter(req.Store).Request(s.over, &req)
 		kind := map[replica.Kind]string{replica.Freeze: "freeze", replica.Thaw: "thaw"}[txn.Kind]
 		out = append(out, fmt.Sprintf("%s %v gen=%d: %s", kind, req.Admin.Range, txn.Generation, classify(err)))
 	}

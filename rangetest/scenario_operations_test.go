@@ -80,15 +80,14 @@ func (s *story) scatter(l *line) string {
 		for _, r := range report.Ranges {
 			out = append(out, fmt.Sprintf("%v attempts=%d %s", r.After, r.Attempts, classify(r.Err)))
 		}
-		return strings.Join(out, "\n"), err
+		return when(err == nil, "ok\n") + strings.Join(out, "\n"), err
 	})
 }
 
 // scatterRestlessly runs the loop with a planner that always wants a range's
 // last voter on some store that it lacks.
 func (s *story) scatterRestlessly(ctx context.Context, o scatter.Options) (scatter.Report, error) {
-	router := s.router()
-	reports, err := router.Ranges(ctx, rangedesc.Span{})
+	reports, err := s.router.Ranges(ctx, rangedesc.Span{})
 	if err != nil {
 		return scatter.Report{}, err
 	}
@@ -102,11 +101,5 @@ func (s *story) scatterRestlessly(ctx context.Context, o scatter.Options) (scatt
 		to.Voters[len(to.Voters)-1] = free[0]
 		return to, nil
 	}
-	return scatter.Run(ctx, route.Mover{Router: router, Reason: "scatter", Manual: true}, ranges, plan, o)
-}
-
-// router returns that of the first node that is running.
-func (s *story) router() *route.Router {
-	stores := s.c.Stores()
-	return s.c.InnerNode(stores[max(slices.IndexFunc(stores, s.c.Running), 0)]).Router
+	return scatter.Run(ctx, route.Mover{Router: s.router, Reason: "scatter", Manual: true}, ranges, plan, o)
 }

@@ -77,7 +77,7 @@ func when(condition bool, text string) string {
 // survey wakes no range, and needs no quorum.
 func (s *story) survey(l *line) string {
 	describe, sleep := l.descriptors(), l.flag("sleep")
-	survey, err := s.router().Survey(s.over, rangedesc.Span{})
+	survey, err := s.router.Survey(s.over, rangedesc.Span{})
 	var b strings.Builder
 	for _, r := range survey.Ranges {
 		b.WriteString(describe(r.Desc, r.Leader) + when(r.Leader == 0, " leaderless") + when(r.Merging, " merging") + when(sleep && r.Asleep, " asleep") + "\n")
@@ -96,7 +96,7 @@ func (s *story) survey(l *line) string {
 
 func (s *story) history(l *line) string {
 	describe, last := l.descriptors(), l.number("last", keys.HistorySlots)
-	resp, err := s.router().Request(s.over, &wire.Request{Kind: wire.KindHistory, Span: l.target().Span})
+	resp, err := s.router.Request(s.over, &wire.Request{Kind: wire.KindHistory, Span: l.target().Span})
 	var b strings.Builder
 	for _, r := range resp.History[max(len(resp.History)-last, 0):] {
 		fmt.Fprintf(&b, "%s by %s: %s\n", r.Kind, r.Reason, describe(r.After, 0))

@@ -14,6 +14,7 @@ import (
 
 	"github.com/cockroachdb/datadriven"
 
+	"github.com/rangekit/rangekit/internal/route"
 	"github.com/rangekit/rangekit/kv"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/rangetest"
@@ -41,8 +42,9 @@ var language = []commands{clusterCommands, callCommands, operationCommands, requ
 
 // story is one file's cluster, and all that the file has given a name.
 type story struct {
-	t *testing.T
-	c *rangetest.Cluster
+	t      *testing.T
+	c      *rangetest.Cluster
+	router *route.Router // For what the public client does not offer.
 
 	calls   map[string]*storyCall
 	running sync.WaitGroup
@@ -55,7 +57,8 @@ type story struct {
 func tell(t *testing.T, path string) {
 	s := &story{t: t, calls: map[string]*storyCall{}, faults: map[string]*storyFault{}, descs: map[string]rangedesc.Descriptor{}}
 	rangetest.Run(t, s.options(path), func(t *testing.T, c *rangetest.Cluster) {
-		s.t, s.c = t, c
+		s.t, s.c, s.router = t, c, c.DialRouter()
+		defer s.router.Close()
 		s.events.take() // Those of placing the first range.
 		var end context.CancelFunc
 		s.over, end = context.WithCancel(context.Background())
