@@ -135,6 +135,8 @@ func (s *Store) runLoop() {
 			s.tick()
 		case <-sweep.C:
 			s.sweep()
+		case <-s.stalling:
+			s.shed()
 		case <-s.disk.Failed():
 			s.stop(s.disk.Err())
 		case <-s.ctx.Done():
@@ -269,15 +271,37 @@ func (s *Store) endRound() {
 		s.disk.Fail(err)
 		return
 	}
-	s.syncs <- r // If the disk falls far behind, the loop waits for it.
+	for { // If the disk falls far behind, the loop waits for it.
+		select {
+		case s.syncs <- r:
+			return
+		case <-s.stalling:
+			s.shed()
+		}
+	}
 }
 
 // stallAfter is how long a sync may take before the store falls silent, so that
 // its ranges elect other leaders. It comes back when the sync ends.
 const stallAfter = 5 * time.Second
 
+// shed lets go of the requests that a stall has caught, so that they can follow
+// their ranges to other leaders.
+func (s *Store) shed() {
+	for _, r := range s.ranges {
+		if r.initialised() {
+			r.abandonProposed(fmt.Errorf("the disk of %v has stalled", s.ID()))
+			r.dropWrites()
+			r.dropReads()
+		}
+	}
+}
+
 func (s *Store) runSyncer() {
-	watchdog := time.AfterFunc(stallAfter, func() { s.stalled.Store(true) })
+	watchdog := time.AfterFunc(stallAfter, func() {
+		s.stalled.Store(true)
+		s.stalling.Ring()
+	})
 	watchdog.Stop()
 	for r := range s.syncs {
 		watchdog.Reset(stallAfter)

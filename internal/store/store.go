@@ -108,13 +108,14 @@ type Store struct {
 	tasks  base.Tasks    // All that use the disk.
 	closer sync.WaitGroup
 
-	inbox   inbox
-	jobs    chan *job
-	syncs   chan *round
-	index   atomic.Pointer[btree.BTreeG[indexed]] // The initialised replicas. Copied on write.
-	stalled atomic.Bool
-	budget  *semaphore.Weighted
-	load    struct{ replicas, leaders, bytes, requests atomic.Int64 }
+	inbox    inbox
+	jobs     chan *job
+	syncs    chan *round
+	index    atomic.Pointer[btree.BTreeG[indexed]] // The initialised replicas. Copied on write.
+	stalled  atomic.Bool
+	stalling base.Bell // Rings as stalled is set.
+	budget   *semaphore.Weighted
+	load     struct{ replicas, leaders, bytes, requests atomic.Int64 }
 
 	sending, receiving *snap.Slots
 	pacer              *snap.Pacer
@@ -149,7 +150,7 @@ func Open(cfg Config) (*Store, error) {
 	}
 	s.pacer = snap.NewPacer(cfg.SnapshotRate, s.load.requests.Load)
 	s.ctx, s.stop = context.WithCancelCause(context.Background())
-	s.inbox.bell = base.NewBell()
+	s.inbox.bell, s.stalling = base.NewBell(), base.NewBell()
 	s.ranges, s.awake = map[rangedesc.RangeID]*Range{}, map[*Range]struct{}{}
 	s.tree = btree.NewG(16, func(a, b indexed) bool { return bytes.Compare(a.start, b.start) < 0 })
 	s.next, s.ids.turn = new(round), semaphore.NewWeighted(1)

@@ -103,7 +103,7 @@ func (b *writeBatch) wait(ctx context.Context, r *Range) error {
 // enqueue copies cmd straight into the entry that will carry it.
 func (r *Range) enqueue(cmd *wire.Command, cost int64) (b *writeBatch, i int) {
 	r.mu.Lock()
-	if r.closed {
+	if r.closed || r.store.stalled.Load() {
 		r.mu.Unlock()
 		return nil, 0
 	}
