@@ -92,7 +92,9 @@ func (n *Node) StoreIDs() []rangedesc.StoreID {
 }
 
 // Close hands the node's leaderships over, for up to 5 s, answers the requests
-// under way, and stops every goroutine. It may be called more than once.
+// under way, and stops every goroutine. If a disk or the state machine has
+// stalled, it gives up after 30 s more with an error, and the node finishes
+// closing when the stall ends. It may be called more than once.
 func (n *Node) Close() error { return n.Client.Close() }
 
 // DialOptions configure a client outside any node.

@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -14,6 +15,10 @@ import (
 
 // handOverTimeout bounds a closing node's hand-overs, all together.
 const handOverTimeout = 5 * time.Second
+
+// stopTimeout bounds the wait for the rest. Nothing can interrupt a disk that has
+// stalled or a machine that does not return, so past it that goes on in the background.
+const stopTimeout = 30 * time.Second
 
 // Close hands the node's leaderships over, answers the calls under way, and
 // stops it. Further calls return what the first did.
@@ -36,6 +41,17 @@ func (n *Node) shutDown() error {
 	}
 	n.stop()
 	n.unregister()
+	stopped := make(chan error, 1)
+	go func() { stopped <- n.stopParts() }()
+	select {
+	case err := <-stopped:
+		return err
+	case <-time.After(stopTimeout):
+		return fmt.Errorf("the node has not stopped within %v: a disk or the state machine may have stalled, and the directories stay locked until that ends", stopTimeout)
+	}
+}
+
+func (n *Node) stopParts() error {
 	n.Router.Close()
 	for _, s := range n.Stores {
 		s.Stop()
