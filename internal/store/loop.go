@@ -298,15 +298,19 @@ func (s *Store) shed() {
 }
 
 func (s *Store) runSyncer() {
+	fired := base.NewBell()
 	watchdog := time.AfterFunc(stallAfter, func() {
 		s.stalled.Store(true)
 		s.stalling.Ring()
+		fired.Ring()
 	})
 	watchdog.Stop()
 	for r := range s.syncs {
 		watchdog.Reset(stallAfter)
 		s.disk.Fail(errors.Join(r.batch.SyncWait(), r.batch.Close()))
-		watchdog.Stop()
+		if !watchdog.Stop() {
+			<-fired // If it came second, the store would stay stalled for good.
+		}
 		s.stalled.Store(false)
 		if s.disk.Err() == nil {
 			s.post(func() { s.synced(r) })
