@@ -99,7 +99,7 @@ func (g *Group) Step(m *wire.RaftMessage) error {
 		g.handOver.invitation = m
 		return nil
 	case !isVote(t):
-		g.floor = m.Floor
+		g.floor = max(g.floor, m.Floor) // The leader lowers it again once it has truncated, maybe before our tick.
 	}
 	if m.Conf != nil && isVote(t) {
 		g.takeHint(*m.Conf)
