@@ -2,6 +2,7 @@ package rangedesc
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 )
 
@@ -46,5 +47,9 @@ func (d Descriptor) Merge(right Descriptor) (Descriptor, error) {
 		return Descriptor{}, invalid("%v and %v are on different stores", d, right)
 	}
 	d.Span.End, d.Generation = right.Span.End, max(d.Generation, right.Generation)
-	return d.Bump(), nil
+	d = d.Bump()
+	if err := cmp.Or(right.Validate(), d.Validate()); err != nil {
+		return Descriptor{}, err
+	}
+	return d, nil
 }

@@ -60,6 +60,13 @@ func Validate(m *wire.RaftMessage) error {
 	return nil
 }
 
+// DrainFirst reports whether the group must be drained before it can check m: an
+// append may have shortened the log, or a vote made it leader.
+func (g *Group) DrainFirst(m *wire.RaftMessage) bool {
+	t := raftpb.MessageType(m.Type)
+	return t == raftpb.MsgHeartbeat && g.stepped || isAnswer(t) && !g.isLeader()
+}
+
 // check refuses what would break Raft in the state that it is in.
 func (g *Group) check(m *wire.RaftMessage) error {
 	switch t := raftpb.MessageType(m.Type); {

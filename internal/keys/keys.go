@@ -3,6 +3,7 @@
 package keys
 
 import (
+	"bytes"
 	"encoding/binary"
 
 	"github.com/rangekit/rangekit/rangedesc"
@@ -43,6 +44,11 @@ const HistorySlots = 32
 
 // Bounds is the Pebble keys in [Start, End).
 type Bounds struct{ Start, End []byte }
+
+// Contains reports whether key is in b.
+func (b Bounds) Contains(key []byte) bool {
+	return bytes.Compare(b.Start, key) <= 0 && bytes.Compare(key, b.End) < 0
+}
 
 // Key returns the one key of a kind that belongs to the store.
 func (k Kind) Key() []byte { return []byte{byte(k)} }

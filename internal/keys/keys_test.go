@@ -20,10 +20,6 @@ func words(n int) [][]byte {
 	return all
 }
 
-func within(b keys.Bounds, key []byte) bool {
-	return bytes.Compare(b.Start, key) <= 0 && bytes.Compare(key, b.End) < 0
-}
-
 func TestReceiptsSortByKeyAndThenByID(t *testing.T) {
 	type receipt struct{ key, id, stored []byte }
 	var all []receipt
@@ -50,11 +46,11 @@ func TestBoundsHoldExactlyTheKeysOfTheirSpan(t *testing.T) {
 			in := keys.In(span)
 			for _, key := range all {
 				data := keys.AppendData(nil, key)
-				if within(in[1], data) != span.Contains(key) || within(in[0], data) || !bytes.Equal(keys.User(data), key) {
+				if in[1].Contains(data) != span.Contains(key) || in[0].Contains(data) || !bytes.Equal(keys.User(data), key) {
 					t.Fatalf("%v has the bounds %q, which are wrong for %q", span, in, key)
 				}
 				for _, id := range ids {
-					if receipt := keys.Receipt(key, id); within(in[0], receipt) != span.Contains(key) || within(in[1], receipt) {
+					if receipt := keys.Receipt(key, id); in[0].Contains(receipt) != span.Contains(key) || in[1].Contains(receipt) {
 						t.Fatalf("%v has the bounds %q, which are wrong for the ID %q at %q", span, in, id, key)
 					}
 				}
@@ -69,11 +65,11 @@ func TestKeysOfAReplicaAreItsOwnAndInOrder(t *testing.T) {
 		var last []byte
 		for _, n := range []uint64{0, 255, 256, 1 << 32, 1<<64 - 1} {
 			key := keys.Log.At(id, n)
-			if keys.RangeID(key) != id || bytes.Compare(last, key) >= 0 || !within(keys.Log.All(), key) {
+			if keys.RangeID(key) != id || bytes.Compare(last, key) >= 0 || !keys.Log.All().Contains(key) {
 				t.Errorf("entry %d of %v has the key %x, after %x", n, id, key, last)
 			}
 			for _, other := range ids {
-				if within(keys.Log.AllOf(other), key) != (other == id) {
+				if keys.Log.AllOf(other).Contains(key) != (other == id) {
 					t.Errorf("the bounds of %v are wrong for entry %d of %v", other, n, id)
 				}
 			}

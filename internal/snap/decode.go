@@ -46,6 +46,9 @@ func (d *Decoder) Chunk(chunk []byte, put func(key, value []byte) error) error {
 		if bytes.Compare(key, last) <= 0 || !d.inBounds(key) {
 			return fmt.Errorf("malformed snapshot: key %s is out of order or outside the range", rangedesc.FormatKey(key))
 		}
+		if keys.Kind(key[0]) == keys.Receipts && new(wire.Receipt).Unmarshal(value) != nil {
+			return fmt.Errorf("malformed snapshot: the receipt %s does not decode", rangedesc.FormatKey(key))
+		}
 		if d.got = d.got.Add(apply.Count(key, len(value))); d.got.Total() > d.want.Total() {
 			return d.End()
 		}
@@ -59,11 +62,10 @@ func (d *Decoder) Chunk(chunk []byte, put func(key, value []byte) error) error {
 }
 
 func (d *Decoder) inBounds(key []byte) bool {
-	b := d.bounds[0]
 	if keys.Kind(key[0]) == keys.Data {
-		b = d.bounds[1]
+		return d.bounds[1].Contains(key)
 	}
-	return bytes.Compare(b.Start, key) <= 0 && bytes.Compare(key, b.End) < 0
+	return d.bounds[0].Contains(key)
 }
 
 // End checks that the chunks added up to what was claimed.

@@ -52,6 +52,7 @@ type loopState struct {
 	batch    disk.Batch
 	next     *round // The sync that will cover batch.
 	spare    mail
+	commands []wire.Command // Room to decode an entry in.
 	sweeps   int
 }
 

@@ -1,7 +1,11 @@
 package store
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
+
+	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/rangekit/rangekit/internal/group"
 	"github.com/rangekit/rangekit/internal/keys"
@@ -18,7 +22,7 @@ func (s *Store) receive(m *wire.RaftMessage) {
 	if m.To.StoreID != s.ID() {
 		return
 	}
-	err := group.Validate(m)
+	err := cmp.Or(group.Validate(m), s.checkEntries(m.Entries))
 	switch {
 	case err != nil:
 	case m.Proof != nil:
@@ -33,12 +37,32 @@ func (s *Store) receive(m *wire.RaftMessage) {
 	}
 }
 
+// checkEntries keeps out of the log what would halt the replica as it applied.
+func (s *Store) checkEntries(entries []wire.RaftEntry) (err error) {
+	for _, e := range entries {
+		if e.Conf {
+			_, err = replica.DecodeTxn(&raftpb.Entry{Data: e.Data})
+		} else {
+			decoded := wire.Entry{Commands: s.commands}
+			err = decoded.Unmarshal(e.Data)
+			clear(decoded.Commands)
+			s.commands = decoded.Commands[:0]
+		}
+		if err != nil {
+			return fmt.Errorf("an entry is malformed: %w", err)
+		}
+	}
+	return nil
+}
+
 func (r *Range) receive(m *wire.RaftMessage) error {
 	if r.state.Desc.Removed(m.From.ReplicaID) {
 		r.tellRemoved(m.From)
 		return nil
 	}
-	r.store.touch(r)
+	if r.store.touch(r); r.group.DrainFirst(m) {
+		r.drain()
+	}
 	err := r.group.Step(m)
 	if r.group.Leading() {
 		r.Progressed()

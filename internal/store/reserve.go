@@ -138,6 +138,13 @@ func (in *incoming) validate() error {
 		return errors.New("its size is negative")
 	case uint64(len(in.Image.History)) != min(applied.History, keys.HistorySlots):
 		return errors.New("its history is not whole")
+	case len(applied.Cursor) > 0 && !keys.ReceiptsIn(desc.Span).Contains(applied.Cursor):
+		return errors.New("its sweep of receipts is outside the range")
+	}
+	for i, record := range in.Image.History {
+		if record.Seq != applied.History-uint64(len(in.Image.History)-i) {
+			return errors.New("its history is out of order")
+		}
 	}
 	return errors.Join(
 		desc.Validate(), base.CheckSpan(desc.Span), new(wire.Record).Unmarshal(in.Image.Record),
