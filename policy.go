@@ -25,7 +25,8 @@ type Policy struct {
 	// DeadAfter is the silence after which a store's replicas are replaced. It
 	// defaults to five minutes.
 	DeadAfter time.Duration
-	// Rules must not overlap. Their bounds become range boundaries.
+	// Rules must not overlap. Their bounds become range boundaries. With
+	// Options.SplitKey, a bound inside a record stands for the record's start.
 	Rules []Rule
 }
 
@@ -90,8 +91,9 @@ func (c *Client) Policy(ctx context.Context) (Policy, error) {
 func (c *Client) WaitReplicated(ctx context.Context) error { return c.router.WaitReplicated(ctx) }
 
 // Drain moves every replica off a store, and returns once it has none. The store
-// takes no more until Undrain, through restarts too, and draining goes on if
-// the call ends early. It works on Manual nodes as well.
+// keeps no more until Undrain, through restarts too, and draining goes on if
+// the call ends early. If the store is down, its replicas are replaced without
+// waiting for DeadAfter. Manual nodes drain as well, and move nothing else.
 //
 // If some ranges have nowhere to go, it moves the rest and then names them in an
 // [ErrUnplaceable].
@@ -99,7 +101,8 @@ func (c *Client) Drain(ctx context.Context, store rangedesc.StoreID) error {
 	return c.DrainWithProgress(ctx, store, nil)
 }
 
-// DrainWithProgress is Drain, and calls progress with the count of replicas that have gone.
+// DrainWithProgress is Drain, and calls progress with the count of replicas that
+// have gone. The count never falls, though splits may add to the total.
 func (c *Client) DrainWithProgress(ctx context.Context, store rangedesc.StoreID, progress func(done, total int)) error {
 	if store < 1 {
 		return fmt.Errorf("%w: unknown store %v", ErrInvalidChange, store)

@@ -19,13 +19,13 @@ type Status struct {
 type RangeStatus struct {
 	RangeInfo
 	Unavailable     bool // It has no leader, or no live quorum.
-	UnderReplicated bool // It has fewer live voters than the policy wants.
+	UnderReplicated bool // It has fewer voters that are live and not halted than the policy wants.
 	Merging         bool // It is a side of an open merge.
 	Asleep          bool // It is idle, and neither ticks nor sends.
 	Manual          bool // A caller made the boundary at its start.
 	Operation       *Operation
 	Snapshots       []SnapshotProgress
-	// Trouble is why clean-up or repair is failing, or why the policy cannot be met.
+	// Trouble is why clean-up, repair or a split is failing, or why the policy cannot be met.
 	Trouble string
 	// Halted says, for each of its replicas that has halted, why.
 	Halted map[rangedesc.StoreID]string
@@ -57,6 +57,7 @@ func (c *Client) Status(ctx context.Context, span rangedesc.Span) (Status, error
 	if err != nil {
 		return Status{}, err
 	}
+	view.Halted = survey.Halted
 	status := Status{Stores: storeInfos(view, stores), Ranges: make([]RangeStatus, len(survey.Ranges))}
 	for _, gap := range survey.Gaps {
 		status.Gaps = append(status.Gaps, gap.Clone())

@@ -101,8 +101,14 @@ func checkCounts(voters, nonVoters int32) error {
 	return nil
 }
 
-// Goal returns what the policy wants of the range that starts at key.
-func (p Policy) Goal(key []byte) placement.Goal {
+// Goal returns what the policy wants of a range, going by its last keys. A rule's
+// bound that is inside a record is cut at the record's start, so the first keys
+// may be those of the rule before.
+func (p Policy) Goal(span rangedesc.Span) placement.Goal {
+	key := span.Start
+	if inside := p.Boundaries(span); len(inside) > 0 {
+		key = inside[len(inside)-1]
+	}
 	if i := p.firstRuleEndingAfter(key); i < len(p.Rules) && p.Rules[i].Span.Contains(key) {
 		return p.goalOf(&p.Rules[i])
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/rangekit/rangekit/internal/placement"
+	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/scatter"
 )
@@ -19,7 +20,10 @@ type View struct {
 	Stores []placement.Store // In order of ID, from 1.
 	// Directed says that a caller has lately been placing ranges.
 	Directed bool
-	broken   map[rangedesc.RangeID][]rangedesc.StoreID
+	// Halted has the replicas that are known to have halted, whatever the cause.
+	// Only a survey tells of them, and they are replaced only if they are broken.
+	Halted map[rangedesc.RangeID][]wire.Report
+	broken map[rangedesc.RangeID][]rangedesc.StoreID // Halted by their own disks.
 }
 
 // NewView returns the view of stores under policy.
@@ -45,12 +49,16 @@ func (v *View) Store(id rangedesc.StoreID) placement.Store {
 
 // Range returns r as placement sees it.
 func (v *View) Range(r scatter.Range) placement.Range {
-	return placement.Range{Desc: r.Desc, Leader: r.Leader, Goal: v.Goal(r.Desc.Span.Start), Broken: v.broken[r.Desc.RangeID]}
+	return placement.Range{Desc: r.Desc, Leader: r.Leader, Goal: v.Goal(r.Desc.Span), Broken: v.broken[r.Desc.RangeID]}
 }
 
-// Sound reports whether a replica is on a live store, and has not been halted by its disk.
+// Sound reports whether a replica is on a live store, and has not halted.
 func (v *View) Sound(id rangedesc.RangeID, r rangedesc.Replica) bool {
-	return v.Store(r.StoreID).Live && !slices.Contains(v.broken[id], r.StoreID)
+	return v.Store(r.StoreID).Live && !slices.Contains(v.broken[id], r.StoreID) && !v.halted(id, r)
+}
+
+func (v *View) halted(id rangedesc.RangeID, r rangedesc.Replica) bool {
+	return slices.ContainsFunc(v.Halted[id], func(report wire.Report) bool { return report.Store == r.StoreID })
 }
 
 // UnderReplicated reports whether a range has fewer sound voters than the policy wants.
@@ -61,7 +69,7 @@ func (v *View) UnderReplicated(desc rangedesc.Descriptor) bool {
 			voters++
 		}
 	}
-	return voters < v.Goal(desc.Span.Start).Voters
+	return voters < v.Goal(desc.Span).Voters
 }
 
 // Draining reports whether a range has a replica on a store that is being drained.
@@ -69,20 +77,12 @@ func (v *View) Draining(desc rangedesc.Descriptor) bool {
 	return slices.ContainsFunc(desc.Replicas, func(r rangedesc.Replica) bool { return v.Store(r.StoreID).Draining })
 }
 
-// Drain is Repair for a range that is otherwise left as its caller placed it.
-func (v *View) Drain(r scatter.Range, avoid []rangedesc.StoreID) placement.Verdict {
-	if !v.Draining(r.Desc) {
-		return placement.Verdict{}
-	}
-	subject, now := v.Range(r), r.Desc.Placement(0)
-	subject.Goal.Voters, subject.Goal.NonVoters = len(now.Voters), len(now.NonVoters)
-	return v.Repair(subject, avoid)
-}
-
 // Lack says how r falls short of the policy's placement, or is empty.
 func (v *View) Lack(r scatter.Range) string {
 	for _, replica := range r.Desc.Replicas {
-		if !v.Sound(r.Desc.RangeID, replica) && !v.Store(replica.StoreID).Dead {
+		if v.halted(r.Desc.RangeID, replica) {
+			return fmt.Sprintf("its replica on %v has halted", replica.StoreID)
+		} else if !v.Sound(r.Desc.RangeID, replica) && !v.Store(replica.StoreID).Dead {
 			return fmt.Sprintf("its replica on %v does not answer", replica.StoreID)
 		}
 	}

@@ -51,7 +51,7 @@ func (c *Cluster) Balance(r Range, avoid []rangedesc.StoreID) Verdict {
 		return Verdict{To: s.now.placement(), Reason: fmt.Sprintf("balance replicas from %v to %v", from.ID, to.ID)}
 	}
 	if i := s.heir(); i > 0 {
-		s.now.swap(0, i)
+		s.now.lead(i)
 		return Verdict{To: s.now.placement(), Reason: fmt.Sprintf("balance leaders from %v to %v", r.Leader, s.now.stores[0].ID)}
 	}
 	return Verdict{}

@@ -24,7 +24,7 @@ type Store struct {
 	Locality string // In normal form, widest tier first.
 	// Live says that it answers now, and Dead that it has been silent for the
 	// policy's DeadAfter. A store that is neither is in a short outage: it
-	// receives nothing, and repair leaves its replicas alone.
+	// receives nothing, and repair leaves its replicas alone unless it is draining.
 	Live, Dead     bool
 	Draining, Full bool
 	// Replicas and Leaders count all that it holds, as last reported.

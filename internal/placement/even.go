@@ -110,7 +110,7 @@ func (s *Spread) moveLeader(j *job, l layout, from, to *store) bool {
 	if i < 0 || l.stores[0] != from || s.keepsLeader(&j.subject) || !j.sound(to) || j.fitter(to, from) > 0 {
 		return false
 	}
-	l.swap(0, i)
+	l.lead(i)
 	return true
 }
 

@@ -40,7 +40,8 @@ func (l *layout) seat(s *store, voter bool) {
 	l.voters++
 }
 
-func (l layout) swap(i, j int) { l.stores[i], l.stores[j] = l.stores[j], l.stores[i] }
+// lead makes the i-th store the leader, which takes its place.
+func (l layout) lead(i int) { l.stores[0], l.stores[i] = l.stores[i], l.stores[0] }
 
 func (l layout) placement() rangedesc.Placement {
 	var p rangedesc.Placement
@@ -96,7 +97,7 @@ const (
 	draining          // Live, but being emptied.
 	barred            // Live, but not in a required locality.
 	silent            // In a short outage.
-	lost              // Dead, or the replica is broken.
+	lost              // Dead, or not worth waiting for as it is draining, or the replica is broken.
 )
 
 func (s standing) live() bool { return s < silent }
@@ -115,7 +116,7 @@ func (c *Cluster) subject(r *Range, avoid []rangedesc.StoreID) subject {
 		if t := replica.Type.Settled(); t == rangedesc.Voter || t == rangedesc.NonVoter {
 			now.seat(c.storeOf(replica), t == rangedesc.Voter)
 			if t == rangedesc.Voter && replica.StoreID == r.Leader {
-				now.swap(0, now.voters-1)
+				now.lead(now.voters-1)
 			}
 		}
 	}
@@ -124,7 +125,7 @@ func (c *Cluster) subject(r *Range, avoid []rangedesc.StoreID) subject {
 
 func (r *subject) standing(s *store) standing {
 	switch {
-	case s.Dead || slices.Contains(r.Broken, s.ID):
+	case s.Dead || s.Draining && !s.Live || slices.Contains(r.Broken, s.ID):
 		return lost
 	case !s.Live:
 		return silent
@@ -169,7 +170,7 @@ func (r *subject) fitter(a, b *store) int {
 func (r *subject) elect(l layout, tie order) {
 	for i := 1; i < l.voters; i++ {
 		if a, b := l.stores[i], l.stores[0]; cmp.Or(r.fitter(a, b), tie(a, b)) < 0 {
-			l.swap(0, i)
+			l.lead(i)
 		}
 	}
 }

@@ -98,7 +98,8 @@ func (w *world) allowed(r Range, id rangedesc.StoreID) bool {
 }
 
 func (w *world) lost(r Range, id rangedesc.StoreID) bool {
-	return w.store(id).Dead || slices.Contains(r.Broken, id)
+	s := w.store(id)
+	return s.Dead || s.Draining && !s.Live || slices.Contains(r.Broken, id)
 }
 
 func (w *world) up(r Range, id rangedesc.StoreID) bool { return w.store(id).Live && !w.lost(r, id) }

@@ -32,20 +32,31 @@ func (c *Cluster) Repair(r Range, avoid []rangedesc.StoreID) Verdict {
 	r.Goal.NonVoters = min(max(r.Goal.NonVoters, 0), rangedesc.MaxReplicas-r.Goal.Voters)
 
 	v := Verdict{Urgency: s.urgency()}
-	if !r.Desc.HasQuorum(func(p rangedesc.Replica) bool { return s.standing(c.storeOf(p)).live() }) {
-		v.Unmet = "too few voters are live for a quorum"
+	if !s.hasQuorum() {
+		v.Unmet = noQuorum
 		return v
 	}
 	to := s.now
 	if !r.Pinned {
 		to = s.mend()
 	}
-	// A range with no leader is about to elect one, and nobody can hand over.
-	if !to.sameStores(s.now) || to.stores[0] != s.now.stores[0] && s.now.stores[0].ID == r.Leader {
+	if s.differs(to) {
 		v.To, v.Reason = to.placement(), s.reason(to)
 	}
 	v.Unmet = s.unmet(to)
 	return v
+}
+
+const noQuorum = "too few voters are live for a quorum"
+
+func (r *subject) hasQuorum() bool {
+	return r.Desc.HasQuorum(func(p rangedesc.Replica) bool { return r.standing(r.c.storeOf(p)).live() })
+}
+
+// differs reports whether it takes a change to reach a layout. A range with no
+// leader is about to elect one, and nobody can hand over.
+func (r *subject) differs(to layout) bool {
+	return !to.sameStores(r.now) || to.stores[0] != r.now.stores[0] && r.now.stores[0].ID == r.Leader
 }
 
 // tally counts the voters, or the non-voters, that have each standing.
@@ -79,17 +90,7 @@ func (g *Goal) count(voter bool) int {
 func (r *subject) mend() layout {
 	l := layout{stores: make([]*store, 0, r.Goal.Voters+r.Goal.NonVoters)}
 	pool := r.c.pool(&r.Goal, "")
-	// In a large cluster each range favours its own sample of the stores, or
-	// every node would send its repairs to the same emptiest one.
-	const sample = 48
-	byLoad := func(a, b *store) int {
-		if c := r.tenure(a) - r.tenure(b); c != 0 {
-			return c
-		}
-		x, y := hash(r.Desc.RangeID, int(a.ID)), hash(r.Desc.RangeID, int(b.ID))
-		outside := func(h uint64) bool { return !r.now.has(a) && h%uint64(len(pool.stores)) >= sample }
-		return cmp.Or(trueLast(outside(x), outside(y)), cmp.Compare(a.Replicas, b.Replicas), cmp.Compare(x, y))
-	}
+	byLoad := r.byLoad(pool)
 	for _, voter := range [...]bool{true, false} {
 		n := r.tally(voter)
 		surplus := r.now.count(voter) - n[lost] - r.Goal.count(voter)
@@ -112,6 +113,21 @@ func (r *subject) mend() layout {
 	}
 	r.elect(l, func(a, b *store) int { return cmp.Or(trueLast(a != leader, b != leader), r.successor(a, b)) })
 	return l
+}
+
+// byLoad puts the range's own stores first, and then the emptiest. In a large
+// cluster each range favours its own sample of the pool, or every node would send
+// its repairs to the same store.
+func (r *subject) byLoad(pool *pool) order {
+	const sample = 48
+	return func(a, b *store) int {
+		if c := r.tenure(a) - r.tenure(b); c != 0 {
+			return c
+		}
+		x, y := hash(r.Desc.RangeID, int(a.ID)), hash(r.Desc.RangeID, int(b.ID))
+		outside := func(h uint64) bool { return !r.now.has(a) && h%uint64(len(pool.stores)) >= sample }
+		return cmp.Or(trueLast(outside(x), outside(y)), cmp.Compare(a.Replicas, b.Replicas), cmp.Compare(x, y))
+	}
 }
 
 // successor orders equally fit voters: the leader, and then whoever leads least.
@@ -148,8 +164,10 @@ func (r *subject) nominee(l layout, o order) *store {
 
 // fault is the word for an unsound replica on s.
 func (r *subject) fault(s *store) string {
-	if !s.Dead && r.standing(s) == lost {
+	if !s.Dead && slices.Contains(r.Broken, s.ID) {
 		return "broken"
+	} else if !s.Dead && r.standing(s) == lost {
+		return "draining"
 	}
 	return [...]string{draining: "draining", barred: "misplaced", silent: "silent", lost: "dead"}[r.standing(s)]
 }
@@ -179,7 +197,7 @@ func (r *subject) reason(to layout) string {
 	}
 	switch leader := r.now.stores[0]; {
 	case len(parts) > 0:
-		return strings.Join(parts, ", ")
+		return list(parts)
 	case r.c.crowding(to).compare(r.c.crowding(r.now)) < 0:
 		return "spread over localities"
 	case !r.sound(leader):
@@ -210,22 +228,29 @@ func (r *subject) unmet(to layout) string {
 	counts, stuck := len(parts), len(parts) > 0
 	for _, s := range to.stores {
 		switch is := r.standing(s); {
-		case is == silent && (s.Draining || s.pos >= 0 && !r.Goal.allows(s)):
+		case is == silent && s.pos >= 0 && !r.Goal.allows(s):
 			parts = append(parts, fmt.Sprintf("waits for silent %v to answer or be declared dead", s.ID))
 		case is != silent && is != sound:
 			parts, stuck = append(parts, fmt.Sprintf("keeps %s %v", r.fault(s), s.ID)), true
 		}
 	}
 	slices.Sort(parts[counts:])
-	text := strings.Join(parts, ", ")
+	text := list(parts)
 	switch {
 	case !stuck:
 		return text
 	case r.Pinned:
 		return text + ": it is pinned"
-	case len(r.Goal.Require) > 0:
-		return text + ": no other node in " + strings.Join(r.Goal.Require, " or ") + " has a live store that takes replicas"
 	default:
-		return text + ": no other node has a live store that takes replicas"
+		return text + ": " + r.noRoom()
 	}
 }
+
+func (r *subject) noRoom() string {
+	if len(r.Goal.Require) > 0 {
+		return "no other node in " + strings.Join(r.Goal.Require, " or ") + " has a live store that takes replicas"
+	}
+	return "no other node has a live store that takes replicas"
+}
+
+func list(parts []string) string { return strings.Join(parts, ", ") }

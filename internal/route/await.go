@@ -50,36 +50,58 @@ func (b *backlog) String() string {
 	return text
 }
 
-// await watches the cluster until judge finds no backlog. It gives up when all of
-// the backlog has been stuck for patience. It also gives up when ctx ends, or if
-// that has no deadline, after the time that the first backlog may take.
-func (r *Router) await(ctx context.Context, patience time.Duration, judge func(*cluster.View, wire.Report, *backlog), seen func(left int)) error {
-	look := func(ctx context.Context, confirmed bool) (*backlog, error) {
-		view, _, err := r.View(ctx)
-		var survey Survey
-		if err == nil && confirmed {
-			survey.Ranges, err = r.Ranges(ctx, rangedesc.Span{})
-		} else if err == nil {
-			survey, err = r.Survey(ctx, rangedesc.Span{}) // It wakes no range.
-		}
-		b := new(backlog)
-		for _, gap := range survey.Gaps {
-			b.reasons = append(b.reasons, fmt.Sprintf("no replica of %v answers", gap))
-		}
-		for _, report := range survey.Ranges {
-			judge(view, report, b)
-		}
+// wish is what a caller waits for.
+type wish struct {
+	judge func(*cluster.View, wire.Report, *backlog)
+	// patience is how long all of the backlog may be stuck.
+	patience time.Duration
+	// witness, if set, is the one store that matters. While it is live it answers
+	// for all that it has, so the wish needs no word of the other ranges.
+	witness rangedesc.StoreID
+	seen    func(left int) // Optional.
+}
+
+// look finds the backlog. Unless it is to be confirmed by quorums, it wakes no range.
+func (r *Router) look(ctx context.Context, w wish, confirmed bool) (*backlog, error) {
+	b := new(backlog)
+	view, _, err := r.View(ctx)
+	if err != nil {
 		return b, err
 	}
+	var survey Survey
+	if confirmed {
+		survey.Ranges, err = r.Ranges(ctx, rangedesc.Span{})
+	} else {
+		survey, err = r.Survey(ctx, rangedesc.Span{})
+	}
+	if view.Halted = survey.Halted; view.Store(w.witness).Live {
+		if survey.Gaps = nil; len(survey.Ranges) > 0 && errors.Is(err, base.ErrUnavailable) && ctx.Err() == nil {
+			err = nil
+		}
+	}
+	for _, gap := range survey.Gaps {
+		b.reasons = append(b.reasons, fmt.Sprintf("no replica of %v answers", gap))
+	}
+	for _, report := range survey.Ranges {
+		w.judge(view, report, b)
+	}
+	return b, err
+}
+
+// await watches the cluster until there is no backlog, or the wish's patience
+// runs out. It also gives up when ctx ends, or if that has no deadline, after the
+// time that the first backlog may take.
+func (r *Router) await(ctx context.Context, w wish) error {
+	const longestOutage = 24 * time.Hour // A longer DeadAfter is as good as never.
 	last, hopeful := "the cluster was not seen", time.Now()
 	for try := 1; ; try++ {
-		b, err := look(ctx, false)
+		b, err := r.look(ctx, w, false)
 		if err == nil && len(b.reasons) == 0 {
-			b, err = look(ctx, true)
+			b, err = r.look(ctx, w, true)
 		}
 		if _, bounded := ctx.Deadline(); !bounded {
 			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeout(ctx, time.Minute+cluster.Effective(r.directory.Record().Policy).DeadAfter+b.time)
+			ctx, cancel = context.WithTimeout(ctx, time.Minute+min(cluster.Effective(r.directory.Record().Policy).DeadAfter, longestOutage)+b.time)
 			defer cancel()
 		}
 		switch {
@@ -88,12 +110,15 @@ func (r *Router) await(ctx context.Context, patience time.Duration, judge func(*
 		case err != nil && ctx.Err() == nil:
 			last, hopeful = err.Error(), time.Now()
 		case err == nil:
-			if seen(len(b.reasons)); len(b.reasons) == 0 {
+			if w.seen != nil {
+				w.seen(len(b.reasons))
+			}
+			if len(b.reasons) == 0 {
 				return nil
 			}
 			if last = b.String(); b.stuck < len(b.reasons) {
 				hopeful = time.Now()
-			} else if time.Since(hopeful) >= patience {
+			} else if time.Since(hopeful) >= w.patience {
 				return fmt.Errorf("%w: %s", base.ErrUnplaceable, last)
 			}
 		}
@@ -114,24 +139,27 @@ func (r *Router) WaitReplicated(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("reading the policy: %w", err)
 	}
-	return r.await(ctx, patience, func(view *cluster.View, report wire.Report, b *backlog) {
+	return r.await(ctx, wish{patience: patience, judge: func(view *cluster.View, report wire.Report, b *backlog) {
 		now := RangeOf(report)
-		if lack := view.Lack(now); lack != "" {
-			verdict := view.Repair(view.Range(now), nil)
-			b.add(report, lack, lack == verdict.Unmet && len(verdict.To.Voters) == 0)
-		} else if report.Cut < record.Version && len(view.Boundaries(now.Desc.Span)) > 0 {
-			b.add(report, "it has yet to be split at a rule's boundary", false)
+		lack, verdict := view.Lack(now), view.Repair(view.Range(now), nil)
+		uncut := report.Cut < record.Version && len(view.Boundaries(now.Desc.Span)) > 0
+		if uncut && report.Leader != 0 {
+			lack = "it has yet to be split at a rule's boundary"
 		}
-	}, func(int) {})
+		switch due := uncut || len(verdict.To.Voters) > 0; {
+		case lack == "":
+		case due && report.Unmanaged && report.Activity == nil && !view.Draining(now.Desc):
+			b.add(report, lack+", and its leader's node is Manual", true)
+		default:
+			b.add(report, lack, !due && lack == verdict.Unmet)
+		}
+	}})
 }
 
 // Drain marks a store as draining, and returns once no range has a replica there.
 func (r *Router) Drain(ctx context.Context, id rangedesc.StoreID, progress func(done, total int)) error {
-	if _, err := r.Record(ctx, &wire.RecordChange{Drain: id}); err != nil {
-		return err
-	}
-	total := 0
-	err := r.await(ctx, cluster.LiveFor, func(view *cluster.View, report wire.Report, b *backlog) {
+	w := wish{patience: cluster.LiveFor, witness: id}
+	w.judge = func(view *cluster.View, report wire.Report, b *backlog) {
 		if _, there := report.Desc.OnStore(id); !there {
 			return
 		}
@@ -139,20 +167,29 @@ func (r *Router) Drain(ctx context.Context, id rangedesc.StoreID, progress func(
 			b.add(report, "the store has been undrained", true)
 			return
 		}
-		// It is stuck only if neither the policy's counts nor its own let it move.
-		now := RangeOf(report)
-		kept, wanted := view.Drain(now, nil), view.Repair(view.Range(now), nil)
-		if stuck := kept.Unmet != "" && len(kept.To.Voters) == 0 && !report.Desc.Changing(); stuck {
-			b.add(report, "it has nowhere to go: "+kept.Unmet, len(wanted.To.Voters) == 0 || report.Unmanaged)
+		verdict := view.Repair(view.Range(RangeOf(report)), nil)
+		if report.Unmanaged {
+			verdict = view.Evict(view.Range(RangeOf(report)), nil)
+		}
+		if verdict.Unmet != "" && len(verdict.To.Voters) == 0 && !report.Desc.Changing() {
+			b.add(report, "it has nowhere to go: "+verdict.Unmet, true)
 		} else {
 			b.add(report, "it has yet to move", false)
 		}
-	}, func(left int) {
-		if total = max(total, left); progress != nil {
-			progress(total-left, total)
+	}
+	if progress != nil {
+		// Moves start with the mark, so count first. A look that fails counts nothing.
+		b, _ := r.look(ctx, w, false)
+		done, before := 0, len(b.reasons)
+		w.seen = func(left int) {
+			done, before = done+max(before-left, 0), left
+			progress(done, done+left)
 		}
-	})
-	if err != nil {
+	}
+	if _, err := r.Record(ctx, &wire.RecordChange{Drain: id}); err != nil {
+		return err
+	}
+	if err := r.await(ctx, w); err != nil {
 		return fmt.Errorf("%v is not empty, and goes on draining until Undrain: %w", id, err)
 	}
 	return nil

@@ -21,6 +21,7 @@ func (u *Upkeep) cleanUp(r *store.Range) {
 		for tries := 1; ; tries++ {
 			err := u.operator.CleanUp(u.ctx, r)
 			if !u.cleaned(r, err) {
+				u.changed.add(r) // The planner passed it over while it had an owner.
 				return
 			}
 			if err != nil {

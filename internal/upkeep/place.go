@@ -2,7 +2,8 @@ package upkeep
 
 import (
 	"context"
-	"time"
+	"errors"
+	"fmt"
 
 	"github.com/rangekit/rangekit/internal/placement"
 	"github.com/rangekit/rangekit/internal/route"
@@ -21,32 +22,36 @@ func sameHealth(a, b placement.Store) bool {
 }
 
 // need returns the most pressing thing that r needs, or nil. Balancing is not a need.
-func (p *planner) need(r *store.Range) *task {
+func (p *planner) need(r *store.Range) (t *task) {
 	now := describe(r)
-	verdict := p.verdict(now, nil)
-	if m := p.memos[r]; verdict.Unmet != "" || m != nil && m.failures == 0 {
-		p.memo(r).trouble = verdict.Unmet
-	}
+	verdict, m := p.verdict(now, nil), p.memos[r]
 	var cuts [][]byte
 	if !p.manual {
 		cuts = p.view.Cuts(now.Desc.Span, p.operator.Record)
 	}
-	// Until it is cut, a range has no one goal, so it moves only to be safe.
-	if len(verdict.To.Voters) > 0 && (len(cuts) == 0 || verdict.Urgency > 0) {
-		return p.repair(r, verdict)
-	} else if p.manual {
-		return nil
+	// Until it is cut, a range has no one goal. So it moves only to be safe, and
+	// only in turns with a cut that is failing.
+	cutFailed := m != nil && m.failures%2 == 1
+	if len(verdict.To.Voters) > 0 && (len(cuts) == 0 || verdict.Urgency > 0 && cutFailed) {
+		t = p.repair(r, verdict)
+	} else if !p.manual {
+		t = p.reshape(r, cuts)
 	}
-	t := p.reshape(r, cuts)
-	if m := p.memos[r]; t == nil && m != nil {
-		m.failures, m.trouble = 0, verdict.Unmet
+	if m != nil && t == nil {
+		m.failures = 0
+	}
+	if m == nil && verdict.Unmet != "" || m != nil && m.failures == 0 {
+		m = p.memo(r)
+		if m.trouble = verdict.Unmet; m.trouble == "" && now.Bytes > p.view.MaxRangeBytes && now.Bytes == m.unsplittable {
+			m.trouble = "it is over MaxRangeBytes, and is all one key or record"
+		}
 	}
 	return t
 }
 
 func (p *planner) verdict(r scatter.Range, avoid []rangedesc.StoreID) placement.Verdict {
 	if p.manual {
-		return p.view.Drain(r, avoid)
+		return p.view.Evict(p.view.Range(r), avoid)
 	}
 	return p.view.Repair(p.view.Range(r), avoid)
 }
@@ -93,50 +98,17 @@ func (p *planner) move(
 	return err
 }
 
-// balance plans one pass of moves. Those of the last pass that have not started
-// are dropped, as their counts are stale.
-func (p *planner) balance() {
-	for _, t := range p.queues[balancing] {
-		p.memos[t.r].task = nil
-	}
-	p.queues[balancing] = nil
-	if p.manual || p.view.Directed || p.running[repairing] > 0 || p.quiet >= quietPasses {
-		return
-	}
-	p.quiet++
-	now := time.Now()
-	var planned [][2]rangedesc.Placement
-	for _, r := range p.led() {
-		if m := p.memos[r]; !p.free(r) || m != nil && now.Before(m.retryAt) {
-			continue
-		}
-		from := describe(r)
-		if verdict := p.view.Balance(p.view.Range(from), nil); len(verdict.To.Voters) > 0 {
-			planned = append(planned, [2]rangedesc.Placement{from.Desc.Placement(from.Leader), verdict.To})
-			p.view.Assume(from.Desc.Placement(from.Leader), verdict.To)
-			p.enqueue(p.rebalance(r, from, verdict))
-			if p.quiet = 0; len(planned) == balanceMoves {
-				break
-			}
-		}
-	}
-	for _, move := range planned { // Each counts again when it starts.
-		p.view.Assume(move[1], move[0])
-	}
-	p.dispatch()
-}
+var errHalted = errors.New("a replica has halted")
 
-// rebalance makes one try, and gives way to anyone.
-func (p *planner) rebalance(r *store.Range, from scatter.Range, verdict placement.Verdict) *task {
-	t := &task{r: r, chore: balancing}
-	mover := route.Mover{Router: p.router, Reason: "balance", Details: verdict.Reason, Yield: true}
-	t.run = func(ctx context.Context) error {
-		return p.move(ctx, t, mover, 1, func(now scatter.Range, _ []rangedesc.StoreID) rangedesc.Placement {
-			if p.view.Directed || !now.Desc.Equal(from.Desc) || !r.Status().Leading {
-				return rangedesc.Placement{}
-			}
-			return verdict.To
-		})
+// checkHalts keeps work that can wait away from halted replicas. To move one would
+// spread whatever halted it, and a merge would freeze its range for nothing.
+func (p *planner) checkHalts(ctx context.Context, span rangedesc.Span) error {
+	ctx, cancel := context.WithTimeout(ctx, route.RequestTimeout)
+	defer cancel()
+	for _, report := range p.router.Replicas(ctx, span) {
+		if report.Halted != "" {
+			return fmt.Errorf("%w: %s", errHalted, report.Halted)
+		}
 	}
-	return t
+	return ctx.Err()
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rangekit/rangekit/internal/cluster"
+	"github.com/rangekit/rangekit/internal/placement"
 	"github.com/rangekit/rangekit/internal/store"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/retry"
@@ -28,12 +29,13 @@ type chore int
 
 const (
 	repairing chore = iota
-	reshaping
+	splitting
+	merging
 	balancing
 	chores
 )
 
-func (c chore) slots() int { return [chores]int{16, 4, 4}[c] }
+func (c chore) slots() int { return [chores]int{16, 4, 4, 4}[c] }
 
 // task is one thing to do to one range.
 type task struct {
@@ -53,10 +55,18 @@ type memo struct {
 	failures int
 	retryAt  time.Time // Of a range that waits, after a failure or to look at its neighbour again.
 
+	stayUntil time.Time // Before this, balancing leaves it alone.
+
 	unsplittable int64 // The size at which it could not be split.
 	keptAt       int64 // One more than the generation at which its end was found to be a caller's.
 	looks        int   // How often its right neighbour was too large to take in.
 	lookAt       time.Time
+}
+
+// lapse is how a store has failed the moves that balancing sent it.
+type lapse struct {
+	failures int
+	until    time.Time
 }
 
 // planner decides what the ranges that this node leads need, and has it done.
@@ -70,6 +80,7 @@ type planner struct {
 	view    *cluster.View
 	memos   map[*store.Range]*memo
 	waiting map[*store.Range]time.Time
+	shunned map[rangedesc.StoreID]lapse
 	queues  [chores][]*task
 	running [chores]int
 	passes  int
@@ -110,16 +121,18 @@ func (p *planner) pass(timed bool) {
 	old := p.view
 	p.view, p.passes = view, p.passes+1
 	view.Pass = p.passes
-	for _, m := range p.memos {
-		if m.running && len(m.task.to.Voters) > 0 {
-			view.Assume(m.task.from, m.task.to)
-		}
-	}
+	p.assumeRunning(view.Cluster)
 	if old == nil || old.Directed != view.Directed || !slices.Equal(old.Stores, view.Stores) || !timed {
 		p.quiet = 0
 	}
 	if !timed || !slices.EqualFunc(old.Stores, view.Stores, sameHealth) {
-		clear(p.waiting) // What failed or had to wait may work now.
+		// What failed or had to wait may work now, and what is queued may be less
+		// pressing than something else.
+		clear(p.waiting)
+		clear(p.shunned)
+		for c := range chores {
+			p.drop(c)
+		}
 		for _, m := range p.memos {
 			m.looks, m.lookAt = 0, time.Time{}
 		}
@@ -135,6 +148,14 @@ func (p *planner) pass(timed bool) {
 	p.consider(due)
 	if timed {
 		p.balance()
+	}
+}
+
+func (p *planner) assumeRunning(c *placement.Cluster) {
+	for _, m := range p.memos {
+		if m.running && len(m.task.to.Voters) > 0 {
+			c.Assume(m.task.from, m.task.to)
+		}
 	}
 }
 
@@ -202,6 +223,16 @@ func (p *planner) enqueue(t *task) {
 	p.queues[t.chore] = append(p.queues[t.chore], t)
 }
 
+// drop empties a queue. Its ranges must be considered again, since they were
+// passed over while they were in it.
+func (p *planner) drop(c chore) (ranges []*store.Range) {
+	for _, t := range p.queues[c] {
+		p.memos[t.r].task, ranges = nil, append(ranges, t.r)
+	}
+	p.queues[c] = nil
+	return ranges
+}
+
 func (p *planner) dispatch() {
 	for c := range chores {
 		for len(p.queues[c]) > 0 && p.running[c] < c.slots() && p.ctx.Err() == nil {
@@ -209,7 +240,13 @@ func (p *planner) dispatch() {
 			p.queues[c][0], p.queues[c] = nil, p.queues[c][1:]
 			p.running[c]++
 			p.memos[t.r].running = true
-			p.tasks.Go(func() { p.finish(t, t.run(p.ctx)) })
+			p.tasks.Go(func() {
+				// The cache may name a leader that has died, and a call to it would hang.
+				if t.r.Status().Leading {
+					p.router.Hint(describe(t.r))
+				}
+				p.finish(t, t.run(p.ctx))
+			})
 		}
 	}
 }
@@ -220,18 +257,24 @@ func (p *planner) finish(t *task, err error) {
 	m := p.memos[t.r]
 	p.running[t.chore]--
 	m.task, m.running = nil, false
-	if err == nil {
+	switch {
+	case t.chore == balancing:
+		p.balanced(t, err)
+	case err == nil:
 		m.failures, m.trouble = 0, ""
-	} else {
+	default:
 		m.failures++
-		m.retryAt = time.Now().Add(retry.Options{InitialBackoff: passEvery / 2, MaxBackoff: time.Minute}.Backoff(m.failures))
+		m.retryAt, m.trouble = retryAt(m.failures), err.Error()
 		p.waiting[t.r] = m.retryAt
-		if t.chore != balancing {
-			m.trouble = err.Error()
-		}
+	}
+	if err != nil {
 		p.log.Debug("background work failed", "range", t.r.ID(), "err", err)
 	}
 	p.consider([]*store.Range{t.r})
+}
+
+func retryAt(failures int) time.Time {
+	return time.Now().Add(retry.Options{InitialBackoff: passEvery / 2, MaxBackoff: time.Minute}.Backoff(failures))
 }
 
 func (p *planner) trouble(r *store.Range) string {

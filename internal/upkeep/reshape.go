@@ -24,21 +24,21 @@ func (p *planner) reshape(r *store.Range, cuts [][]byte) *task {
 	if known := p.memos[r]; known != nil {
 		m = *known
 	}
-	t := &task{r: r, chore: reshaping}
+	t := &task{r: r, chore: splitting}
 	switch {
 	case len(cuts) > 0:
 		t.run = func(ctx context.Context) error {
 			return p.operate(ctx, r, wire.KindSplit, wire.Admin{Keys: cuts}, "policy", size)
 		}
 	case size > policy.MaxRangeBytes && size != m.unsplittable:
-		t.run = func(ctx context.Context) error { return p.halve(ctx, r, size) }
+		t.run = func(ctx context.Context) error { return p.halve(ctx, r, policy.MaxRangeBytes) }
 	case size >= policy.MinRangeBytes || len(desc.Span.End) == 0 || m.keptAt == desc.Generation+1:
 		return nil
 	case time.Now().Before(m.lookAt):
 		p.waiting[r] = m.lookAt
 		return nil
 	default:
-		t.run = func(ctx context.Context) error { return p.merge(ctx, r, desc) }
+		t.chore, t.run = merging, func(ctx context.Context) error { return p.merge(ctx, r, desc) }
 	}
 	return t
 }
@@ -50,11 +50,11 @@ func (p *planner) operate(ctx context.Context, r *store.Range, kind wire.Kind, a
 	return err
 }
 
-func (p *planner) halve(ctx context.Context, r *store.Range, size int64) error {
-	if r.Bytes() < size/2 || !r.Status().Leading {
+func (p *planner) halve(ctx context.Context, r *store.Range, limit int64) error {
+	desc, size := r.Status().Desc, r.Bytes()
+	if size <= limit || !r.Status().Leading {
 		return nil // It has changed while the task queued, and is considered again.
 	}
-	desc := r.Status().Desc
 	err := p.operate(ctx, r, wire.KindHalve, wire.Admin{Expected: &desc}, "size", size)
 	if errors.Is(err, base.ErrUnsplittable) {
 		p.note(r, func(m *memo) { m.unsplittable = size })
@@ -76,11 +76,11 @@ func (p *planner) merge(ctx context.Context, r *store.Range, left rangedesc.Desc
 	if err != nil {
 		return fmt.Errorf("looking at its right neighbour: %w", err)
 	}
-	size := r.Bytes() + right.Bytes
+	size, both := r.Bytes()+right.Bytes, rangedesc.Span{Start: left.Span.Start, End: right.Desc.Span.End}
 	p.mu.Lock()
 	view, m := p.view, p.memo(r)
 	wait := view.Directed || right.Merging || size > view.MaxRangeBytes/4*3 || !view.AllSound(left) ||
-		len(view.Cuts(rangedesc.Span{Start: left.Span.Start, End: right.Desc.Span.End}, p.operator.Record)) > 0
+		len(view.Cuts(both, p.operator.Record)) > 0
 	switch {
 	case right.Manual:
 		m.keptAt = left.Generation + 1
@@ -93,6 +93,8 @@ func (p *planner) merge(ctx context.Context, r *store.Range, left rangedesc.Desc
 	p.mu.Unlock()
 	if right.Manual || wait {
 		return nil
+	} else if err := p.checkHalts(ctx, both); err != nil {
+		return fmt.Errorf("merging with its right neighbour: %w", err)
 	}
 	return p.operate(ctx, r, wire.KindMerge, wire.Admin{Expected: &left}, "size", size)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/rangekit/rangekit/internal/route"
 	"github.com/rangekit/rangekit/internal/store"
 	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
 )
 
 // Upkeep implements store.Watcher.
@@ -40,7 +41,10 @@ type Upkeep struct {
 func New(router *route.Router, operator *admin.Operator, manual bool, log *slog.Logger) *Upkeep {
 	u := &Upkeep{router: router, operator: operator, log: log, doubted: newRangeSet(), changed: newRangeSet(), cleaning: map[*store.Range]error{}}
 	u.ctx, u.stop = context.WithCancel(context.Background())
-	u.planner = &planner{Upkeep: u, manual: manual, memos: map[*store.Range]*memo{}, waiting: map[*store.Range]time.Time{}}
+	u.planner = &planner{
+		Upkeep: u, manual: manual,
+		memos: map[*store.Range]*memo{}, waiting: map[*store.Range]time.Time{}, shunned: map[rangedesc.StoreID]lapse{},
+	}
 	u.planner.ctx, u.stopPlanning = context.WithCancel(u.ctx)
 	return u
 }
