@@ -13,7 +13,14 @@ import (
 
 // New returns an empty disk. When the test ends it is closed, which fails the
 // test if an iterator was left open.
-func New(t testing.TB) *disk.Disk { return On(t, vfs.NewMem()) }
+func New(t testing.TB) *disk.Disk { return On(t, Files()) }
+
+// Files returns an empty file system that says it has 1 TiB free.
+func Files() vfs.FS {
+	files := vfs.NewMem()
+	files.TestingSetDiskUsage(vfs.DiskUsage{AvailBytes: 1 << 40, TotalBytes: 1 << 40})
+	return files
+}
 
 // On is New on the given file system.
 func On(t testing.TB, files vfs.FS) *disk.Disk {
