@@ -116,7 +116,7 @@ func (c *Cluster) subject(r *Range, avoid []rangedesc.StoreID) subject {
 		if t := replica.Type.Settled(); t == rangedesc.Voter || t == rangedesc.NonVoter {
 			now.seat(c.storeOf(replica), t == rangedesc.Voter)
 			if t == rangedesc.Voter && replica.StoreID == r.Leader {
-				now.lead(now.voters-1)
+				now.lead(now.voters - 1)
 			}
 		}
 	}
