@@ -1,0 +1,163 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/rangekit/rangekit/scatter"
+)
+
+// moveWorkloads that move one range in quick succession have two spare hosts, so that
+// no move waits for the last one's clean-up.
+func moveWorkloads() []workload {
+	return []workload{{
+		name: "move-follower", hosts: 5, run: moveFollower,
+		tuning: &tuning{rtt: 5},
+		rows: []row{
+			{figure: "p50", title: "Move a follower of a near-empty range, p50", unit: millis, times: 3, expected: [2]float64{16, 17}},
+			{figure: "p99", title: "The same, p99", unit: millis, times: 3, expected: [2]float64{26, 28}},
+		},
+	}, {
+		name: "move-many", hosts: 4, run: moveMany,
+		tuning: &tuning{rtt: 25, queues: 64, env: []string{"GOGC=50", "GODEBUG=madvdontneed=0"}},
+		rows: []row{
+			{figure: "rate", title: "Move 200 ranges, 16 at a time", unit: movesPerSecond, times: 10, expected: [2]float64{80, 120}},
+		},
+	}, {
+		name: "scatter", hosts: 6, run: scatterRanges(1000),
+		rows: []row{
+			{figure: "rate", title: "Scatter 1,000 ranges from three hosts over six", unit: movesPerSecond, times: 1, versus: reference{"move-many", "rate"}},
+		},
+	}, {
+		name: "move-large", hosts: 4, slow: true, run: moveLarge(kibValues(256), 3),
+		tuning: &tuning{rtt: 25, startFirst: true},
+		rows: []row{
+			{figure: "speed", title: "Move a 256 MiB range of 1 KiB random values", unit: mibPerSecond, times: 2, expected: [2]float64{120, 240}},
+		},
+	}, {
+		name: "move-leader", hosts: 5, slow: true, run: moveLeader,
+		tuning: &tuning{rtt: 5, resendAfter: 100 * time.Millisecond},
+		rows: []row{
+			{figure: "longest", title: "Longest write as the leader moves 60 times under 16 writers (1,000 keys), none failed", unit: millis, times: 20, expected: [2]float64{900, 1100}},
+		},
+	}}
+}
+
+// nearEmpty is ranges of ten small pairs each.
+func nearEmpty(ranges int) shape { return shape{ranges: ranges, keys: 10 * ranges, valueBytes: 128} }
+
+// kibValues is one range with so many MiB of 1 KiB values.
+func kibValues(mebibytes int) shape { return shape{ranges: 1, keys: mebibytes * kib, valueBytes: kib} }
+
+// move moves a replica of the range with this index.
+func (t *trial) move(r int, which role) error { return t.Move(keyOf(t.data.first(r)), which) }
+
+func moveFollower(t *trial) error {
+	if err := t.preload(nearEmpty(1)); err != nil {
+		return err
+	}
+	return t.measure(func() error {
+		var times []float64
+		for range t.scale(150, 10) {
+			took, err := timed(func() error { return t.move(0, follower) })
+			if err != nil {
+				return err
+			}
+			times = append(times, milliseconds(took))
+		}
+		t.figures["p50"], t.figures["p99"] = median(times), quantile(times, 0.99)
+		return nil
+	})
+}
+
+func moveMany(t *trial) error {
+	ranges := t.scale(200, 32)
+	if err := t.preload(nearEmpty(ranges)); err != nil {
+		return err
+	}
+	return t.measure(func() error {
+		took, err := timed(func() error {
+			return each(ranges, 16, func(_ *client, r int) error { return t.move(r, follower) })
+		})
+		t.figures["rate"] = float64(ranges) / took.Seconds()
+		return err
+	})
+}
+
+func scatterRanges(ranges int) func(*trial) error {
+	return func(t *trial) error {
+		if err := t.preload(nearEmpty(t.scale(ranges, ranges/50))); err != nil {
+			return err
+		}
+		return t.measure(func() error {
+			began := time.Now()
+			moved, err := t.scatter()
+			t.figures["rate"] = float64(moved) / time.Since(began).Seconds()
+			return err
+		})
+	}
+}
+
+// scatter returns how many ranges changed stores. One that only changed its leader
+// does not count.
+func (t *trial) scatter() (moved int, err error) {
+	report, err := t.rangekit.client(0).Scatter(background, everything, scatter.Options{})
+	for _, r := range report.Ranges {
+		if !r.Before.Placement(0).SameStores(r.After.Placement(0)) {
+			moved++
+		}
+	}
+	if err == nil && moved == 0 {
+		err = errors.New("the scatter found nothing to move")
+	}
+	return moved, err
+}
+
+// preloadLarge is preload for one large range, and waits for the disks to catch up.
+func (t *trial) preloadLarge(s shape) error {
+	s.keys = t.scale(s.keys, s.keys/64)
+	defer awaitCalm()
+	return t.preload(s)
+}
+
+// moveLarge records the median speed of some moves, and the most heap that one took.
+func moveLarge(s shape, moves int) func(*trial) error {
+	return func(t *trial) error {
+		if err := t.preloadLarge(s); err != nil {
+			return err
+		}
+		return t.measure(func() error {
+			var speeds []float64
+			for i := range moves {
+				var took time.Duration
+				extra, err := extraHeap(func() (err error) {
+					took, err = timed(func() error { return t.move(0, follower) })
+					return err
+				})
+				if err != nil {
+					return fmt.Errorf("move %d: %w", i+1, err)
+				}
+				speeds = append(speeds, t.data.mebibytes()/took.Seconds())
+				t.figures["heap"] = max(t.figures["heap"], extra/mib)
+				awaitCalm()
+			}
+			t.figures["speed"] = median(speeds)
+			return nil
+		})
+	}
+}
+
+// moveLeader has few keys, so that its last moves carry no more than its first.
+func moveLeader(t *trial) error {
+	if err := t.preload(shape{ranges: 1, keys: 1000, valueBytes: 128}); err != nil {
+		return err
+	}
+	return t.measure(func() error {
+		served, err := t.under(load{clients: 16, do: t.write}, func() error {
+			return each(t.scale(60, 6), 1, func(*client, int) error { return t.move(0, leader) })
+		})
+		t.figures["longest"] = quantile(served.latencies, 1)
+		return err
+	})
+}

@@ -1,0 +1,230 @@
+package main
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/rangekit/rangekit"
+)
+
+// wideWorkloads are rangekit alone, on inputs that it was not tuned to.
+func wideWorkloads() []workload {
+	all := slices.Concat(bothWays(valueWorkloads()), sizeWorkloads(), bothWays(clientWorkloads()))
+	for i := range all {
+		all[i].name, all[i].slow = "wide/"+all[i].name, true
+	}
+	return all
+}
+
+// bothWays follows each workload with the same through a dialled client.
+func bothWays(embedded []workload) (all []workload) {
+	for _, w := range embedded {
+		dialled := w
+		dialled.name, dialled.dialled, dialled.rows = w.name+"/dialled", true, slices.Clone(w.rows)
+		for i := range dialled.rows {
+			dialled.rows[i].title += ", dialled"
+		}
+		w.name += "/embedded"
+		all = append(all, w, dialled)
+	}
+	return all
+}
+
+func valueWorkloads() (all []workload) {
+	for _, size := range []struct {
+		name                 string
+		bytes, keys, clients int
+	}{{"16B", 16, 100_000, 256}, {"4KiB", 4 * kib, 32_000, 256}, {"1MiB", mib, 128, 16}} {
+		for _, kind := range []string{"random", "compressible"} {
+			s := shape{ranges: 1, keys: size.keys, valueBytes: size.bytes, compressible: kind == "compressible"}
+			about := fmt.Sprintf("%s %s values, %s keys, %d clients", size.name, kind, number(float64(size.keys)), size.clients)
+			all = append(all, workload{
+				name: "values-" + size.name + "-" + kind, hosts: 3, run: readThenWrite(s, size.clients),
+				rows: []row{
+					{figure: "writes", title: "Write " + about, unit: perSecond},
+					{figure: "reads", title: "Read the same", unit: perSecond},
+				},
+			})
+		}
+	}
+	return all
+}
+
+// sizeWorkloads set a large case against a small one. No client's path matters to them.
+func sizeWorkloads() []workload {
+	const noise = 0.9 // As fast, within what two runs differ by.
+	speed := func(title string) row { return row{figure: "speed", title: title, unit: mibPerSecond} }
+	heap := row{figure: "heap", title: "The same, peak extra Go heap of all nodes together", unit: mebibytes, limit: 64}
+	compressible := kibValues(256)
+	compressible.compressible = true
+	return []workload{{
+		name: "move-256MiB", hosts: 4, run: moveLarge(kibValues(256), 3),
+		rows: []row{speed("Move 256 MiB of 1 KiB random values"), heap},
+	}, {
+		name: "move-compressible", hosts: 4, run: moveLarge(compressible, 3),
+		rows: []row{speed("Move 256 MiB of 1 KiB compressible values"), heap},
+	}, {
+		name: "move-1MiB-values", hosts: 4, run: moveLarge(shape{ranges: 1, keys: 256, valueBytes: mib}, 3),
+		rows: []row{speed("Move 256 MiB of 1 MiB random values"), heap},
+	}, {
+		name: "move-tiny-keys", hosts: 4, run: moveLarge(shape{ranges: 1, keys: 3_000_000, valueBytes: 8}, 3),
+		rows: []row{speed("Move 3,000,000 pairs of 16 B"), heap},
+	}, {
+		name: "move-2.5GiB", hosts: 4, run: moveHuge,
+		rows: []row{
+			{figure: "speed", title: "Move 2.5 GiB of 1 KiB random values", unit: mibPerSecond, times: noise, versus: reference{"wide/move-256MiB", "speed"}},
+			heap,
+		},
+	}, {
+		name: "scatter-1000", hosts: 6, run: scatterRanges(1000),
+		rows: []row{{figure: "rate", title: "Scatter 1,000 ranges", unit: movesPerSecond}},
+	}, {
+		name: "scatter-10000", hosts: 6, run: scatterRanges(10_000),
+		rows: []row{{figure: "rate", title: "Scatter 10,000 ranges", unit: movesPerSecond, times: noise, versus: reference{"wide/scatter-1000", "rate"}}},
+	}, {
+		name: "restart", hosts: 3, run: restartRanges,
+		rows: []row{{figure: "time", title: "Restart three nodes, until 10,000 ranges have each served a write", unit: seconds, limit: 10}},
+	}, {
+		name: "idle", hosts: 3, run: idleRanges(10_000),
+		rows: []row{
+			{figure: "cpu", title: "CPU of 10,000 idle ranges on three nodes", unit: ofACore, limit: 1},
+			{figure: "heap", title: "The same, Go heap per replica", unit: kibibytes, limit: 16},
+			{figure: "goroutines", title: "The same, goroutines", unit: count},
+		},
+	}}
+}
+
+func clientWorkloads() []workload {
+	disturbed := func(by string) []row {
+		return []row{
+			{figure: "during", title: "p99 of 2,000 reads and writes a second during " + by, unit: millis, times: 1.0 / 3, versus: reference{figure: "without"}},
+			{figure: "without", title: "The same, without it", unit: millis},
+		}
+	}
+	reshaped := func(size string) []row {
+		return []row{
+			{figure: "split", title: "SplitInHalf of " + size, unit: millis},
+			{figure: "merge", title: "Merge of the halves", unit: millis},
+			{figure: "first", title: "Scan of the first 10 pairs", unit: millis},
+			{figure: "scan", title: "Scan of all of it", unit: millis},
+		}
+	}
+	return []workload{
+		{name: "p99-move", hosts: 4, run: foregroundOfMove, rows: disturbed("a 256 MiB move")},
+		{name: "p99-scatter", hosts: 6, run: foregroundOfScatter, rows: disturbed("a scatter of 1,000 ranges")},
+		{name: "reshape-tiny", hosts: 3, run: reshape(nearEmpty(1), (*trial).preload), rows: reshaped("a range of 10 pairs")},
+		{name: "reshape-256MiB", hosts: 3, run: reshape(kibValues(256), (*trial).preloadLarge), rows: reshaped("a 256 MiB range")},
+	}
+}
+
+func readThenWrite(s shape, clients int) func(*trial) error {
+	return func(t *trial) error {
+		s.keys = t.scale(s.keys, clients)
+		if err := t.preload(s); err != nil {
+			return err
+		}
+		awaitCalm()
+		return t.measure(func() error {
+			read, err := t.under(load{clients: clients, do: t.read}, t.pause(window))
+			if err != nil {
+				return err
+			}
+			written, err := t.under(load{clients: clients, do: t.write}, t.pause(window))
+			t.figures["reads"], t.figures["writes"] = read.perSecond, written.perSecond
+			return err
+		})
+	}
+}
+
+// moveHuge first raises the size at which ranges split.
+func moveHuge(t *trial) error {
+	if err := t.rangekit.client(0).SetPolicy(background, rangekit.Policy{MaxRangeBytes: 4096 * mib}); err != nil {
+		return err
+	}
+	return moveLarge(kibValues(2560), 1)(t)
+}
+
+func foregroundOfMove(t *trial) error {
+	if err := t.preloadLarge(kibValues(256)); err != nil {
+		return err
+	}
+	return t.foreground(func() error { return t.move(0, follower) })
+}
+
+func foregroundOfScatter(t *trial) error {
+	if err := t.preload(nearEmpty(t.scale(1000, 20))); err != nil {
+		return err
+	}
+	return t.foreground(func() error {
+		_, err := t.scatter()
+		return err
+	})
+}
+
+// foreground records the p99 of a moderate load by itself, and then during some work.
+func (t *trial) foreground(work func() error) error {
+	paced := load{clients: 32, perSecond: 2000, do: func(c *client, i int) error {
+		if rand.IntN(2) == 0 {
+			return t.read(c, i)
+		}
+		return t.write(c, i)
+	}}
+	if _, err := t.under(paced, t.pause(warmUp)); err != nil {
+		return err
+	}
+	without, err := t.under(paced, t.pause(window))
+	if err != nil {
+		return err
+	}
+	return t.measure(func() error {
+		during, err := t.under(paced, work)
+		t.figures["without"], t.figures["during"] = quantile(without.latencies, 0.99), quantile(during.latencies, 0.99)
+		return err
+	})
+}
+
+// reshape records the median times of splitting a range, merging it again and scanning it.
+func reshape(s shape, preload func(*trial, shape) error) func(*trial) error {
+	return func(t *trial) error {
+		if err := preload(t, s); err != nil {
+			return err
+		}
+		key := keyOf(0)
+		host := t.rangekit.leaderOf(key)
+		steps := []struct {
+			figure string
+			do     func() error
+		}{
+			{"split", func() error { return t.rangekit.client(host).SplitInHalf(background, key) }},
+			{"merge", func() error { return t.rangekit.client(host).Merge(background, key) }},
+			{"first", func() error { return t.skim(host, 10) }},
+			{"scan", func() error { return t.skim(host, t.data.keys) }},
+		}
+		return t.measure(func() error {
+			times := map[string][]float64{}
+			for _, step := range slices.Repeat(steps, 5) {
+				took, err := timed(step.do)
+				if err != nil {
+					return fmt.Errorf("%s: %w", step.figure, err)
+				}
+				times[step.figure] = append(times[step.figure], milliseconds(took))
+				t.figures[step.figure] = median(times[step.figure])
+			}
+			return nil
+		})
+	}
+}
+
+// skim scans the first pairs, and only counts them.
+func (t *trial) skim(host, pairs int) error {
+	found := 0
+	err := t.rangekit.scan(host, pairs, func(_, _ []byte) error {
+		found++
+		return nil
+	})
+	if err == nil && found != pairs {
+		return fmt.Errorf("found %d pairs of %d", found, pairs)
+	}
+	return err
+}

@@ -1,0 +1,104 @@
+package main
+
+import (
+	"bytes"
+	"slices"
+)
+
+// side is a library under test.
+type side string
+
+const (
+	ours side = "rangekit"
+	peer side = "dragonboat"
+)
+
+// voters is how many replicas each range has.
+const voters = 3
+
+// cluster is one side's hosts, all in this process. A call for a key is made on the
+// host that leads the key's range.
+type cluster interface {
+	// Create makes a range for each start, on the first three hosts. It is called once.
+	Create(starts [][]byte) error
+	// Settle readies the cluster for a measurement.
+	Settle() error
+	// Sleep returns once idle ranges have stopped their heartbeats.
+	Sleep() error
+	// Put returns once the write is durable on a quorum, and applied.
+	Put(key, value []byte) error
+	// Get is linearizable.
+	Get(key []byte) ([]byte, error)
+	// Move takes one replica of key's range to the host that has been longest without
+	// one. It returns once the range has three voters again, and no other member.
+	Move(key []byte, which role) error
+	// Scan checks that each range's replicas agree, and visits every pair in order.
+	Scan(visit func(key, value []byte) error) error
+	Close() error
+}
+
+// role picks the replica that a move takes away.
+type role int
+
+const (
+	follower role = iota
+	leader
+)
+
+// workload is a piece of work, written once for both sides.
+type workload struct {
+	name  string
+	hosts int
+	// tuning is Dragonboat's best for this work. Without it, rangekit runs alone.
+	tuning *tuning
+	// dialled sends rangekit's calls through a client that is outside the nodes.
+	dialled bool
+	// slow work takes one round.
+	slow bool
+	run  func(*trial) error
+	// rows are what it reports. The first decides which GOMAXPROCS is a side's best.
+	rows []row
+}
+
+func (w workload) runsOn(s side) bool { return s == ours || w.tuning != nil }
+
+// row is a figure that a workload records, and what is expected of it.
+type row struct {
+	figure string
+	title  string
+	unit   unit
+	// times is how many times better rangekit should be than Dragonboat, or than its
+	// own figure named by versus. Zero is no target.
+	times  float64
+	versus reference
+	// limit, if not zero, is a target in the figure's own unit.
+	limit float64
+	// expected is the lowest and highest that Dragonboat gives on two cores when it is
+	// set up well. If it does worse, the comparison is not fair.
+	expected [2]float64
+}
+
+// reference names a figure. An empty workload is the row's own.
+type reference struct{ workload, figure string }
+
+func workloads() []workload {
+	return slices.Concat(moveWorkloads(), servingWorkloads(), rangeWorkloads(), wideWorkloads())
+}
+
+func workloadNamed(name string) (workload, bool) {
+	for _, w := range workloads() {
+		if w.name == name {
+			return w, true
+		}
+	}
+	return workload{}, false
+}
+
+// rangeOf returns the index of the range that holds key.
+func rangeOf(starts [][]byte, key []byte) int {
+	i, found := slices.BinarySearchFunc(starts, key, bytes.Compare)
+	if !found {
+		i--
+	}
+	return i
+}
