@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -82,13 +83,18 @@ func userKeys(visit func(key, value []byte) bool) func(key, value []byte) bool {
 type writer struct {
 	reach
 	overlay *overlay
+	scratch *[]byte
 	time    int64
 	written int
 }
 
 func (w *writer) Time() time.Time { return time.Unix(0, w.time).UTC() }
 
-func (w *writer) key(key []byte) []byte { return keys.AppendData(w.overlay.alloc(len(key)+1), key) }
+// key returns the Pebble key of key, until it is next called.
+func (w *writer) key(key []byte) []byte {
+	*w.scratch = keys.AppendData((*w.scratch)[:0], key)
+	return *w.scratch
+}
 
 func (w *writer) Get(key []byte) ([]byte, bool, error) {
 	if err := w.checkKey(key); err != nil {
@@ -119,7 +125,7 @@ func (w *writer) write(kind writeKind, key, value []byte) error {
 	}
 	const overhead = 16 // So that the count of empty writes is bounded too.
 	total := w.written + len(key) + len(value) + overhead
-	if err := errors.Join(
+	if err := cmp.Or(
 		base.CheckSize("key", len(key), base.MaxKeyBytes),
 		base.CheckSize("value", len(value), base.MaxPayloadBytes),
 		base.CheckSize("sum of the command's writes", total, base.MaxWriteBytes),
@@ -127,7 +133,7 @@ func (w *writer) write(kind writeKind, key, value []byte) error {
 		return w.refuse(base.ErrTooLarge, err)
 	}
 	w.written = total
-	w.overlay.add(kind, w.key(key), append(w.overlay.alloc(len(value)), value...))
+	w.overlay.add(kind, w.key(key), value)
 	return nil
 }
 

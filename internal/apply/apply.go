@@ -1,4 +1,4 @@
-// Package apply runs the state machine: it turns entries into one atomic write,
+// Package apply runs the state machine: it turns entries into atomic writes,
 // and queries into answers. Nothing that the machine does gets past it.
 package apply
 
@@ -36,36 +36,45 @@ type StorageError struct{ Err error }
 
 func (e *StorageError) Error() string { return "storage error: " + e.Err.Error() }
 
-// Range is what the entries of a run apply to.
+// Range is what entries apply to: a range's data on the disk, and over it the
+// writes that have yet to be flushed. Until they are, the Raft log is what makes
+// them durable. It is for one goroutine at a time.
 type Range struct {
-	Desc    rangedesc.Descriptor
-	Frozen  bool
+	Desc   rangedesc.Descriptor
+	Frozen bool
+	// Applied is current, except that Stats.Bytes is as of the last flush.
 	Applied wire.Applied
+	overlay overlay
 }
+
+// NewRange returns a range with nothing to flush.
+func NewRange(d *disk.Disk, desc rangedesc.Descriptor, frozen bool, applied wire.Applied) *Range {
+	return &Range{Desc: desc, Frozen: frozen, Applied: applied, overlay: overlay{disk: d}}
+}
+
+// Buffered returns the memory that the writes take until they are flushed.
+func (r *Range) Buffered() int { return r.overlay.bytes }
 
 // Applier applies entries, one run at a time. It keeps its buffers between runs.
 type Applier struct {
 	machine base.StateMachine
-	overlay overlay
 	entry   wire.Entry
+	scratch []byte
 	running *writer // While the machine has it.
-	Range           // During a run.
+	*Range          // During a run.
 }
 
-// New returns an applier for the ranges on a disk.
-func New(d *disk.Disk, m base.StateMachine) *Applier {
-	return &Applier{machine: m, overlay: overlay{disk: d}}
-}
+// New returns an applier for a machine.
+func New(m base.StateMachine) *Applier { return &Applier{machine: m} }
 
-// Run applies the first n of entries, at least one, in one write that also
-// advances r.Applied. Where results(i) is not nil, it fills it with the results
-// of entry i. If the last entry asks for a checksum, it returns its name.
+// Run applies the first n of entries to r, at least one. Where results(i) is not
+// nil, it fills it with the results of entry i. If the last entry asks for a
+// checksum, it returns its name.
 //
-// After an error nothing was written, and the replica must halt.
+// After an error r must be discarded, and the replica must halt.
 func (a *Applier) Run(r *Range, entries []*raftpb.Entry, results func(i int) []Result) (n int, checksum uint64, err error) {
-	a.Range = *r
+	a.Range = r
 	defer func() {
-		a.overlay.reset()
 		clear(a.entry.Commands)
 		if p := recover(); p != nil {
 			n, checksum, err = 0, 0, fmt.Errorf("panic in Apply: %v\n%s", p, debug.Stack())
@@ -73,25 +82,14 @@ func (a *Applier) Run(r *Range, entries []*raftpb.Entry, results func(i int) []R
 		if w := a.running; w != nil && w.failed != nil { // The machine panicked over it.
 			err = &StorageError{w.failed}
 		}
-		a.running = nil
+		a.running, a.Range = nil, nil
 	}()
-	for ; n < len(entries) && checksum == 0 && a.overlay.bytes < runBytes; n++ {
+	for limit := r.Buffered() + runBytes; n < len(entries) && checksum == 0 && r.Buffered() < limit; n++ {
 		if err := a.applyEntry(entries[n], results(n)); err != nil {
 			return 0, 0, err
 		}
 		checksum = a.entry.Checksum
 	}
-	b := a.overlay.disk.Batch()
-	growth, err := a.overlay.flush(b)
-	if err != nil {
-		return 0, 0, &StorageError{errors.Join(err, b.Close())}
-	}
-	a.Applied.Stats.Bytes += growth
-	b.PutRecord(keys.Applied.Of(r.Desc.RangeID), &a.Applied)
-	if err := a.overlay.disk.Write(b, false); err != nil {
-		return 0, 0, &StorageError{err}
-	}
-	r.Applied = a.Applied
 	return n, checksum, nil
 }
 
@@ -102,11 +100,12 @@ func (a *Applier) applyEntry(e *raftpb.Entry, results []Result) error {
 		return fmt.Errorf("decoding entry %d: %w", e.GetIndex(), err)
 	}
 	a.Applied.Last = wire.EntryID{Index: e.GetIndex(), Term: e.GetTerm()}
-	written := 0
+	written, writers := 0, make([]writer, len(a.entry.Commands))
 	for i := range a.entry.Commands {
 		result := Result{Err: base.ErrNotLeader}
 		if written < entryBytes {
-			w := &writer{overlay: &a.overlay, time: a.entry.Time}
+			w := &writers[i]
+			w.overlay, w.scratch, w.time = &a.overlay, &a.scratch, a.entry.Time
 			var err error
 			if result, err = a.applyCommand(w, &a.entry.Commands[i]); err != nil {
 				return err

@@ -1,26 +1,23 @@
 package apply
 
 import (
-	"bytes"
-	"cmp"
-	"errors"
-	"slices"
-
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/rangekit/rangekit/internal/disk"
 	"github.com/rangekit/rangekit/internal/keys"
 )
 
-// overlay holds the writes of a run of commands over the disk, so that each
+// overlay holds a range's writes that are not yet on the disk, so that each
 // command sees those before it and can be taken back alone.
 //
 // Writing only appends. The structures that reads need are built when a read
-// asks for them, so a run of blind writes pays for none.
+// asks for them, so blind writes pay for none. Whether the disk already has some
+// first part of the writes makes no difference to a read, so a flush can run
+// beside the commands.
 type overlay struct {
 	disk   *disk.Disk
 	writes []write
-	bytes  int    // Of their keys and values.
+	bytes  int    // The memory that they take.
 	arena  []byte // Backs small keys and values.
 
 	latest  map[string]int // Key to its last write, among the first indexed.
@@ -31,10 +28,13 @@ type overlay struct {
 }
 
 type write struct {
-	key, value []byte // Of a span deletion, its bounds.
-	kind       writeKind
-	seq        int
+	data []byte // The key and then the value. Of a span deletion, its bounds.
+	cut  int32
+	kind writeKind
 }
+
+func (w write) key() []byte   { return w.data[:w.cut:w.cut] }
+func (w write) value() []byte { return w.data[w.cut:] }
 
 type writeKind uint8
 
@@ -44,27 +44,34 @@ const (
 	delSpan
 )
 
-const arenaBytes = 256 << 10
+const (
+	arenaBytes    = 256 << 10
+	writeOverhead = 32
+)
 
-// alloc returns an empty buffer of capacity n that lasts until reset.
+// alloc returns an empty buffer of capacity n.
 func (o *overlay) alloc(n int) []byte {
 	if n > arenaBytes/8 {
 		return make([]byte, 0, n)
 	}
 	if len(o.arena)+n > cap(o.arena) {
-		o.arena = make([]byte, 0, arenaBytes)
+		o.arena = make([]byte, 0, min(max(2*cap(o.arena), 2*n), arenaBytes))
 	}
 	at := len(o.arena)
 	o.arena = o.arena[:at+n]
 	return o.arena[at : at : at+n]
 }
 
-// add takes key and value over.
+// add copies key and value.
 func (o *overlay) add(kind writeKind, key, value []byte) {
-	o.writes = append(o.writes, write{key, value, kind, len(o.writes)})
-	o.bytes += len(key) + len(value)
-	if kind == delSpan {
-		o.spans++
+	w := write{append(append(o.alloc(len(key)+len(value)), key...), value...), int32(len(key)), kind}
+	o.writes = append(o.writes, w)
+	o.count(w, 1)
+}
+
+func (o *overlay) count(w write, sign int) {
+	if o.bytes += sign * (len(w.data) + writeOverhead); w.kind == delSpan {
+		o.spans += sign
 	}
 }
 
@@ -80,10 +87,10 @@ func (o *overlay) get(key []byte) (value []byte, found bool, err error) {
 		o.latest = make(map[string]int, len(o.writes))
 	}
 	for ; o.indexed < len(o.writes); o.indexed++ {
-		o.latest[string(o.writes[o.indexed].key)] = o.indexed
+		o.latest[string(o.writes[o.indexed].key())] = o.indexed
 	}
 	if i, ok := o.latest[string(key)]; ok {
-		return o.writes[i].value, o.writes[i].kind == set, nil
+		return o.writes[i].value(), o.writes[i].kind == set, nil
 	}
 	return disk.Get(o.disk.DB, key)
 }
@@ -107,11 +114,11 @@ func (o *overlay) reader() (pebble.Reader, error) {
 func (w write) to(b *pebble.Batch) error {
 	switch w.kind {
 	case set:
-		return b.Set(w.key, w.value, nil)
+		return b.Set(w.key(), w.value(), nil)
 	case del:
-		return b.Delete(w.key, nil)
+		return b.Delete(w.key(), nil)
 	default:
-		return b.DeleteRange(w.key, w.value, nil)
+		return b.DeleteRange(w.key(), w.value(), nil)
 	}
 }
 
@@ -134,96 +141,33 @@ func (o *overlay) deleteAll(bounds keys.Bounds) error {
 // undo takes back every write after the first n.
 func (o *overlay) undo(n int) {
 	for _, w := range o.writes[n:] {
-		o.bytes -= len(w.key) + len(w.value)
-		if w.kind == delSpan {
-			o.spans--
-		}
+		o.count(w, -1)
 	}
 	clear(o.writes[n:])
-	o.writes = o.writes[:n]
-	if o.indexed > n {
-		o.latest, o.indexed = nil, 0
+	if o.writes = o.writes[:n]; o.indexed > n || o.viewed > n {
+		o.forgetReads()
 	}
-	if o.viewed > n {
+}
+
+// drop forgets the first n writes, which are now on the disk.
+func (o *overlay) drop(n int) {
+	rest := o.writes[n:]
+	o.forgetReads()
+	if len(rest) == 0 {
+		*o = overlay{disk: o.disk}
+		return
+	}
+	for _, w := range o.writes[:n] {
+		o.count(w, -1)
+	}
+	o.writes = append(make([]write, 0, len(o.writes)), rest...)
+}
+
+func (o *overlay) forgetReads() {
+	if o.view != nil {
 		_ = o.view.Close() // It fails only when closed twice.
-		o.view, o.viewed = nil, 0
 	}
+	o.latest, o.indexed, o.view, o.viewed = nil, 0, nil, 0
 }
 
-func (o *overlay) reset() {
-	o.undo(0)
-	o.arena = o.arena[:0]
-	if cap(o.writes) > 1<<14 {
-		o.writes = nil
-	}
-}
-
-// flush adds the writes to b, and returns by how much they change the length of
-// the state machine's keys and values. The overlay is then fit only for reset.
-func (o *overlay) flush(b disk.Batch) (growth int64, err error) {
-	if o.spans > 0 {
-		return o.flushInOrder(b)
-	}
-	if len(o.writes) == 0 {
-		return 0, nil
-	}
-	// In key order, one iterator finds the old values, and the memtable finds
-	// each place from the one before.
-	slices.SortFunc(o.writes, func(a, b write) int {
-		if c := bytes.Compare(a.key, b.key); c != 0 {
-			return c
-		}
-		return cmp.Compare(a.seq, b.seq)
-	})
-	old, err := disk.Iter(o.disk.DB, keys.Data.All())
-	if err != nil {
-		return 0, err
-	}
-	for i, w := range o.writes {
-		if i+1 < len(o.writes) && bytes.Equal(w.key, o.writes[i+1].key) {
-			continue
-		}
-		growth += w.size()
-		if w.isData() && old.SeekPrefixGE(w.key) {
-			value := old.LazyValue()
-			growth -= Count(w.key, value.Len()).Bytes
-		}
-		if err = errors.Join(old.Error(), w.to(b.Batch)); err != nil {
-			break
-		}
-	}
-	return growth, errors.Join(err, old.Close())
-}
-
-// flushInOrder is flush for writes that cannot be sorted, as some delete spans.
-func (o *overlay) flushInOrder(b disk.Batch) (growth int64, err error) {
-	replay := o.disk.NewIndexedBatch()
-	defer func() { err = errors.Join(err, replay.Close()) }()
-	for _, w := range o.writes {
-		if w.isData() {
-			replaced := keys.Bounds{Start: w.key, End: w.value}
-			if w.kind != delSpan {
-				replaced.End = append(slices.Clip(w.key), 0)
-			}
-			err = disk.Scan(replay, replaced, func(key, value []byte) bool {
-				growth -= Count(key, len(value)).Bytes
-				return true
-			})
-		}
-		if err = errors.Join(err, w.to(replay)); err != nil {
-			return 0, err
-		}
-		growth += w.size()
-	}
-	return growth, b.Apply(replay, nil)
-}
-
-func (w write) isData() bool { return keys.Kind(w.key[0]) == keys.Data }
-
-// size is what the write leaves of the state machine's keys and values.
-func (w write) size() int64 {
-	if w.kind != set {
-		return 0
-	}
-	return Count(w.key, len(w.value)).Bytes
-}
+func (w write) isData() bool { return keys.Kind(w.data[0]) == keys.Data }

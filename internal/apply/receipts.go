@@ -70,7 +70,7 @@ func (a *Applier) sweep() error {
 		seen, size = seen+1, size+len(value)
 		var receipt wire.Receipt
 		if damage = receipt.Unmarshal(value); damage == nil && a.entry.Time-receipt.Time > int64(base.IDRetention) {
-			a.overlay.add(del, slices.Clone(key), nil)
+			a.overlay.add(del, key, nil)
 			a.Applied.Stats.ReceiptBytes -= int64(len(key) + len(value))
 		}
 		return damage == nil

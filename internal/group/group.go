@@ -4,7 +4,6 @@
 package group
 
 import (
-	"encoding/binary"
 	"time"
 
 	"go.etcd.io/raft/v3"
@@ -51,9 +50,9 @@ type Group struct {
 	applied wire.EntryID
 	conf    wire.EntryID // The last applied conf change.
 
-	peers []peer
-	// How many ReadIndex calls there have been, in all and under earlier leaders.
-	reads, readsBefore uint64
+	peers    []peer
+	probes   uint64 // How many it has sent.
+	announce uint64 // The last entry whose commit followers should not wait to hear of.
 
 	handOver handOver
 	sleep    sleep
@@ -65,10 +64,15 @@ type Group struct {
 type peer struct {
 	rangedesc.Replica
 	answers uint64
+	probed  uint64 // The last probe that it answered.
 	silent  int    // Ticks since its last answer.
 	pin     uint64 // The index of the snapshot on its way there, or zero.
 	filled  bool   // It has acknowledged part of the log.
 }
+
+// reachable is false of a new learner, which hears nothing until its snapshot:
+// it would only ask for one.
+func (p *peer) reachable() bool { return p.Type != rangedesc.Learner || p.filled }
 
 // storage adds the configuration, which is derived and never stored.
 type storage struct {
@@ -150,17 +154,9 @@ func (g *Group) Propose(data []byte, cc *raftpb.ConfChangeV2) (wire.EntryID, boo
 	return wire.EntryID{Index: g.last, Term: g.hard.Term}, true
 }
 
-// Uncommitted returns how many entries are not known to be committed.
-func (g *Group) Uncommitted() int { return int(g.last - g.hard.Commit) }
-
-// ReadIndex asks a quorum to confirm the leadership, and returns the number by
-// which Drain will report it. A change of leader drops it.
-func (g *Group) ReadIndex() uint64 {
-	g.Wake()
-	g.reads++
-	g.node.ReadIndex(binary.BigEndian.AppendUint64(nil, g.reads))
-	return g.reads
-}
+// Announce has the followers told at once when the log up to its present end
+// commits. Otherwise they hear of it with the next append or heartbeat.
+func (g *Group) Announce() { g.announce = g.last }
 
 // Output is what one Drain asks of the store.
 type Output struct {
@@ -170,8 +166,6 @@ type Output struct {
 	Durable []*raftpb.Message
 	// Committed is to be applied, and then passed to Applied.
 	Committed []*raftpb.Entry
-	// The reads up to number Read may be served once ReadAt is applied.
-	Read, ReadAt uint64
 	// Moved says that the term or the leader has changed.
 	Moved bool
 }
@@ -187,7 +181,7 @@ func (g *Group) Drain() (out Output, ok bool) {
 		}
 	}
 	rd := g.node.Ready()
-	term, leader := g.hard.Term, g.leader
+	term, leader, commit := g.hard.Term, g.leader, g.hard.Commit
 	if rd.SoftState != nil {
 		g.leader = rangedesc.ReplicaID(rd.Lead)
 	}
@@ -199,14 +193,16 @@ func (g *Group) Drain() (out Output, ok bool) {
 	}
 	g.save(rd.Entries)
 	out.Sync, out.Committed = rd.MustSync, rd.CommittedEntries
-	if n := len(rd.ReadStates); n > 0 {
-		out.Read, out.ReadAt = binary.BigEndian.Uint64(rd.ReadStates[n-1].RequestCtx), rd.ReadStates[n-1].Index
-	}
 	for _, m := range rd.Messages {
 		switch m.GetType() {
 		case raftpb.MsgStorageAppend:
 			out.Durable = m.GetResponses()
 		case raftpb.MsgStorageApply:
+		case raftpb.MsgApp:
+			// An append that only tells of a commit would double the messages of a write.
+			if len(m.GetEntries()) > 0 || g.hard.Commit == commit || g.announce > commit {
+				g.send(m)
+			}
 		default:
 			g.send(m)
 		}
@@ -225,7 +221,9 @@ func (g *Group) save(entries []*raftpb.Entry) {
 		g.last = g.log.Last()
 	}
 	for _, e := range entries {
-		stale = stale || e.GetType() != raftpb.EntryNormal
+		if e.GetType() != raftpb.EntryNormal {
+			stale, g.announce = true, e.GetIndex()
+		}
 	}
 	if stale {
 		g.log.SaveHard(g.host.Batch(), g.hard)
@@ -233,7 +231,7 @@ func (g *Group) save(entries []*raftpb.Entry) {
 }
 
 func (g *Group) leaderMoved() {
-	g.handOver.to, g.floor, g.readsBefore = 0, 0, g.reads
+	g.handOver.to, g.floor = 0, 0
 	for i := range g.peers {
 		g.peers[i].silent, g.peers[i].filled = 0, false
 	}

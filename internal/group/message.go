@@ -1,7 +1,6 @@
 package group
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
@@ -39,6 +38,8 @@ func Validate(m *wire.RaftMessage) error {
 		return errors.New("it is misaddressed")
 	case m.Proof != nil:
 		return m.Proof.Validate()
+	case m.Probe != 0:
+		return nil
 	case !Introduces(m) && !isVote(t) && !isAnswer(t) && t != raftpb.MsgTimeoutNow:
 		return fmt.Errorf("peers do not send type %d", m.Type)
 	case m.Term == 0 || m.Term > most || m.Index > most:
@@ -47,7 +48,7 @@ func Validate(m *wire.RaftMessage) error {
 		return errors.New("it cannot have entries")
 	case t == raftpb.MsgApp && m.LogTerm == 0:
 		return errors.New("it appends after no entry")
-	case t == raftpb.MsgHeartbeatResp && len(m.Context) != 0 && len(m.Context) != 8:
+	case t == raftpb.MsgHeartbeatResp && len(m.Context) != 0:
 		return errors.New("its context is malformed")
 	}
 	term := m.LogTerm
@@ -76,8 +77,6 @@ func (g *Group) check(m *wire.RaftMessage) error {
 	case m.Term > g.hard.Term || !g.isLeader():
 	case t == raftpb.MsgAppResp && m.Index > g.last:
 		return fmt.Errorf("it acknowledges %d, past the log's end at %d", m.Index, g.last)
-	case t == raftpb.MsgHeartbeatResp && len(m.Context) > 0 && binary.LittleEndian.Uint64(m.Context) > g.reads-g.readsBefore:
-		return errors.New("it confirms a read that was not made")
 	}
 	return nil
 }
@@ -162,8 +161,7 @@ func (g *Group) step(m *wire.RaftMessage) {
 
 func (g *Group) send(m *raftpb.Message) {
 	to := g.peer(rangedesc.ReplicaID(m.GetTo()))
-	// A new learner hears nothing until its snapshot, which it would only ask for.
-	if to == nil || g.isLeader() && to.Type == rangedesc.Learner && !to.filled {
+	if to == nil || g.isLeader() && !to.reachable() {
 		return
 	}
 	out := g.message(to.Replica, m.GetType(), m.GetTerm())
@@ -185,15 +183,9 @@ func (g *Group) message(to rangedesc.Replica, t raftpb.MessageType, term uint64)
 	return &g.out
 }
 
-// Ping asks each follower for an answer now.
-func (g *Group) Ping() {
-	g.Wake()
-	g.heartbeat(0)
-}
-
 func (g *Group) heartbeat(sleep uint64) {
 	g.followers(func(p *peer, pr *tracker.Progress) {
-		if p.Type != rangedesc.Learner || p.filled {
+		if p.reachable() {
 			m := g.message(p.Replica, raftpb.MsgHeartbeat, g.hard.Term)
 			m.Commit, m.Sleep = min(pr.Match, g.hard.Commit), sleep
 			g.host.Send(m)

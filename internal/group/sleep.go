@@ -50,15 +50,24 @@ func (g *Group) caughtUp(id rangedesc.ReplicaID) (ok bool) {
 	return ok
 }
 
-// Tick advances the group's clock, and may put it to sleep unless it is busy.
-// size is the range's, and decides how much log is worth keeping. Tick returns
-// the followers that need a snapshot and have none on its way.
-func (g *Group) Tick(busy bool, size int64, keep Retention) (behind []rangedesc.Replica) {
-	rested := !busy && g.applied.Index == g.last
+// Load is the store's side of a replica, at a tick.
+type Load struct {
+	Busy   bool   // It must not sleep.
+	Bytes  int64  // The range's size, which decides how much log is worth keeping.
+	Stored uint64 // The applied index on the disk. A restart needs the log after it.
+}
+
+// Tick advances the group's clock, and may put it to sleep. It returns the
+// followers that need a snapshot and have none on its way.
+func (g *Group) Tick(load Load, keep Retention) (behind []rangedesc.Replica) {
+	rested := !load.Busy && g.applied.Index == g.last
 	if g.isLeader() {
 		g.sleep.silent = 0
 		g.tickHandOver()
-		behind = g.survey(size, keep)
+		if !g.Confirmed(g.probes) && load.Busy {
+			g.sendProbe()
+		}
+		behind = g.survey(load.Bytes, keep)
 		if g.sleep.idle++; !rested {
 			g.sleep.idle = 0
 		}
@@ -73,7 +82,7 @@ func (g *Group) Tick(busy bool, size int64, keep Retention) (behind []rangedesc.
 			_ = g.node.ForgetLeader() // It cannot fail.
 		}
 	}
-	g.truncate(keep)
+	g.truncate(load.Stored, keep)
 	if !g.sleep.asleep {
 		g.node.Tick()
 	}

@@ -47,8 +47,8 @@ func (g *Group) survey(size int64, keep Retention) (behind []rangedesc.Replica) 
 	return behind
 }
 
-func (g *Group) truncate(keep Retention) {
-	to, from := min(g.floor, g.applied.Index), g.log.Truncated()
+func (g *Group) truncate(stored uint64, keep Retention) {
+	to, from := min(g.floor, stored), g.log.Truncated()
 	if to <= from {
 		return
 	}
@@ -58,10 +58,10 @@ func (g *Group) truncate(keep Retention) {
 	}
 }
 
-// Pin keeps the log after the applied index for a snapshot to a follower.
-func (g *Group) Pin(id rangedesc.ReplicaID) {
+// Pin keeps the log after index for a snapshot to a follower.
+func (g *Group) Pin(id rangedesc.ReplicaID, index uint64) {
 	if p := g.peer(id); p != nil {
-		p.pin = g.applied.Index
+		p.pin = index
 	}
 }
 

@@ -99,9 +99,7 @@ func (n *Node) callLeader(ctx context.Context, r *store.Range, req *wire.Request
 	case wire.KindDescribe:
 		resp.Reports = []wire.Report{n.report(r)}
 	case wire.KindHistory:
-		if err = r.Barrier(ctx); err == nil {
-			resp.History, err = r.History()
-		}
+		resp.History, err = r.History(ctx)
 	case wire.KindRecord:
 		resp.Payload, err = n.record(ctx, r, req.Admin.Record)
 	case wire.KindCheck:
@@ -117,9 +115,7 @@ func (n *Node) callLeader(ctx context.Context, r *store.Range, req *wire.Request
 
 func (n *Node) record(ctx context.Context, r *store.Range, change *wire.RecordChange) ([]byte, error) {
 	var err error
-	if change == nil {
-		err = r.Barrier(ctx)
-	} else if change.Policy != nil {
+	if change != nil && change.Policy != nil {
 		*change.Policy, err = cluster.Normalise(*change.Policy)
 	}
 	if err == nil && change != nil {
@@ -128,7 +124,7 @@ func (n *Node) record(ctx context.Context, r *store.Range, change *wire.RecordCh
 	if err != nil {
 		return nil, err
 	}
-	record, err := r.Record()
+	record, err := r.Record(ctx)
 	n.monitor.Learn(wire.Directory{Record: record})
 	return wire.Encode(&record), err
 }

@@ -115,11 +115,13 @@ func (r *Router) callNode(ctx context.Context, node rangedesc.NodeID, req *wire.
 	if node == r.self && r.local != nil {
 		return r.local.Call(ctx, req)
 	}
-	addr, known := r.directory.Addr(node)
-	if !known {
-		return wire.Response{}, fmt.Errorf("%w: %v has no known address", base.ErrNotLeader, node)
+	// A call to a node that is cut off would hang, and leave a write in doubt. A
+	// client's word on who is live is too old to go by.
+	info, known := r.directory.Node(node)
+	if !known || r.local != nil && !info.Live {
+		return wire.Response{}, fmt.Errorf("%w: %v is not live", base.ErrNotLeader, node)
 	}
-	return r.caller.Call(ctx, transport.Target{Node: node, Addr: addr}, req)
+	return r.caller.Call(ctx, transport.Target{Node: node, Addr: info.Addr}, req)
 }
 
 // Request sends req to the leader of the range that holds req.Span.Start, under

@@ -46,13 +46,17 @@ func (r *Range) checksum(name uint64) *checksum {
 // Check has every replica take a checksum, under this name, at one log index.
 func (r *Range) Check(ctx context.Context, name uint64) error {
 	b := &writeBatch{data: wire.Encode(&wire.Entry{Checksum: name}), done: make(chan struct{})}
-	if err := r.lead(ctx, func() error { r.propose(b); return nil }); err != nil {
+	if err := r.lead(ctx, func() error {
+		r.propose(b)
+		r.group.Announce()
+		return nil
+	}); err != nil {
 		return err
 	}
 	return b.wait(ctx, r)
 }
 
-// startChecksum takes a view of the replica, which a worker has just brought to
+// startChecksum takes a view of the replica, which the disk now has as of
 // the entry, and hashes it in the background.
 func (r *Range) startChecksum(name uint64, desc rangedesc.Descriptor) {
 	s := r.store

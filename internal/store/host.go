@@ -52,7 +52,7 @@ func (h host) Progress(ctx context.Context, ping bool) (p replica.Progress, err 
 			p.Followers[id] = replica.Follower{Match: match, Answers: answers}
 		})
 		if ping {
-			g.Ping()
+			g.Probe()
 		}
 		return nil
 	})

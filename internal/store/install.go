@@ -96,7 +96,7 @@ func (s *Store) install(in *incoming, r *Range, replaced []*Range, hard wire.Har
 	}
 	for _, old := range replaced {
 		old.end(errMerged, nil)
-		Erase(b, old.stored(), math.MaxInt32)
+		Erase(b, old.asStored(), math.MaxInt32)
 		widen(old)
 	}
 	refresh := r != nil && r.initialised()
@@ -134,7 +134,6 @@ func (s *Store) install(in *incoming, r *Range, replaced []*Range, hard wire.Har
 		r = s.add(self, in.state, applied, log)
 	}
 	r.sync, s.next.wanted = s.next, true
-	r.size.Store(applied.Stats.Bytes)
 	r.guard(func() { r.group.Follow(in.From, in.Term, false) })
 	s.publishIndex()
 	return nil

@@ -53,6 +53,7 @@ type loopState struct {
 	next     *round // The sync that will cover batch.
 	spare    mail
 	commands []wire.Command // Room to decode an entry in.
+	buffered int            // The sum of the replicas' unflushed writes.
 	sweeps   int
 }
 
@@ -207,7 +208,7 @@ func (s *Store) whenIdle(work func() bool) {
 // idle reports whether no worker has any of these replicas. If one does, they
 // are all kept from further work until the next round, which that worker starts.
 func (s *Store) idle(ranges ...*Range) bool {
-	if !slices.ContainsFunc(ranges, func(r *Range) bool { return r.applying }) {
+	if !slices.ContainsFunc(ranges, func(r *Range) bool { return r.applying || r.flushing }) {
 		return true
 	}
 	for _, r := range ranges {

@@ -42,10 +42,11 @@ type Range struct {
 	lastEntryBytes int
 
 	// The rest is the loop's.
-	group      *group.Group
-	log        *raftlog.Log
-	state      replica.State
-	applied    wire.Applied
+	group   *group.Group
+	log     *raftlog.Log
+	state   replica.State
+	applied wire.Applied
+	flushState
 	committed  []*raftpb.Entry // Not yet given to a worker.
 	proposed   []*writeBatch
 	confirming []*readBatch
@@ -90,6 +91,8 @@ func (s *Store) add(self rangedesc.Replica, state replica.State, applied wire.Ap
 // startGroup builds the Raft group afresh from the log and the state.
 func (r *Range) startGroup() {
 	r.guard(func() {
+		r.flushed()
+		r.size.Store(r.applied.Stats.Bytes)
 		var err error
 		if r.group, err = group.New(groupHost{r.store}, r.self, r.state.Desc, r.log, r.applied); err != nil {
 			r.halt(err)
@@ -158,9 +161,6 @@ func (r *Range) drain() {
 			r.SetLeader(r.group.Term(), r.group.Leader())
 			r.dropReads()
 		}
-		if out.Read != 0 {
-			r.readsConfirmed(out.Read, out.ReadAt)
-		}
 	}
 }
 
@@ -171,8 +171,7 @@ func (r *Range) account() {
 	s, was := r.store, r.counted
 	r.counted.replicas, r.counted.leaders, r.counted.bytes = 0, 0, 0
 	if r.stopped == nil && r.initialised() {
-		r.counted.bytes = r.applied.Stats.Bytes
-		r.size.Store(r.counted.bytes)
+		r.counted.bytes = r.Bytes()
 		if self, _ := r.state.Desc.ByID(r.self.ReplicaID); self.Type.Settled() != rangedesc.Learner {
 			r.counted.replicas = 1
 		}
@@ -233,6 +232,7 @@ func (r *Range) halt(cause error) {
 // end takes the replica out of its group and fails all that waits on it.
 func (r *Range) end(why error, proof *rangedesc.Descriptor) {
 	r.stopped, r.committed = why, nil
+	r.flushed() // What it has not flushed is in its log.
 	r.mu.Lock()
 	r.closed = true
 	r.mu.Unlock()

@@ -20,10 +20,10 @@ const maxConfirming = 2
 
 // readBatch is the reads that share one confirmation of the leadership.
 type readBatch struct {
-	number uint64
-	at     uint64 // The index to apply first. Zero until it is confirmed.
-	done   chan struct{}
-	err    error
+	probe uint64
+	at    uint64 // The index that the disk must have reached.
+	done  chan struct{}
+	err   error
 }
 
 // Barrier returns once the replica has applied all that was committed before the
@@ -71,27 +71,20 @@ func (r *Range) takeReads() *readBatch {
 func (r *Range) confirmReads() {
 	if !r.group.Leading() {
 		r.dropReads()
-	} else if len(r.confirming) < maxConfirming {
+		return
+	}
+	if r.releaseReads(); len(r.confirming) < maxConfirming {
 		if b := r.takeReads(); b != nil {
-			b.number, r.confirming = r.group.ReadIndex(), append(r.confirming, b)
+			b.probe, b.at, r.confirming = r.group.Probe(), r.group.Hard().Commit, append(r.confirming, b)
+			r.releaseReads() // A lone voter needs no answer.
 		}
 	}
-}
-
-func (r *Range) readsConfirmed(number, at uint64) {
-	for _, b := range r.confirming {
-		if b.number <= number && b.at == 0 {
-			b.at = at
-		}
-	}
-	r.releaseReads()
 }
 
 func (r *Range) releaseReads() {
-	for len(r.confirming) > 0 && r.confirming[0].at != 0 && r.confirming[0].at <= r.applied.Last.Index {
+	for len(r.confirming) > 0 && r.confirming[0].at <= r.visible && r.group.Confirmed(r.confirming[0].probe) {
 		close(r.confirming[0].done)
 		r.confirming = append(r.confirming[:0], r.confirming[1:]...)
-		r.store.touch(r)
 	}
 }
 
@@ -154,8 +147,11 @@ func (r *Range) failRead(err error) error {
 	return base.Reclass(base.ErrNotLeader, err)
 }
 
-// inspect runs read on the disk, provided that the replica leads throughout.
-func (r *Range) inspect(read func(*disk.Disk) error) error {
+// inspect runs read on the disk after a barrier, provided that the replica leads throughout.
+func (r *Range) inspect(ctx context.Context, read func(*disk.Disk) error) error {
+	if err := r.Barrier(ctx); err != nil {
+		return err
+	}
 	before := r.Status()
 	err := r.store.Use(read)
 	if after := r.Status(); !before.Leading || !after.Leading || after.Term != before.Term {
@@ -172,8 +168,8 @@ func storageError(err error) error {
 }
 
 // History returns the range's latest transactions, oldest first.
-func (r *Range) History() (records []wire.HistoryRecord, err error) {
-	err = r.inspect(func(d *disk.Disk) error {
+func (r *Range) History(ctx context.Context) (records []wire.HistoryRecord, err error) {
+	err = r.inspect(ctx, func(d *disk.Disk) error {
 		iter, err := disk.Iter(d.DB, keys.Bounds{})
 		if err != nil {
 			return err
@@ -185,8 +181,8 @@ func (r *Range) History() (records []wire.HistoryRecord, err error) {
 }
 
 // Record returns the cluster record, which range 1 holds.
-func (r *Range) Record() (record wire.Record, err error) {
-	err = r.inspect(func(d *disk.Disk) error {
+func (r *Range) Record(ctx context.Context) (record wire.Record, err error) {
+	err = r.inspect(ctx, func(d *disk.Disk) error {
 		_, err := d.Record(keys.Record.Of(r.id), &record)
 		return storageError(err)
 	})
@@ -195,7 +191,7 @@ func (r *Range) Record() (record wire.Record, err error) {
 
 // Midpoint returns the key at which to split the range in half.
 func (r *Range) Midpoint(ctx context.Context, record func(key []byte) ([]byte, error)) (key []byte, err error) {
-	err = r.inspect(func(d *disk.Disk) error {
+	err = r.inspect(ctx, func(d *disk.Disk) error {
 		key, err = apply.Midpoint(ctx, d, r.Status().Desc.Span, r.Bytes(), record)
 		return err
 	})

@@ -60,10 +60,16 @@ func (r *Range) receive(m *wire.RaftMessage) error {
 		r.tellRemoved(m.From)
 		return nil
 	}
-	if r.store.touch(r); r.group.DrainFirst(m) {
-		r.drain()
+	var err error
+	if m.Probe == 0 {
+		if r.group.DrainFirst(m) {
+			r.drain()
+		}
+		err = r.group.Step(m)
+	} else if !r.group.StepProbe(m) {
+		return nil
 	}
-	err := r.group.Step(m)
+	r.store.touch(r)
 	if r.group.Leading() {
 		r.Progressed()
 	}

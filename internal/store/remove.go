@@ -84,7 +84,7 @@ func (s *Store) remove(r *Range, tombstone rangedesc.ReplicaID, proof *rangedesc
 			return false
 		}
 		s.commit()
-		Erase(s.pending(), r.stored(), tombstone)
+		Erase(s.pending(), r.asStored(), tombstone)
 		if r.initialised() {
 			data := keys.In(r.state.Desc.Span)
 			s.disk.Clear(s.pending(), data[:]...)
@@ -96,7 +96,7 @@ func (s *Store) remove(r *Range, tombstone rangedesc.ReplicaID, proof *rangedesc
 	})
 }
 
-func (r *Range) stored() Stored { return Stored{r.state, r.applied, r.log} }
+func (r *Range) asStored() Stored { return Stored{r.state, r.applied, r.log} }
 
 // Erase adds to b a tombstone for a replica, and the deletion of all but its data.
 func Erase(b disk.Batch, r Stored, tombstone rangedesc.ReplicaID) {

@@ -86,7 +86,9 @@ func (r *Range) catchUp(to rangedesc.Replica) {
 		ctx, cancel := context.WithTimeout(s.ctx, learner.DefaultChangeTimeout(r.Bytes()))
 		defer cancel()
 		s.tasks.Go(func() { // The snapshot is of no use once the leadership or the follower is gone.
-			_, _ = r.Await(ctx, func(st *replica.Status) bool { return st.Term != term || st.Leader != st.ID || st.Desc.Removed(to.ReplicaID) })
+			_, _ = r.Await(ctx, func(st *replica.Status) bool {
+				return st.Term != term || st.Leader != st.ID || st.Desc.Removed(to.ReplicaID)
+			})
 			cancel()
 		})
 		if err := r.stream(ctx, t, true); err != nil {
@@ -114,7 +116,7 @@ func (r *Range) stream(ctx context.Context, t *transfer, urgent bool) (err error
 	err = r.lead(ctx, func() (err error) {
 		if source, err = snap.Open(s.disk, r.state.Desc); err == nil {
 			header.Term, header.Image = r.group.Term(), source.Image
-			r.group.Pin(t.to.ReplicaID)
+			r.group.Pin(t.to.ReplicaID, source.Image.Applied.Last.Index)
 		}
 		return err
 	})

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/rangekit/rangekit/internal/apply"
+	"github.com/rangekit/rangekit/internal/group"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -36,8 +37,9 @@ func (r *Range) tick() {
 		s.commit()
 		r.log.Release(r.log.Last())
 	}
-	busy := r.applying || len(r.proposed) > 0 || len(r.confirming) > 0
-	for _, to := range r.group.Tick(busy, r.applied.Stats.Total(), s.cfg.Retention) {
+	r.tickFlush()
+	busy := r.applying || r.data != nil || len(r.proposed) > 0 || len(r.confirming) > 0
+	for _, to := range r.group.Tick(group.Load{Busy: busy, Bytes: r.applied.Stats.Total(), Stored: r.stored}, s.cfg.Retention) {
 		r.catchUp(to)
 	}
 	s.touch(r)

@@ -64,6 +64,7 @@ func (r *Range) measure(t *txn) {
 		spans = append(spans, born.Desc.Span)
 	}
 	r.start(&job{
+		busy: &r.applying,
 		work: func(*apply.Applier) (err error) {
 			t.parts, err = apply.Divide(r.store.disk, whole, spans)
 			return err
@@ -89,7 +90,7 @@ func (r *Range) commitTxn(t *txn) {
 	switch {
 	case t.right != nil:
 		r.applied.Stats, r.applied.Cursor = r.applied.Stats.Add(t.right.applied.Stats), nil
-		Erase(s.pending(), t.right.stored(), math.MaxInt32)
+		Erase(s.pending(), t.right.asStored(), math.MaxInt32)
 	case t.parts != nil:
 		r.applied.Stats, r.applied.Cursor = t.parts[0], nil
 		for i, state := range t.Born {
@@ -104,6 +105,7 @@ func (r *Range) commitTxn(t *txn) {
 	for _, start := range born {
 		start()
 	}
+	r.flushed()
 	r.size.Store(r.applied.Stats.Bytes)
 	if t.right != nil {
 		t.right.absorbed()
@@ -144,7 +146,6 @@ func (r *Range) bear(state replica.State, stats wire.Stats, birth wire.HistoryRe
 			leader, led = early.group.LeaderReplica()
 		}
 		child := s.add(self, state, applied, log)
-		child.size.Store(stats.Bytes)
 		// Its first answer vouches for the state that the split gave it.
 		child.sync, s.next.wanted = s.next, true
 		child.guard(func() {

@@ -12,47 +12,68 @@ import (
 
 // job is a worker's turn with a replica.
 type job struct {
-	r *Range
-	// work runs on the worker. If it succeeds, then runs on the loop.
-	work func(*apply.Applier) error
-	then func()
+	r    *Range
+	busy *bool // Set until it has ended.
+	// work runs on the worker. After it the loop runs then, or if the replica has
+	// stopped, otherwise, which may be nil.
+	work            func(*apply.Applier) error
+	then, otherwise func()
+	err             error
 }
 
 func (s *Store) runWorker() {
-	applier := apply.New(s.disk, s.cfg.Machine)
+	applier := apply.New(s.cfg.Machine)
 	for j := range s.jobs {
-		err := j.work(applier)
-		s.post(func() {
-			j.r.applying = false
-			if s.touch(j.r); err != nil {
-				j.r.halt(err)
-			}
-			j.r.guard(j.then)
-		})
+		j.err = j.work(applier)
+		s.post(j.end)
 	}
 }
 
-// dispatch starts on the entries that are committed.
+func (j *job) end() {
+	*j.busy = false
+	if j.r.store.touch(j.r); j.err != nil {
+		j.r.halt(j.err)
+	}
+	if j.r.stopped != nil && j.otherwise != nil {
+		j.otherwise()
+	}
+	j.r.guard(j.then)
+}
+
+// start gives j to a worker. Only the loop does that, and it has seen room.
+func (r *Range) start(j *job) {
+	j.r, *j.busy = r, true
+	r.store.jobs <- j
+}
+
+// dispatch starts whatever the workers can do for the replica now.
 func (r *Range) dispatch() {
 	s := r.store
-	for len(r.committed) > 0 && !r.applying && !r.held && r.stopped == nil {
-		n := slices.IndexFunc(r.committed, func(e *raftpb.Entry) bool { return e.GetType() != raftpb.EntryNormal })
-		switch {
-		case len(s.jobs) == cap(s.jobs):
+	for !r.applying && !r.held && r.stopped == nil {
+		if len(s.jobs) == cap(s.jobs) {
 			s.hold(r)
-		case n == 0:
-			r.applyTxn(r.committed[0])
-		case n < 0:
-			r.applyEntries(len(r.committed))
-		default:
-			r.applyEntries(n)
+		} else if !r.advanceFlush() && !r.applyNext() {
+			return
 		}
 	}
 }
 
-func (r *Range) start(j *job) {
-	j.r, r.applying = r, true
-	r.store.jobs <- j // Only the loop sends, and dispatch saw room.
+func isTxn(e *raftpb.Entry) bool { return e.GetType() != raftpb.EntryNormal }
+
+// applyNext starts on the next committed entries, and reports whether it could.
+func (r *Range) applyNext() bool {
+	if len(r.committed) == 0 || r.mustWaitForFlush() {
+		return false
+	}
+	switch n := slices.IndexFunc(r.committed, isTxn); {
+	case n == 0:
+		r.applyTxn(r.committed[0])
+	case n < 0:
+		r.applyEntries(len(r.committed))
+	default:
+		r.applyEntries(n)
+	}
+	return true
 }
 
 func (r *Range) takeCommitted(n int) []*raftpb.Entry {
@@ -63,62 +84,73 @@ func (r *Range) takeCommitted(n int) []*raftpb.Entry {
 	return entries
 }
 
-// applyEntries has a worker apply the next n entries, which are normal ones,
-// and answer their callers.
-func (r *Range) applyEntries(n int) {
-	s, entries := r.store, r.takeCommitted(n)
-	var callers []*writeBatch
-	if len(r.proposed) > 0 {
-		callers = make([]*writeBatch, n)
-		for i, e := range entries {
-			callers[i] = r.claim(e)
-		}
-	}
-	s.load.requests.Add(int64(n))
-	state := &apply.Range{Desc: r.state.Desc, Frozen: r.state.FrozenBy != 0, Applied: r.applied}
-	r.start(&job{
-		work: func(a *apply.Applier) error { return r.runEntries(a, state, entries, callers) },
-		then: func() {
-			r.applied = state.Applied
-			r.group.Applied(entries)
-			r.Applied(r.applied.Last.Index, r.applied.Last.Term)
-			r.releaseReads()
-			if len(r.applied.Cursor) > 0 {
-				r.sweepReceipts()
-			}
-		},
-	})
+// run is normal entries that a worker applies.
+type run struct {
+	job
+	entries  []*raftpb.Entry
+	callers  []*writeBatch // Nil, or one for each entry.
+	data     *apply.Range
+	applied  int
+	checksum uint64
 }
 
-// runEntries is the worker's half of applyEntries. callers is nil, or matches entries.
-func (r *Range) runEntries(a *apply.Applier, state *apply.Range, entries []*raftpb.Entry, callers []*writeBatch) error {
-	answer := func(n int, err error) {
-		n = min(n, len(callers))
-		for _, b := range callers[:n] {
-			if b != nil {
-				r.store.finish(b, err)
-			}
-		}
-		callers = callers[n:]
+// applyEntries has a worker apply up to n entries and answer their callers.
+func (r *Range) applyEntries(n int) {
+	if r.data == nil {
+		r.data = apply.NewRange(r.store.disk, r.state.Desc, r.state.FrozenBy != 0, r.applied)
 	}
-	for len(entries) > 0 {
-		n, checksum, err := a.Run(state, entries, func(i int) []apply.Result {
-			if i >= len(callers) || callers[i] == nil {
-				return nil
-			}
-			callers[i].results = make([]apply.Result, callers[i].commands)
-			return callers[i].results
-		})
-		if err != nil {
-			// The entries are committed, so other replicas may yet apply them.
-			answer(len(entries), fmt.Errorf("%w: %w", base.ErrAmbiguous, base.Reclass(base.ErrHalt, err)))
-			return err
+	x := &run{entries: r.takeCommitted(n), data: r.data}
+	if len(r.proposed) > 0 {
+		x.callers = make([]*writeBatch, n)
+		for i, e := range x.entries {
+			x.callers[i] = r.claim(e)
 		}
-		if checksum != 0 {
-			r.startChecksum(checksum, state.Desc)
-		}
-		answer(n, nil)
-		entries = entries[n:]
 	}
+	r.store.load.requests.Add(int64(n))
+	x.job = job{busy: &r.applying, work: x.apply, then: x.record, otherwise: x.abandon}
+	r.start(&x.job)
+}
+
+func (x *run) results(i int) []apply.Result {
+	if x.callers == nil || x.callers[i] == nil {
+		return nil
+	}
+	x.callers[i].results = make([]apply.Result, x.callers[i].commands)
+	return x.callers[i].results
+}
+
+// answer ends the waits of the callers of the first n entries.
+func (x *run) answer(n int, err error) {
+	for i, b := range x.callers[:min(n, len(x.callers))] {
+		if x.callers[i] = nil; b != nil {
+			x.r.store.finish(b, err)
+		}
+	}
+}
+
+func (x *run) apply(a *apply.Applier) (err error) {
+	if x.applied, x.checksum, err = a.Run(x.data, x.entries, x.results); err != nil {
+		// The entries are committed, so other replicas may yet apply them.
+		x.answer(len(x.entries), fmt.Errorf("%w: %w", base.ErrAmbiguous, base.Reclass(base.ErrHalt, err)))
+		return err
+	}
+	x.answer(x.applied, nil)
 	return nil
+}
+
+func (x *run) abandon() { x.answer(len(x.entries), base.Reclass(base.ErrAmbiguous, x.r.stopped)) }
+
+func (x *run) record() {
+	r := x.r
+	if x.applied < len(x.entries) {
+		r.committed = slices.Concat(x.entries[x.applied:], r.committed)
+		r.proposed = slices.Concat(slices.DeleteFunc(x.callers, func(b *writeBatch) bool { return b == nil }), r.proposed)
+	}
+	r.applied, r.checksumDue = x.data.Applied, x.checksum
+	r.group.Applied(x.entries[:x.applied])
+	r.Applied(r.applied.Last.Index, r.applied.Last.Term)
+	r.noteBuffered()
+	if len(r.applied.Cursor) > 0 {
+		r.sweepReceipts()
+	}
 }

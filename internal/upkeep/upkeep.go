@@ -77,7 +77,9 @@ func (u *Upkeep) Changed(r *store.Range) {
 // shareRecord puts the cluster record into the heartbeats, in case the node that
 // changed it last did not live to.
 func (u *Upkeep) shareRecord(r *store.Range) {
-	if record, err := r.Record(); err == nil { // If not, the range has a new leader, which will.
+	ctx, cancel := context.WithTimeout(u.ctx, route.RequestTimeout)
+	defer cancel()
+	if record, err := r.Record(ctx); err == nil { // If not, the range has a new leader, which will.
 		u.router.Directory().Learn(wire.Directory{Record: record})
 	}
 }

@@ -51,8 +51,10 @@ type RaftMessage struct {
 	Floor uint64
 	// Sleep, on a heartbeat, is the incarnation of a leader that is going to sleep.
 	Sleep uint64
-	// Quiet, on a heartbeat, asks for no answer.
-	Quiet bool
+	// Probe, unless zero, makes it no Raft message but a question about the
+	// recipient's term. An Answer has the question's term as LogTerm.
+	Probe  uint64
+	Answer bool
 	// Conf, on a vote or its answer, is the sender's last applied conf change.
 	Conf *EntryID
 	// Proof makes it no Raft message, but word that the recipient was removed.
@@ -352,6 +354,18 @@ func (m *RaftMessage) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if m.Answer {
+		i--
+		if m.Answer {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x90
+	}
 	if m.Proof != nil {
 		{
 			size, err := m.Proof.MarshalToSizedBuffer(dAtA[:i])
@@ -380,13 +394,8 @@ func (m *RaftMessage) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x82
 	}
-	if m.Quiet {
-		i--
-		if m.Quiet {
-			dAtA[i] = 1
-		} else {
-			dAtA[i] = 0
-		}
+	if m.Probe != 0 {
+		i = encodeVarintNet(dAtA, i, uint64(m.Probe))
 		i--
 		dAtA[i] = 0x78
 	}
@@ -1550,8 +1559,8 @@ func (m *RaftMessage) Size() (n int) {
 	if m.Sleep != 0 {
 		n += 1 + sovNet(uint64(m.Sleep))
 	}
-	if m.Quiet {
-		n += 2
+	if m.Probe != 0 {
+		n += 1 + sovNet(uint64(m.Probe))
 	}
 	if m.Conf != nil {
 		l = m.Conf.Size()
@@ -1560,6 +1569,9 @@ func (m *RaftMessage) Size() (n int) {
 	if m.Proof != nil {
 		l = m.Proof.Size()
 		n += 2 + l + sovNet(uint64(l))
+	}
+	if m.Answer {
+		n += 3
 	}
 	return n
 }
@@ -2688,9 +2700,9 @@ func (m *RaftMessage) Unmarshal(dAtA []byte) error {
 			}
 		case 15:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Quiet", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Probe", wireType)
 			}
-			var v int
+			m.Probe = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return errIntOverflowNet
@@ -2700,12 +2712,11 @@ func (m *RaftMessage) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				v |= int(b&0x7F) << shift
+				m.Probe |= uint64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
-			m.Quiet = bool(v != 0)
 		case 16:
 			if wireType != 2 {
 				return fmt.Errorf("proto: wrong wireType = %d for field Conf", wireType)
@@ -2778,6 +2789,26 @@ func (m *RaftMessage) Unmarshal(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 18:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Answer", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowNet
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Answer = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := skipNet(dAtA[iNdEx:])
