@@ -14,7 +14,9 @@ import "github.com/rangekit/rangekit/internal/base"
 // error.
 //
 // Both run concurrently across ranges. Every buffer that they are given is
-// read-only, and valid until the call or the visit returns.
+// read-only, and valid until the call or the visit returns. They may return a
+// value that Get gave them. After a restart, a replica may apply its latest
+// commands again, on the state from before them.
 type StateMachine = base.StateMachine
 
 // Reader reads the keys of one request:

@@ -70,7 +70,7 @@ func TestRunThatHaltsWritesNothing(t *testing.T) {
 	}
 	before := disktest.Dump(t, b.disk, keys.Bounds{})
 	for _, cmd := range []string{"panic", "halt"} {
-		_, err := b.run(commands(put("a", "1", "id")), commands(put("b", cmd, "")))
+		_, err := b.run(commands(put("a", "1", "id"), put("b", cmd, "")))
 		if err == nil || !strings.Contains(err.Error(), cmd) || b.Applied.Last.Index != 0 || !maps.Equal(disktest.Dump(t, b.disk, keys.Bounds{}), before) {
 			t.Errorf("%s gave %v and left %+v", cmd, err, b.Applied)
 		}

@@ -39,10 +39,12 @@ type bench struct {
 
 func newBench(t *testing.T, d *disk.Disk) *bench {
 	m := new(machine)
-	return &bench{machine: m, Range: Range{Desc: rangedesc.Descriptor{RangeID: 1}}, t: t, disk: d, applier: New(d, m)}
+	return &bench{machine: m, Range: *NewRange(d, rangedesc.Descriptor{RangeID: 1}, false, wire.Applied{}), t: t, disk: d, applier: New(m)}
 }
 
-// run applies entries in as few runs as may be, and returns every command's result.
+// run applies entries and flushes them, and returns every command's result. The
+// first entry's flush is under way while the others apply, and is written before
+// or after them in turn. After an error, the range is as a restart would find it.
 func (b *bench) run(entries ...wire.Entry) ([]Result, error) {
 	var log []*raftpb.Entry
 	var results [][]Result
@@ -50,13 +52,28 @@ func (b *bench) run(entries ...wire.Entry) ([]Result, error) {
 		log = append(log, &raftpb.Entry{Index: new(b.Applied.Last.Index + 1 + uint64(i)), Term: new(uint64(1)), Data: wire.Encode(&e)})
 		results = append(results, make([]Result, len(e.Commands)))
 	}
-	for done := 0; done < len(log); {
-		n, _, err := b.applier.Run(&b.Range, log[done:], func(i int) []Result { return results[done+i] })
+	stored, early := b.Applied, b.Applied.Last.Index%2 == 0
+	var first *Flush
+	for done, end := 0, 1; done < len(log); end = len(log) {
+		n, _, err := b.applier.Run(&b.Range, log[done:end], func(i int) []Result { return results[done+i] })
 		if err != nil {
+			b.Range = *NewRange(b.disk, b.Desc, b.Frozen, stored)
 			return nil, err
 		}
-		done += n
+		if done += n; first == nil {
+			if first = b.StartFlush(); early {
+				disktest.Check(b.t, first.Write())
+				stored = first.Applied
+			}
+		}
 	}
+	if !early {
+		disktest.Check(b.t, first.Write())
+	}
+	b.Flushed(first)
+	rest := b.StartFlush()
+	disktest.Check(b.t, rest.Write())
+	b.Flushed(rest)
 	return slices.Concat(results...), nil
 }
 

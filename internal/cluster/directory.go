@@ -125,6 +125,15 @@ func (d *Directory) Learn(other wire.Directory) {
 		}
 		return changed
 	})
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for i, down := range other.Down {
+		id, since := rangedesc.StoreID(i+1), time.Now().Add(-down)
+		if s := d.stores[id]; d.hello.From == 0 && down > 0 && since.Before(s.downSince) {
+			s.downSince = since
+			d.stores[id] = s
+		}
+	}
 }
 
 // Report takes a node's own word, and reports whether it changed anything that

@@ -110,9 +110,12 @@ func (g *Group) leaderStands() bool {
 }
 
 // PeerChanged tells the group that a node has gone, come back or restarted. It
-// reports whether that woke the group.
+// reports whether that has given the group work.
 func (g *Group) PeerChanged(node rangedesc.NodeID) bool {
 	switch {
+	case g.leader == 0 && g.hard.Vote == uint64(g.self.ReplicaID) && g.desc.HasQuorum(g.live):
+		// It probably led last, so after a restart it alone need not wait its turn.
+		g.Campaign()
 	case !g.sleep.asleep:
 		return false
 	case g.isLeader():

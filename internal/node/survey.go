@@ -2,6 +2,7 @@ package node
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -24,6 +25,9 @@ func (n *Node) survey(ctx context.Context, req *wire.Request) (resp wire.Respons
 		d := n.monitor.Snapshot()
 		others := slices.DeleteFunc(d.Nodes, func(info wire.NodeInfo) bool { return info.Node == n.self.Node })
 		d.Nodes = slices.Insert(others, 0, n.Info())
+		for _, s := range n.monitor.Stores() {
+			d.Down = append(d.Down, time.Since(cmp.Or(s.DownSince, time.Now())))
+		}
 		return wire.Response{Directory: &d}
 	case wire.KindLookup:
 		var found []*store.Range

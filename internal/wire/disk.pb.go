@@ -169,6 +169,9 @@ type Rule struct {
 type Directory struct {
 	Nodes  []NodeInfo
 	Record Record
+	// Down, in an answer to a client, has for each of the record's stores how long
+	// it has not been live.
+	Down []time.Duration
 }
 
 // NodeInfo is what a node says of itself.
@@ -1103,6 +1106,25 @@ func (m *Directory) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if len(m.Down) > 0 {
+		dAtA16 := make([]byte, len(m.Down)*10)
+		var j15 int
+		for _, num1 := range m.Down {
+			num := uint64(num1)
+			for num >= 1<<7 {
+				dAtA16[j15] = uint8(uint64(num)&0x7f | 0x80)
+				num >>= 7
+				j15++
+			}
+			dAtA16[j15] = uint8(num)
+			j15++
+		}
+		i -= j15
+		copy(dAtA[i:], dAtA16[:j15])
+		i = encodeVarintDisk(dAtA, i, uint64(j15))
+		i--
+		dAtA[i] = 0x1a
+	}
 	{
 		size, err := m.Record.MarshalToSizedBuffer(dAtA[:i])
 		if err != nil {
@@ -1242,21 +1264,21 @@ func (m *StoreInfo) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	var l int
 	_ = l
 	if len(m.Broken) > 0 {
-		dAtA17 := make([]byte, len(m.Broken)*10)
-		var j16 int
+		dAtA19 := make([]byte, len(m.Broken)*10)
+		var j18 int
 		for _, num1 := range m.Broken {
 			num := uint64(num1)
 			for num >= 1<<7 {
-				dAtA17[j16] = uint8(uint64(num)&0x7f | 0x80)
+				dAtA19[j18] = uint8(uint64(num)&0x7f | 0x80)
 				num >>= 7
-				j16++
+				j18++
 			}
-			dAtA17[j16] = uint8(num)
-			j16++
+			dAtA19[j18] = uint8(num)
+			j18++
 		}
-		i -= j16
-		copy(dAtA[i:], dAtA17[:j16])
-		i = encodeVarintDisk(dAtA, i, uint64(j16))
+		i -= j18
+		copy(dAtA[i:], dAtA19[:j18])
+		i = encodeVarintDisk(dAtA, i, uint64(j18))
 		i--
 		dAtA[i] = 0x42
 	}
@@ -1705,6 +1727,13 @@ func (m *Directory) Size() (n int) {
 	}
 	l = m.Record.Size()
 	n += 1 + l + sovDisk(uint64(l))
+	if len(m.Down) > 0 {
+		l = 0
+		for _, e := range m.Down {
+			l += sovDisk(uint64(e))
+		}
+		n += 1 + sovDisk(uint64(l)) + l
+	}
 	return n
 }
 
@@ -4436,6 +4465,82 @@ func (m *Directory) Unmarshal(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 3:
+			if wireType == 0 {
+				var v time.Duration
+				for shift := uint(0); ; shift += 7 {
+					if shift >= 64 {
+						return errIntOverflowDisk
+					}
+					if iNdEx >= l {
+						return io.ErrUnexpectedEOF
+					}
+					b := dAtA[iNdEx]
+					iNdEx++
+					v |= time.Duration(b&0x7F) << shift
+					if b < 0x80 {
+						break
+					}
+				}
+				m.Down = append(m.Down, v)
+			} else if wireType == 2 {
+				var packedLen int
+				for shift := uint(0); ; shift += 7 {
+					if shift >= 64 {
+						return errIntOverflowDisk
+					}
+					if iNdEx >= l {
+						return io.ErrUnexpectedEOF
+					}
+					b := dAtA[iNdEx]
+					iNdEx++
+					packedLen |= int(b&0x7F) << shift
+					if b < 0x80 {
+						break
+					}
+				}
+				if packedLen < 0 {
+					return errInvalidLengthDisk
+				}
+				postIndex := iNdEx + packedLen
+				if postIndex < 0 {
+					return errInvalidLengthDisk
+				}
+				if postIndex > l {
+					return io.ErrUnexpectedEOF
+				}
+				var elementCount int
+				var count int
+				for _, integer := range dAtA[iNdEx:postIndex] {
+					if integer < 128 {
+						count++
+					}
+				}
+				elementCount = count
+				if elementCount != 0 && len(m.Down) == 0 {
+					m.Down = make([]time.Duration, 0, elementCount)
+				}
+				for iNdEx < postIndex {
+					var v time.Duration
+					for shift := uint(0); ; shift += 7 {
+						if shift >= 64 {
+							return errIntOverflowDisk
+						}
+						if iNdEx >= l {
+							return io.ErrUnexpectedEOF
+						}
+						b := dAtA[iNdEx]
+						iNdEx++
+						v |= time.Duration(b&0x7F) << shift
+						if b < 0x80 {
+							break
+						}
+					}
+					m.Down = append(m.Down, v)
+				}
+			} else {
+				return fmt.Errorf("proto: wrong wireType = %d for field Down", wireType)
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := skipDisk(dAtA[iNdEx:])
