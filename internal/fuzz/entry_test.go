@@ -96,7 +96,7 @@ var entries = target{
 		disktest.Check(t, store.Bootstrap(d, "cluster"))
 		stored, err := store.Load(d)
 		disktest.Check(t, err)
-		a, r := apply.New(d, machine{}), &apply.Range{Desc: descriptor(1, "", "m"), Frozen: setting%8 == 7, Applied: stored[0].Applied}
+		a, r := apply.New(machine{}), apply.NewRange(d, descriptor(1, "", "m"), setting%8 == 7, stored[0].Applied)
 		for _, data := range inputs {
 			before := disktest.Dump(t, d, keys.Bounds{})
 			entry := &raftpb.Entry{Index: new(r.Applied.Last.Index + 1), Term: new(r.Applied.Last.Term), Data: data}
@@ -105,6 +105,10 @@ var entries = target{
 				t.Fatalf("applying %x gave %v, and decoding it %v", data, err, malformed)
 			} else if err != nil && !maps.Equal(before, disktest.Dump(t, d, keys.Bounds{})) {
 				t.Fatalf("%x gave %v, and changed the disk", data, err)
+			} else if err == nil {
+				f := r.StartFlush()
+				disktest.Check(t, f.Write())
+				r.Flushed(f)
 			}
 		}
 		for _, outside := range keys.In(span("m", "")) {

@@ -183,6 +183,13 @@ func (g *Group) message(to rangedesc.Replica, t raftpb.MessageType, term uint64)
 	return &g.out
 }
 
+// Farewell has a leader that is about to halt tell its followers what is committed.
+func (g *Group) Farewell() {
+	if g.isLeader() {
+		g.heartbeat(0)
+	}
+}
+
 func (g *Group) heartbeat(sleep uint64) {
 	g.followers(func(p *peer, pr *tracker.Progress) {
 		if p.reachable() {

@@ -32,6 +32,7 @@ func (s *Store) runWorker() {
 func (j *job) end() {
 	*j.busy = false
 	if j.r.store.touch(j.r); j.err != nil {
+		j.r.guard(j.r.group.Farewell)
 		j.r.halt(j.err)
 	}
 	if j.r.stopped != nil && j.otherwise != nil {
