@@ -11,13 +11,20 @@ each_module = status=0; for m in $(MODULES); do echo "$$m: $(1)"; (cd $$m && $(1
 # Generates the code for the .proto files under a root.
 protogen = cd internal/protogen && for f in $(PROTOS); do go run . $(1) $$f || exit; done
 
-.PHONY: test race lint vet check-tidy generate check-generated demo torture bench
+.PHONY: test race test-chromium screenshot lint vet check-tidy generate check-generated demo torture bench
 
 test:
 	go test ./...
 
 race:
 	go test -race ./...
+
+# These two need chromium on PATH, or named in CHROMIUM.
+test-chromium:
+	go test -tags chromium -count 1 -run Chromium ./statuspage
+
+screenshot:
+	go test -tags chromium -count 1 -run ChromiumShowsWhy ./statuspage -screenshot "$(CURDIR)/docs/status-page.png"
 
 lint: $(LINT)
 	@$(call each_module,$(LINT) run ./...)

@@ -1,0 +1,113 @@
+package statuspage
+
+import (
+	"context"
+	"fmt"
+	"html"
+	"net/http"
+	"net/http/httptest"
+	"regexp"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/rangekit/rangekit"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// fake is a cluster that answers as it is told, after a delay.
+type fake struct {
+	status              rangekit.Status
+	history             []rangekit.HistoryRecord
+	err                 error
+	delay               time.Duration
+	statuses, histories atomic.Int64 // Calls.
+}
+
+func (f *fake) wait(ctx context.Context) error {
+	select {
+	case <-time.After(f.delay):
+		return f.err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (f *fake) Status(ctx context.Context, _ rangedesc.Span) (rangekit.Status, error) {
+	f.statuses.Add(1)
+	return f.status, f.wait(ctx)
+}
+
+func (f *fake) History(ctx context.Context, _ []byte) ([]rangekit.HistoryRecord, error) {
+	f.histories.Add(1)
+	return slices.Clone(f.history), f.wait(ctx)
+}
+
+// newFake has five live stores, and n ranges on the first three. Range i+1 starts
+// at the key for i, as in "k00042".
+func newFake(n int) *fake {
+	f := new(fake)
+	for id := range rangedesc.StoreID(5) {
+		f.status.Stores = append(f.status.Stores, rangekit.StoreInfo{ID: id + 1, Node: rangedesc.NodeID(id + 1), Live: true})
+	}
+	for i := range n {
+		d := rangedesc.Descriptor{RangeID: rangedesc.RangeID(i + 1), Replicas: []rangedesc.Replica{{StoreID: 1}, {StoreID: 2}, {StoreID: 3}}}
+		if i > 0 {
+			d.Span.Start = fmt.Appendf(nil, "k%05d", i)
+		}
+		if i < n-1 {
+			d.Span.End = fmt.Appendf(nil, "k%05d", i+1)
+		}
+		f.status.Ranges = append(f.status.Ranges, rangekit.RangeStatus{RangeInfo: rangekit.RangeInfo{Desc: d, Leader: 1}})
+	}
+	return f
+}
+
+const hostile = `<script>alert(1)</script><img src="x">'`
+
+// hostileFake has markup in every text that comes from outside.
+func hostileFake() *fake {
+	f := newFake(2)
+	store, r := &f.status.Stores[0], &f.status.Ranges[1]
+	store.Addr, store.Locality, store.Failure = hostile, hostile, hostile
+	r.Desc.Span.Start = []byte(hostile + "\x00\xff\u202e" + strings.Repeat("w", 8000))
+	r.Trouble, r.Halted = hostile+strings.Repeat("w", 1<<20), map[rangedesc.StoreID]string{1: hostile}
+	r.Operation = &rangekit.Operation{Reason: hostile, Details: hostile, Step: hostile}
+	f.status.Gaps = []rangedesc.Span{r.Desc.Span}
+	f.history = []rangekit.HistoryRecord{{Kind: hostile, Reason: hostile, Details: hostile, After: r.Desc}}
+	return f
+}
+
+func request(h http.Handler, method, target string) *httptest.ResponseRecorder {
+	w := httptest.NewRecorder()
+	h.ServeHTTP(w, httptest.NewRequest(method, target, nil))
+	return w
+}
+
+var markup = regexp.MustCompile(`(?s)<style>.*</style>|<[^>]*>`)
+
+// expect checks that the page's text has each of wants, in order, and returns its HTML.
+func expect(t *testing.T, h http.Handler, target string, code int, wants ...string) string {
+	t.Helper()
+	w := request(h, http.MethodGet, target)
+	text := strings.Join(strings.Fields(html.UnescapeString(markup.ReplaceAllString(w.Body.String(), " "))), " ")
+	if w.Code != code {
+		t.Fatalf("%s gave %d, want %d:\n%s", target, w.Code, code, text)
+	}
+	for rest, i := text, 0; i < len(wants); i++ {
+		var found bool
+		if _, rest, found = strings.Cut(rest, wants[i]); !found {
+			t.Fatalf("%s lacks %q, or has it too early:\n%s", target, wants[i], text)
+		}
+	}
+	return w.Body.String()
+}
