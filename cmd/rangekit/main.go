@@ -1,9 +1,11 @@
-// Command rangekit runs rangekit's kv machine, on the library's public API alone.
-// Run "rangekit help" for its subcommands.
+// Command rangekit runs a storage node with rangekit's kv machine, and operates a
+// cluster of them, on the library's public API alone. Run "rangekit help" for its
+// subcommands.
 package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -11,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/rangekit/rangekit"
 	"github.com/rangekit/rangekit/kv"
@@ -19,53 +22,87 @@ import (
 // The exit codes, besides zero.
 const (
 	exitFailed      = 1
+	exitNotFound    = 2
+	exitAmbiguous   = 3
 	exitInterrupted = 130
 )
 
+// defaultAddr is where a node listens, and a client looks for one, unless told.
+const defaultAddr = "127.0.0.1:7420"
+
 // env is what a subcommand gets from outside, besides its context and arguments.
 type env struct {
-	stdout, stderr io.Writer
-	machine        rangekit.StateMachine
-}
-
-// printf writes to stdout. A reader that has gone does not stop the work.
-func (e env) printf(format string, args ...any) { _, _ = fmt.Fprintf(e.stdout, format, args...) }
-
-// warnf writes a line to stderr.
-func (e env) warnf(format string, args ...any) {
-	_, _ = fmt.Fprintf(e.stderr, "rangekit: %s\n", fmt.Sprintf(format, args...))
+	stdin                          io.Reader
+	stdout, stderr                 io.Writer
+	stdoutTerminal, stderrTerminal bool
+	listen, addr                   string // The defaults of --listen and --addr.
+	machine                        rangekit.StateMachine
 }
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)   // The first signal cleans up, and a second kills.
 	signal.Ignore(syscall.SIGPIPE) // A closed pipe must not cut the clean-up short.
-	os.Exit(run(ctx, env{stdout: os.Stdout, stderr: os.Stderr, machine: kv.Machine{}}, os.Args[1:]))
+	e := env{
+		stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr,
+		stdoutTerminal: term.IsTerminal(int(os.Stdout.Fd())), stderrTerminal: term.IsTerminal(int(os.Stderr.Fd())),
+		listen: defaultAddr, addr: defaultAddr, machine: kv.Machine{},
+	}
+	if addr := os.Getenv("RANGEKIT_ADDR"); addr != "" {
+		e.addr = addr
+	}
+	os.Exit(run(ctx, e, os.Args[1:]))
 }
 
-// run runs one command line, and returns its exit code.
-func run(ctx context.Context, e env, args []string) int {
+func rootCommand(e env) *cobra.Command {
 	root := &cobra.Command{
 		Use:           "rangekit",
 		Short:         "Raft-replicated ranges that split, move and scatter while they serve",
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(demoCommand(e))
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, cmd := range commands {
+			cmd.GroupID = title
+			root.AddCommand(cmd)
+		}
+	}
+	group("Run nodes", demoCommand(e), initCommand(e), startCommand(e), recoverCommand(e))
+	group("Read and write", getCommand(e), putCommand(e), deleteCommand(e), scanCommand(e))
+	group("Inspect", rangesCommand(e), storesCommand(e), historyCommand(e), checkCommand(e))
+	group("Change", splitCommand(e), mergeCommand(e), relocateCommand(e), scatterCommand(e), drainCommand(e), undrainCommand(e), policyCommand(e))
 	root.SetOut(e.stdout)
 	root.SetErr(e.stderr)
+	root.SetFlagErrorFunc(misuse)
+	return root
+}
+
+// run runs one command line, and returns its exit code.
+func run(ctx context.Context, e env, args []string) int {
+	stdout := &latch{w: e.stdout}
+	e.stdout = stdout
+	root := rootCommand(e)
 	root.SetArgs(args)
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w: see %q", err, cmd.CommandPath()+" --help")
-	})
-	switch err := root.ExecuteContext(ctx); {
-	case err == nil:
-		return 0
-	case ctx.Err() != nil:
-		e.warnf("interrupted: %v", err)
-		return exitInterrupted
-	default:
-		e.warnf("%v", err)
-		return exitFailed
+	err := root.ExecuteContext(ctx)
+	if err == nil && stdout.err != nil && !errors.Is(stdout.err, syscall.EPIPE) {
+		err = fmt.Errorf("the output is incomplete: %w", stdout.err)
 	}
+	if err == nil {
+		return 0
+	}
+	code := exitFailed
+	switch {
+	case ctx.Err() != nil:
+		code, err = exitInterrupted, fmt.Errorf("interrupted: %w", err)
+	case errors.Is(err, errNotFound):
+		code = exitNotFound
+	case errors.Is(err, rangekit.ErrAmbiguous):
+		code = exitAmbiguous
+	}
+	e.warnf("%v", err)
+	if next := nextStep(err); next != "" {
+		e.warnf("%s", next)
+	}
+	return code
 }

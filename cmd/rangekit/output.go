@@ -1,16 +1,48 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
-	"os"
+	"io"
+	"strconv"
 	"strings"
 	"text/tabwriter"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
-	"github.com/schollz/progressbar/v3"
-	"golang.org/x/term"
 )
+
+// latch keeps the first error of its writer, so that output which cannot be
+// written fails the command at its end, and does not stop its work half-way.
+type latch struct {
+	w   io.Writer
+	err error
+}
+
+func (l *latch) Write(p []byte) (n int, _ error) {
+	if l.err == nil {
+		n, l.err = l.w.Write(p)
+	}
+	return n, l.err
+}
+
+// printf writes to stdout, which is a latch.
+func (e env) printf(format string, args ...any) { _, _ = fmt.Fprintf(e.stdout, format, args...) }
+
+// warnf writes a message to stderr.
+func (e env) warnf(format string, args ...any) {
+	lines := strings.Split(strings.ReplaceAll(fmt.Sprintf(format, args...), "\t", "  "), "\n")
+	_, _ = fmt.Fprintf(e.stderr, "rangekit: %s\n", strings.Join(each(lines, harmless), "\n"))
+}
+
+// printJSON writes v on one line.
+func (e env) printJSON(v any) { _ = writeJSON(e.stdout, v) } // As in printf.
+
+func writeJSON(w io.Writer, v any) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(v)
+}
 
 // table prints rows, whose cells are separated by tabs, in aligned columns.
 func (e env) table(rows []string) {
@@ -19,27 +51,35 @@ func (e env) table(rows []string) {
 	_ = w.Flush() // As in printf.
 }
 
-// progress shows long work on stderr: as a bar on a terminal, and elsewhere as a
-// line for each quarter. Call update from one goroutine at a time, and then end.
-func (e env) progress(what string) (update func(done, total int), end func()) {
-	if f, ok := e.stderr.(*os.File); ok && term.IsTerminal(int(f.Fd())) {
-		bar := progressbar.NewOptions(1, progressbar.OptionSetWriter(f), progressbar.OptionSetDescription(what),
-			progressbar.OptionShowCount(), progressbar.OptionClearOnFinish())
-		return func(done, total int) {
-			if total != bar.GetMax() {
-				bar.ChangeMax(total)
-			}
-			_ = bar.Set(done)
-		}, func() { _ = bar.Clear() }
-	}
-	shown := 0
-	return func(done, total int) {
-		if quarter := 4 * done / max(total, 1); quarter != shown {
-			shown = quarter
-			_, _ = fmt.Fprintf(e.stderr, "%s %d/%d\n", what, done, total)
-		}
-	}, func() {}
+// row joins cells for table.
+func row(cells ...any) string {
+	return strings.Join(each(cells, func(cell any) string { return harmless(fmt.Sprint(cell)) }), "\t")
 }
+
+// harmless escapes whatever in text a terminal would act on.
+func harmless(text string) string {
+	var b strings.Builder
+	for _, r := range text {
+		if strconv.IsPrint(r) {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return b.String()
+}
+
+// each maps a slice. The result is never nil, so in JSON it is never null.
+func each[T, U any](in []T, f func(T) U) []U {
+	out := make([]U, len(in))
+	for i, v := range in {
+		out[i] = f(v)
+	}
+	return out
+}
+
+// list gives the form: s1 s2 s3.
+func list[T fmt.Stringer](items []T) string { return strings.Join(each(items, T.String), " ") }
 
 // count gives the forms "1 key" and "1,000 keys".
 func count(n int, noun string) string {

@@ -1,0 +1,156 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rangekit/rangekit"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// dialTimeout is how long a verb waits for any node to answer.
+const dialTimeout = 5 * time.Second
+
+// client is a verb's connection, with the flags that verbs share.
+type client struct {
+	env
+	*rangekit.Client
+	json     bool
+	encoding encoding
+	span     rangedesc.Span    // From spanFlags.
+	rangeID  rangedesc.RangeID // From rangeFlag.
+}
+
+// verb completes cmd as a command that connects to a cluster and then calls do.
+func (e env) verb(cmd *cobra.Command, do func(ctx context.Context, c *client, args []string) error) *cobra.Command {
+	c := &client{env: e, encoding: asText}
+	var addrs []string
+	var timeout duration
+	var s security
+	f := cmd.Flags()
+	f.StringSliceVar(&addrs, "addr", fields(e.addr), "`ADDRESSES` of any nodes; RANGEKIT_ADDR sets the default")
+	f.Var(&timeout, "timeout", "give up after this long; each call also has a deadline of its own")
+	f.BoolVar(&c.json, "json", false, "print JSON")
+	f.Var(&c.encoding, "encoding", "how keys and values are written: text, quoted, hex or base64")
+	s.addFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if err := errors.Join(c.readSpan(cmd), c.readRangeID(cmd, args)); err != nil {
+			return misuse(cmd, err)
+		}
+		ctx := cmd.Context()
+		if timeout > 0 {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, time.Duration(timeout))
+			defer cancel()
+		}
+		if c.Client, err = dial(ctx, hostPorts(addrs), s); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, c.Close()) }()
+		return do(ctx, c, args)
+	}
+	return cmd
+}
+
+func dial(ctx context.Context, addrs []string, s security) (*rangekit.Client, error) {
+	config, err := s.config()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	c, err := rangekit.Dial(ctx, rangekit.DialOptions{Addrs: addrs, TLS: config, Insecure: s.insecure})
+	if err != nil {
+		return nil, advised{
+			fmt.Errorf("connecting to %s: %w", strings.Join(addrs, ", "), inFlags{err}),
+			`Name a node that is running ("rangekit start") with --addr. If it uses TLS, give --ca, --cert and --key.`,
+		}
+	}
+	return c, nil
+}
+
+// spanFlags has a verb work on part of the key space.
+func spanFlags(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().String("prefix", "", "only the keys that begin with `KEY`")
+	cmd.Flags().String("from", "", "only the keys from `KEY` on")
+	cmd.Flags().String("to", "", "only the keys before `KEY`")
+	return cmd
+}
+
+func (c *client) readSpan(cmd *cobra.Command) (err error) {
+	key := func(flag string) []byte {
+		if !cmd.Flags().Changed(flag) {
+			return nil
+		}
+		raw, bad := c.encoding.decode(cmd.Flag(flag).Value.String())
+		err = errors.Join(err, bad)
+		return raw
+	}
+	c.span = rangedesc.Prefix(key("prefix")).Intersect(rangedesc.Span{Start: key("from"), End: key("to")})
+	if err == nil && c.span.IsEmpty() {
+		err = fmt.Errorf("--prefix, --from and --to leave no key: %v", c.span)
+	}
+	return err
+}
+
+// rangeFlag has a verb name one range, by a key in it or by its ID.
+func rangeFlag(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().String("range", "", "name the range by its `ID`, as r7 or 7, in place of a KEY in it")
+	return cmd
+}
+
+func (c *client) readRangeID(cmd *cobra.Command, args []string) error {
+	flag := cmd.Flag("range")
+	switch {
+	case flag == nil || !flag.Changed && len(args) > 0:
+		return nil
+	case !flag.Changed || len(args) > 0:
+		return errors.New("give either a KEY or --range")
+	}
+	id, err := strconv.ParseInt(strings.TrimPrefix(strings.ToLower(strings.TrimSpace(flag.Value.String())), "r"), 10, 64)
+	if err != nil || id < 1 {
+		return fmt.Errorf("%q is not a range: write it as r7 or 7", flag.Value)
+	}
+	c.rangeID = rangedesc.RangeID(id)
+	return nil
+}
+
+// target returns a key in the range that a verb with rangeFlag names.
+func (c *client) target(ctx context.Context, args []string) ([]byte, error) {
+	if c.rangeID == 0 {
+		return c.encoding.decode(args[0])
+	}
+	status, err := c.Status(ctx, rangedesc.Span{})
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range status.Ranges {
+		if r.Desc.RangeID == c.rangeID {
+			return r.Desc.Span.Start, nil
+		}
+	}
+	return nil, fmt.Errorf(`no live store has %v: list the ranges with "rangekit ranges"`, c.rangeID)
+}
+
+// report prints v as JSON, or else the rows as a table.
+func (c *client) report(v any, rows ...string) {
+	if c.json {
+		c.printJSON(v)
+	} else if len(rows) > 0 {
+		c.table(rows)
+	}
+}
+
+// errorText is err for JSON, where nil is left out.
+func errorText(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}

@@ -1,0 +1,58 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	textencoding "golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// input returns stdin, as a reader that ctx interrupts. Call it once.
+func (e env) input(ctx context.Context) io.Reader {
+	r, w := io.Pipe()
+	stop := context.AfterFunc(ctx, func() { w.CloseWithError(context.Cause(ctx)) })
+	go func() {
+		defer stop()
+		_, err := io.Copy(w, e.stdin)
+		w.CloseWithError(err)
+	}()
+	return r
+}
+
+// readJSON calls visit with each JSON value in a file, or for "-" in stdin. It
+// refuses fields that T lacks.
+func readJSON[T any](ctx context.Context, e env, name string, visit func(T) error) error {
+	var r io.Reader
+	if name == "-" {
+		name, r = "stdin", e.input(ctx)
+	} else {
+		f, err := os.Open(name)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = f.Close() }() // It was only read.
+		r = f
+	}
+	decoder := json.NewDecoder(transform.NewReader(r, unicode.BOMOverride(textencoding.UTF8Validator)))
+	decoder.DisallowUnknownFields()
+	for n := 1; ; n++ {
+		var v T
+		err := decoder.Decode(&v)
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+			err = fmt.Errorf("an unexpected %s at %q", wrong.Value, "."+wrong.Field) // Its own text names Go's types.
+		}
+		if err != nil {
+			return fmt.Errorf("reading JSON value %d of %s: %w", n, name, err)
+		} else if err := visit(v); err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,90 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/rangekit/rangekit"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// policyJSON is what "policy --json" prints and "policy set --file" reads.
+type policyJSON struct {
+	Voters    int        `json:"voters"`
+	NonVoters int        `json:"non_voters"`
+	MinRange  size       `json:"min_range_size"`
+	MaxRange  size       `json:"max_range_size"`
+	DeadAfter duration   `json:"dead_after"`
+	Rules     []ruleJSON `json:"rules"`
+}
+
+type ruleJSON struct {
+	Start        jsonBytes `json:"start"`
+	End          jsonBytes `json:"end"`
+	Voters       int       `json:"voters"`
+	NonVoters    int       `json:"non_voters"`
+	Require      []string  `json:"require,omitempty"`
+	PreferLeader []string  `json:"prefer_leader,omitempty"`
+}
+
+func readPolicy(ctx context.Context, e env, file string) (rangekit.Policy, error) {
+	var p *policyJSON
+	n := 0
+	err := readJSON(ctx, e, file, func(read *policyJSON) error {
+		p, n = read, n+1
+		return nil
+	})
+	if err == nil && (n != 1 || p == nil) {
+		err = fmt.Errorf("%s must hold one JSON object", file)
+	}
+	if err != nil {
+		return rangekit.Policy{}, advised{err, `"rangekit policy --json" prints a file of the right form.`}
+	}
+	return rangekit.Policy{
+		Voters: p.Voters, NonVoters: p.NonVoters, MinRangeBytes: int64(p.MinRange), MaxRangeBytes: int64(p.MaxRange),
+		DeadAfter: time.Duration(p.DeadAfter),
+		Rules: each(p.Rules, func(r ruleJSON) rangekit.Rule {
+			span := rangedesc.Span{Start: r.Start.raw, End: r.End.raw}
+			return rangekit.Rule{Span: span, Voters: r.Voters, NonVoters: r.NonVoters, Require: r.Require, PreferLeader: r.PreferLeader}
+		}),
+	}, nil
+}
+
+func (c *client) showPolicy(ctx context.Context) error {
+	p, err := c.Policy(ctx)
+	if err != nil {
+		return err
+	}
+	j := policyJSON{p.Voters, p.NonVoters, size(p.MinRangeBytes), size(p.MaxRangeBytes), duration(p.DeadAfter),
+		each(p.Rules, func(r rangekit.Rule) ruleJSON {
+			return ruleJSON{c.encoding.json(r.Span.Start), c.encoding.json(r.Span.End), r.Voters, r.NonVoters, r.Require, r.PreferLeader}
+		})}
+	rows := []string{
+		row("voters", orDefault(j.Voters)), row("non-voters", j.NonVoters),
+		row("min-range-size", orDefault(j.MinRange)), row("max-range-size", orDefault(j.MaxRange)),
+		row("dead-after", orDefault(j.DeadAfter)),
+	}
+	if len(p.Rules) > 0 {
+		rows = append(rows, "", "START\tEND\tVOTERS\tNON-VOTERS\tREQUIRE\tPREFER-LEADER")
+	}
+	for _, r := range p.Rules {
+		start, end := c.bounds(r.Span)
+		if r.Voters == 0 {
+			r.Voters, r.NonVoters = p.Voters, cmp.Or(r.NonVoters, p.NonVoters)
+		}
+		rows = append(rows, row(start, end, orDefault(r.Voters), r.NonVoters,
+			cmp.Or(strings.Join(r.Require, " or "), "-"), cmp.Or(strings.Join(r.PreferLeader, " then "), "-")))
+	}
+	c.report(j, rows...)
+	return nil
+}
+
+func orDefault[T int | size | duration](setting T) string {
+	if setting == 0 {
+		return "default"
+	}
+	return fmt.Sprint(setting)
+}

@@ -1,0 +1,69 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/rangekit/rangekit"
+	"github.com/rangekit/rangekit/statuspage"
+)
+
+// website is what start --http serves.
+type website struct {
+	listener net.Listener
+	metrics  *prometheus.Registry
+}
+
+func newWebsite(ctx context.Context, addr string) (*website, error) {
+	if host, _, err := net.SplitHostPort(addr); err != nil || host == "" {
+		return nil, fmt.Errorf("%q is not a port, or of the form host:port", addr)
+	}
+	metrics := prometheus.NewRegistry()
+	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", addr)
+	return &website{listener, metrics}, err
+}
+
+func (w *website) close() { _ = w.listener.Close() } // After serve, it is closed already.
+
+// serve returns nil once ctx ends.
+func (w *website) serve(ctx context.Context, c *rangekit.Client, log *slog.Logger) error {
+	mux := http.NewServeMux()
+	mux.Handle("/{$}", statuspage.Handler(c))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(w.metrics, promhttp.HandlerOpts{}))
+	server := &http.Server{
+		Handler: mux, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+		ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: time.Minute,
+	}
+	if addr, ok := w.listener.Addr().(*net.TCPAddr); ok && addr.IP.IsLoopback() {
+		server.Handler = localOnly(mux)
+	}
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })() // No request changes anything.
+	if err := server.Serve(w.listener); !errors.Is(err, http.ErrServerClosed) {
+		return fmt.Errorf("--http: %w", err)
+	}
+	return nil
+}
+
+// localOnly refuses requests for other hosts, so that a web site cannot read the
+// page through the operator's browser by pointing its own name at loopback.
+func localOnly(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if host := (&url.URL{Host: r.Host}).Hostname(); strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback() {
+			next.ServeHTTP(w, r)
+		} else {
+			http.Error(w, "On loopback, the Host must be localhost or a loopback address.", http.StatusMisdirectedRequest)
+		}
+	})
+}
