@@ -47,7 +47,7 @@ func TestStorageErrorIsLatchedWhateverTheMachineDoes(t *testing.T) {
 				return nil, use(rw)
 			}
 			reads.On()
-			_, asked := b.ask()
+			asked := b.ask()
 			_, ran := b.run(commands(put("k", "", "")))
 			for _, err := range []error{asked, ran} {
 				if _, ok := errors.AsType[*StorageError](err); !ok || b.Applied.Last != before {

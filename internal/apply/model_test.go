@@ -225,8 +225,7 @@ func TestOverlayAgreesWithAMap(t *testing.T) {
 				if want := b.stats(rangedesc.Span{}); err != nil || b.Applied.Stats != want || stored.Stats != want || stored.Last != b.Applied.Last {
 					t.Fatalf("after run %d it has %+v and stored %+v (%v), but the disk holds %+v", run, b.Applied, stored, err, want)
 				}
-				_, err = b.ask()
-				if disktest.Check(t, err); run%16 == 15 {
+				if disktest.Check(t, b.ask()); run%16 == 15 {
 					disktest.Check(t, b.disk.Flush())
 				}
 			}
@@ -236,9 +235,10 @@ func TestOverlayAgreesWithAMap(t *testing.T) {
 	t.Logf("%d commands ran over a large span deletion", withSpans)
 }
 
-func (b *bench) ask() ([]byte, error) {
+func (b *bench) ask() error {
 	view, err := NewView(b.disk, rangedesc.Span{})
 	disktest.Check(b.t, err)
 	defer view.Close()
-	return view.Query(b.machine, nil)
+	_, err = view.Query(b.machine, nil)
+	return err
 }
