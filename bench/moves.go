@@ -99,14 +99,12 @@ func scatterRanges(ranges int) func(*trial) error {
 	}
 }
 
-// scatter returns how many ranges changed stores. One that only changed its leader
-// does not count.
+// scatter returns how many replicas changed stores, as one does in each move of the
+// other workloads. Changes of leader come on top.
 func (t *trial) scatter() (moved int, err error) {
 	report, err := t.rangekit.client(0).Scatter(background, everything, scatter.Options{})
 	for _, r := range report.Ranges {
-		if !r.Before.Placement(0).SameStores(r.After.Placement(0)) {
-			moved++
-		}
+		moved += len(r.Before.ChangesTo(r.After.Placement(0))) / 2
 	}
 	if err == nil && moved == 0 {
 		err = errors.New("the scatter found nothing to move")

@@ -71,25 +71,43 @@ func (n *Node) stopParts() error {
 func (n *Node) handOverAll() {
 	ctx, cancel := context.WithTimeout(n.ctx, handOverTimeout)
 	defer cancel()
-	for turn, more := 0, true; more && ctx.Err() == nil && turn < rangedesc.MaxReplicas; turn++ {
-		var g errgroup.Group
-		g.SetLimit(256)
-		more = false
-		for _, s := range n.Stores {
-			for _, r := range s.Ranges(rangedesc.Span{}) {
-				if heirs := n.heirs(r); len(heirs) > 0 {
-					more = true
-					g.Go(func() error {
-						o := learner.Options{Op: replica.Op{Reason: "close"}}
-						return learner.TransferLeader(ctx, r.Replica, heirs[(int(r.ID())+turn)%len(heirs)], o)
-					})
-				}
-			}
-		}
-		if err := g.Wait(); err != nil {
-			n.log.Debug("a hand-over failed", "err", err)
+	for turn := 0; ctx.Err() == nil && turn < rangedesc.MaxReplicas; turn++ {
+		if !n.handOverOnce(ctx, turn) {
+			return
 		}
 	}
+}
+
+// handOverOnce reports whether it found anything to hand over. It stops early if
+// the cluster changes, as an heir may be closing too.
+func (n *Node) handOverOnce(ctx context.Context, turn int) (found bool) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	changed := n.monitor.Changed.Next()
+	n.tasks.Go(func() {
+		select {
+		case <-changed:
+			cancel()
+		case <-ctx.Done():
+		}
+	})
+	var g errgroup.Group
+	g.SetLimit(256)
+	for _, s := range n.Stores {
+		for _, r := range s.Ranges(rangedesc.Span{}) {
+			if heirs := n.heirs(r); len(heirs) > 0 {
+				found = true
+				g.Go(func() error {
+					o := learner.Options{Op: replica.Op{Reason: "close"}}
+					return learner.TransferLeader(ctx, r.Replica, heirs[(int(r.ID())+turn)%len(heirs)], o)
+				})
+			}
+		}
+	}
+	if err := g.Wait(); err != nil {
+		n.log.Debug("a hand-over failed", "err", err)
+	}
+	return found
 }
 
 // heirs returns the stores that could take over r, if this node leads it.
