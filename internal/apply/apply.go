@@ -60,6 +60,7 @@ type Applier struct {
 	machine base.StateMachine
 	entry   wire.Entry
 	scratch []byte
+	writers []writer
 	running *writer // While the machine has it.
 	*Range          // During a run.
 }
@@ -100,12 +101,13 @@ func (a *Applier) applyEntry(e *raftpb.Entry, results []Result) error {
 		return fmt.Errorf("decoding entry %d: %w", e.GetIndex(), err)
 	}
 	a.Applied.Last = wire.EntryID{Index: e.GetIndex(), Term: e.GetTerm()}
-	written, writers := 0, make([]writer, len(a.entry.Commands))
+	written := 0
+	a.writers = slices.Grow(a.writers[:0], len(a.entry.Commands))[:len(a.entry.Commands)]
 	for i := range a.entry.Commands {
 		result := Result{Err: base.ErrNotLeader}
 		if written < entryBytes {
-			w := &writers[i]
-			w.overlay, w.scratch, w.time = &a.overlay, &a.scratch, a.entry.Time
+			w := &a.writers[i]
+			*w = writer{overlay: &a.overlay, scratch: &a.scratch, time: a.entry.Time}
 			var err error
 			if result, err = a.applyCommand(w, &a.entry.Commands[i]); err != nil {
 				return err
@@ -148,7 +150,7 @@ func (a *Applier) runMachine(w *writer, cmd *wire.Command) (Result, error) {
 	if a.running = nil; w.failed != nil {
 		return Result{}, &StorageError{w.failed}
 	}
-	w.failed = errReturned
+	*w = writer{reach: reach{failed: errReturned, refused: w.refused}, written: w.written}
 	if errors.Is(err, base.ErrHalt) {
 		return Result{}, err
 	}

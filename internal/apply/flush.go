@@ -25,6 +25,7 @@ type Flush struct {
 	disk   *disk.Disk
 	id     rangedesc.RangeID
 	writes []write
+	bytes  int
 	spans  bool
 }
 
@@ -32,7 +33,7 @@ type Flush struct {
 // and passed to Flushed before the next is started.
 func (r *Range) StartFlush() *Flush {
 	o := &r.overlay
-	return &Flush{Applied: r.Applied, disk: o.disk, id: r.Desc.RangeID, writes: slices.Clip(o.writes), spans: o.spans > 0}
+	return &Flush{Applied: r.Applied, disk: o.disk, id: r.Desc.RangeID, writes: slices.Clip(o.writes), bytes: o.bytes, spans: o.spans > 0}
 }
 
 // Flushed lets go of what f has written.
@@ -44,7 +45,7 @@ func (r *Range) Flushed(f *Flush) {
 // Write makes one atomic write. It may run while the range applies more entries.
 // After an error nothing was written, and the replica must halt.
 func (f *Flush) Write() error {
-	b, add := f.disk.Batch(), f.addSorted
+	b, add := disk.Batch{Batch: f.disk.NewBatchWithSize(f.bytes + 1<<8)}, f.addSorted
 	if f.spans {
 		add = f.addInOrder
 	}

@@ -1,6 +1,8 @@
 package apply
 
 import (
+	"slices"
+
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/rangekit/rangekit/internal/disk"
@@ -65,6 +67,9 @@ func (o *overlay) alloc(n int) []byte {
 // add copies key and value.
 func (o *overlay) add(kind writeKind, key, value []byte) {
 	w := write{append(append(o.alloc(len(key)+len(value)), key...), value...), int32(len(key)), kind}
+	if len(o.writes) == cap(o.writes) {
+		o.writes = slices.Grow(o.writes, len(o.writes)) // Doubling, where append would creep.
+	}
 	o.writes = append(o.writes, w)
 	o.count(w, 1)
 }

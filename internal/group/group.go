@@ -128,6 +128,11 @@ func (g *Group) isLeader() bool { return g.leader == g.self.ReplicaID }
 // silently drop a conf change.
 func (g *Group) Leading() bool { return g.isLeader() && g.applied.Term == g.hard.Term }
 
+// Streaming reports whether this is a follower whose leader has more on the way.
+func (g *Group) Streaming() bool {
+	return g.leader != 0 && !g.isLeader() && g.hard.Commit < g.last && g.handOver.invitation == nil && g.sleep.silent == 0
+}
+
 // Campaign starts an election at once.
 func (g *Group) Campaign() {
 	g.Wake()

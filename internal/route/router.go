@@ -44,6 +44,7 @@ type Router struct {
 	self      rangedesc.NodeID
 	local     Local // Nil in a dialled client.
 	cache     *cache
+	deadlines deadlines
 	closed    atomic.Bool
 	writes    atomic.Int64 // Under way.
 	quiet     base.Bell    // Rung when the last of them ends, once closed.
@@ -127,8 +128,13 @@ func (r *Router) callNode(ctx context.Context, node rangedesc.NodeID, req *wire.
 // Request sends req to the leader of the range that holds req.Span.Start, under
 // the deadline of a request.
 func (r *Router) Request(ctx context.Context, req *wire.Request) (wire.Response, error) {
-	ctx, cancel := bound(ctx)
-	defer cancel()
+	if ctx.Done() == nil {
+		ctx = r.deadlines.next()
+	} else {
+		var cancel context.CancelFunc
+		ctx, cancel = bound(ctx)
+		defer cancel()
+	}
 	if req.Kind == wire.KindWrite {
 		r.writes.Add(1)
 		defer r.endWrite()

@@ -8,7 +8,7 @@ import (
 // something needs the disk to have it: a read, a transaction or a checksum. The
 // log is kept until then, so a crash loses nothing.
 const (
-	flushBytes      = 4 << 20  // Of one replica.
+	flushBytes      = 16 << 20 // Of one replica.
 	storeFlushBytes = 64 << 20 // Of all the store's together.
 	flushTicks      = 20       // The oldest that an unflushed entry gets.
 )

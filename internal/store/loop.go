@@ -48,13 +48,14 @@ type loopState struct {
 	held   []*Range // Kept from the workers in this round, and processed in the next.
 	// deferred holds the work that waits for workers. It is tried in each round
 	// until it returns true.
-	deferred []func() bool
-	batch    disk.Batch
-	next     *round // The sync that will cover batch.
-	spare    mail
-	commands []wire.Command // Room to decode an entry in.
-	buffered int            // The sum of the replicas' unflushed writes.
-	sweeps   int
+	deferred            []func() bool
+	batch               disk.Batch
+	next                *round // The sync that will cover batch.
+	spare               mail
+	writeWave, readWave waves
+	commands            []wire.Command // Room to decode an entry in.
+	buffered            int            // The sum of the replicas' unflushed writes.
+	sweeps              int
 }
 
 // round is one sync, and what waits for it.
@@ -173,6 +174,11 @@ func (s *Store) runRound() {
 	s.deferred = nil
 	for _, work := range deferred {
 		s.whenIdle(work)
+	}
+	for _, w := range [...]*waves{&s.writeWave, &s.readWave} {
+		for _, r := range w.start() {
+			s.touch(r)
+		}
 	}
 	for i := 0; i < len(s.dirty); i++ { // Processing one replica can touch others.
 		r := s.dirty[i]

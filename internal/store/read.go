@@ -16,11 +16,12 @@ import (
 
 // maxConfirming is how many batches of reads may wait for the quorum at once.
 // Further reads gather behind them.
-const maxConfirming = 2
+const maxConfirming = 256
 
 // readBatch is the reads that share one confirmation of the leadership.
 type readBatch struct {
 	probe uint64
+	wave  *ticket
 	at    uint64 // The index that the disk must have reached.
 	done  chan struct{}
 	err   error
@@ -73,17 +74,29 @@ func (r *Range) confirmReads() {
 		r.dropReads()
 		return
 	}
-	if r.releaseReads(); len(r.confirming) < maxConfirming {
-		if b := r.takeReads(); b != nil {
-			b.probe, b.at, r.confirming = r.group.Probe(), r.group.Hard().Commit, append(r.confirming, b)
-			r.releaseReads() // A lone voter needs no answer.
-		}
+	if r.releaseReads(); r.hasReads() && len(r.confirming) < maxConfirming && r.store.readWave.admit(r) {
+		b := r.takeReads()
+		b.probe, b.at, b.wave = r.group.Probe(), r.group.Hard().Commit, r.store.readWave.join()
+		r.confirming = append(r.confirming, b)
+		r.releaseReads() // A lone voter needs no answer.
 	}
+}
+
+func (r *Range) hasReads() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.reads != nil
+}
+
+func (b *readBatch) finish(err error) {
+	b.err = err
+	close(b.done)
+	b.wave.leave()
 }
 
 func (r *Range) releaseReads() {
 	for len(r.confirming) > 0 && r.confirming[0].at <= r.visible && r.group.Confirmed(r.confirming[0].probe) {
-		close(r.confirming[0].done)
+		r.confirming[0].finish(nil)
 		r.confirming = append(r.confirming[:0], r.confirming[1:]...)
 	}
 }
@@ -94,8 +107,7 @@ func (r *Range) dropReads() {
 		r.confirming = append(r.confirming, b)
 	}
 	for _, b := range r.confirming {
-		b.err = r.Status().NotLeader()
-		close(b.done)
+		b.finish(r.Status().NotLeader())
 	}
 	r.confirming = nil
 }

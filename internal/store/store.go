@@ -151,6 +151,7 @@ func Open(cfg Config) (*Store, error) {
 	s.pacer = snap.NewPacer(cfg.SnapshotRate, s.load.requests.Load)
 	s.ctx, s.stop = context.WithCancelCause(context.Background())
 	s.inbox.bell, s.stalling = base.NewBell(), base.NewBell()
+	s.writeWave, s.readWave = newWaves(s.inbox.bell), newWaves(s.inbox.bell)
 	s.ranges, s.awake = map[rangedesc.RangeID]*Range{}, map[*Range]struct{}{}
 	s.tree = btree.NewG(16, func(a, b indexed) bool { return bytes.Compare(a.start, b.start) < 0 })
 	s.next, s.ids.turn = new(round), semaphore.NewWeighted(1)

@@ -61,12 +61,21 @@ func (r *Range) dispatch() {
 
 func isTxn(e *raftpb.Entry) bool { return e.GetType() != raftpb.EntryNormal }
 
+// mayDawdle reports whether committed entries can wait for more to join them.
+// Nobody waits for a follower's, and one worker's turn costs the same for many.
+func (r *Range) mayDawdle() bool {
+	const mostEntries, mostBytes = 32, 256 << 10
+	return r.group.Streaming() && len(r.proposed) == 0 && len(r.committed) < mostEntries && r.log.Cached() < mostBytes
+}
+
 // applyNext starts on the next committed entries, and reports whether it could.
 func (r *Range) applyNext() bool {
 	if len(r.committed) == 0 || r.mustWaitForFlush() {
 		return false
 	}
 	switch n := slices.IndexFunc(r.committed, isTxn); {
+	case n < 0 && r.mayDawdle():
+		return false
 	case n == 0:
 		r.applyTxn(r.committed[0])
 	case n < 0:

@@ -27,6 +27,7 @@ type writeBatch struct {
 	commands int
 	cost     int64
 	at       wire.EntryID
+	wave     *ticket
 
 	done    chan struct{}
 	results []apply.Result
@@ -112,7 +113,7 @@ func (r *Range) enqueue(cmd *wire.Command, cost int64) (b *writeBatch, i int) {
 		r.writes = append(r.writes, &writeBatch{done: make(chan struct{}), data: make([]byte, 0, r.lastEntryBytes)})
 	}
 	b = r.writes[len(r.writes)-1]
-	b.data, b.cost, i = wire.AppendField(b.data, wire.FieldCommand, cmd), b.cost+cost, b.commands
+	b.data, b.cost, i = cmd.AppendTo(b.data), b.cost+cost, b.commands
 	b.commands++
 	r.mu.Unlock()
 	if n == 0 {
@@ -131,18 +132,25 @@ func (r *Range) takeWrites() []*writeBatch {
 	return writes
 }
 
-// proposeWrites proposes what is queued. Writes wait during a hand-over, and
-// while the last entry is being synced, so that under load they share entries.
+// proposeWrites proposes what is queued, unless it must wait for a hand-over or
+// for the next wave.
 func (r *Range) proposeWrites() {
 	switch {
 	case !r.group.Leading():
 		r.dropWrites()
-	case r.group.HandingOver(), r.sync != nil && !r.sync.done:
+	case r.group.HandingOver() || !r.hasWrites() || !r.store.writeWave.admit(r):
 	default:
 		for _, b := range r.takeWrites() {
+			b.wave = r.store.writeWave.join()
 			r.propose(b)
 		}
 	}
+}
+
+func (r *Range) hasWrites() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.writes) > 0
 }
 
 func (r *Range) propose(b *writeBatch) {
@@ -159,6 +167,7 @@ func (s *Store) finish(b *writeBatch, err error) {
 	b.err = err
 	close(b.done)
 	s.budget.Release(b.cost)
+	b.wave.leave()
 }
 
 // dropWrites sends the writes that were never proposed elsewhere.

@@ -36,7 +36,7 @@ func Fill(buf []byte, m Message) {
 
 // The numbers of the fields that are built up with AppendField.
 const (
-	FieldCommand     = 1 // Of Entry.
+	fieldCommand     = 1 // Of Entry.
 	FieldRaftMessage = 1 // Of RaftFrame.
 	FieldHeartbeat   = 2 // Of RaftFrame.
 	FieldRequest     = 1 // Of CallFrame.
@@ -46,11 +46,24 @@ const (
 // AppendField appends m as a field to the encoded message in buf. This is how
 // many small messages become one, with a single copy.
 func AppendField(buf []byte, field int, m Message) []byte {
-	size := m.Size()
-	buf = append(slices.Grow(buf, size+binary.MaxVarintLen32+1), byte(field<<3|2))
-	buf = binary.AppendUvarint(buf, uint64(size))
-	Fill(buf[len(buf):len(buf)+size], m)
-	return buf[:len(buf)+size]
+	buf, value := reserveField(buf, field, m.Size())
+	Fill(value, m)
+	return buf
+}
+
+// AppendTo appends c to an encoded Entry. Unlike AppendField, it lets c stay on the stack.
+func (c *Command) AppendTo(entry []byte) []byte {
+	entry, value := reserveField(entry, fieldCommand, c.Size())
+	_, _ = c.MarshalToSizedBuffer(value) // As in Fill.
+	return entry
+}
+
+func reserveField(buf []byte, field, size int) (all, value []byte) {
+	if need := size + binary.MaxVarintLen32 + 1; cap(buf)-len(buf) < need {
+		buf = slices.Grow(buf, max(need, len(buf))) // Doubling, where append would creep.
+	}
+	buf = binary.AppendUvarint(append(buf, byte(field<<3|2)), uint64(size))
+	return buf[:len(buf)+size], buf[len(buf) : len(buf)+size]
 }
 
 // Stream carries frames both ways, in order. One goroutine may send while
