@@ -95,7 +95,7 @@ func New(host Host, self rangedesc.Replica, desc rangedesc.Descriptor, log *raft
 	g.node, err = raft.NewRawNode(&raft.Config{
 		ID:                        uint64(self.ReplicaID),
 		ElectionTick:              electionTicks,
-		HeartbeatTick:             1,
+		HeartbeatTick:             2,
 		Storage:                   &storage{log, g.hard, desc.ConfState()},
 		Applied:                   g.applied.Index,
 		AsyncStorageWrites:        true,

@@ -9,7 +9,7 @@ import (
 )
 
 // idleTicks of nothing to do put a leader to sleep.
-const idleTicks = 5
+const idleTicks = 3
 
 // sleep lets an idle group neither tick nor send. The heartbeats between nodes
 // stand in for its own: a follower sleeps only while its leader's node is live

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/rangekit/rangekit/internal/wire"
 )
 
 // pace has each sender pay for so many chunks, and checks how long that takes.
@@ -34,11 +36,11 @@ func noRequests() int64 { return 0 }
 func TestPacerKeepsItsRate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := NewPacer(1<<20, noRequests)
-		pace(t, p, 1, 8, ChunkBytes, 2*time.Second)
-		pace(t, p, 4, 8, ChunkBytes, 8*time.Second) // They share it.
+		pace(t, p, 1, 8, wire.ChunkBytes, 2*time.Second)
+		pace(t, p, 4, 8, wire.ChunkBytes, 8*time.Second) // They share it.
 		pace(t, p, 1, 1<<14, 64, time.Second)       // Each wait is too short for a timer.
 		time.Sleep(time.Hour)                       // Idleness earns no burst.
-		pace(t, p, 1, 4, ChunkBytes, time.Second)
+		pace(t, p, 1, 4, wire.ChunkBytes, time.Second)
 	})
 }
 
@@ -46,12 +48,12 @@ func TestPacerYieldsWhileTheStoreServes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		began, every := time.Now(), time.Millisecond
 		requests := func() int64 { return int64(time.Since(began) / every) }
-		const chunks = 10 * servingRate / ChunkBytes
+		const chunks = 10 * servingRate / wire.ChunkBytes
 		p := NewPacer(2*servingRate, requests)
-		pace(t, p, 1, chunks, ChunkBytes, 10*time.Second)
-		pace(t, NewPacer(servingRate/2, requests), 1, chunks, ChunkBytes, 20*time.Second)
+		pace(t, p, 1, chunks, wire.ChunkBytes, 10*time.Second)
+		pace(t, NewPacer(servingRate/2, requests), 1, chunks, wire.ChunkBytes, 20*time.Second)
 		every = 50 * time.Millisecond // A trickle does not count.
-		pace(t, p, 1, chunks, ChunkBytes, 5*time.Second)
+		pace(t, p, 1, chunks, wire.ChunkBytes, 5*time.Second)
 	})
 }
 
@@ -60,7 +62,7 @@ func TestPacerEndsWithItsContext(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		began := time.Now()
-		if err := NewPacer(1, noRequests).Wait(ctx, ChunkBytes); !errors.Is(err, context.DeadlineExceeded) || time.Since(began) != time.Second {
+		if err := NewPacer(1, noRequests).Wait(ctx, wire.ChunkBytes); !errors.Is(err, context.DeadlineExceeded) || time.Since(began) != time.Second {
 			t.Errorf("got %v after %v", err, time.Since(began))
 		}
 	})

@@ -23,13 +23,12 @@ import (
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
-// ChunkBytes is the size at which a chunk ends. A single pair may be larger.
-const ChunkBytes = 256 << 10
-
 // Source is a replica at one log index. It is one open iterator, since a
 // Pebble snapshot would lose data to an excise.
 type Source struct {
 	Image wire.Image
+	// Spare returns an empty buffer for a chunk.
+	Spare func(n int) []byte
 	iter  *pebble.Iterator
 	span  rangedesc.Span
 }
@@ -40,7 +39,7 @@ func Open(d *disk.Disk, desc rangedesc.Descriptor) (*Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Source{iter: iter, span: desc.Span}
+	s := &Source{iter: iter, span: desc.Span, Spare: func(n int) []byte { return make([]byte, 0, n) }}
 	get := func(kind keys.Kind) (value []byte) {
 		err = errors.Join(err, disk.Walk(iter, kind.AllOf(desc.RangeID), func(_, v []byte) bool {
 			value = slices.Clone(v)
@@ -84,14 +83,15 @@ func (s *Source) Chunks(emit func(chunk []byte, adds wire.Stats) ([]byte, error)
 	var stop error
 	for _, bounds := range keys.In(s.span) {
 		err := disk.Walk(s.iter, bounds, func(key, value []byte) bool {
-			if len(chunk) > 0 && len(chunk)+len(key)+len(value)+2*binary.MaxVarintLen32 > ChunkBytes {
+			size := len(key) + len(value) + 2*binary.MaxVarintLen32
+			if len(chunk) > 0 && len(chunk)+size > wire.ChunkBytes {
 				if chunk, stop = emit(chunk, adds); stop != nil {
 					return false
 				}
 				adds = wire.Stats{}
 			}
 			if chunk == nil {
-				chunk = make([]byte, 0, min(ChunkBytes, 2*s.Image.Applied.Stats.Total()))
+				chunk = s.Spare(max(size, int(min(wire.ChunkBytes, 2*s.Image.Applied.Stats.Total()))))
 			}
 			chunk = binary.AppendUvarint(binary.AppendUvarint(chunk, uint64(len(key))), uint64(len(value)))
 			chunk, adds = append(append(chunk, key...), value...), adds.Add(apply.Count(key, len(value)))

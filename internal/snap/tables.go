@@ -10,7 +10,6 @@ import (
 	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
-	"github.com/cockroachdb/pebble/v2/objstorage/objstorageprovider"
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"golang.org/x/sync/errgroup"
@@ -20,7 +19,7 @@ import (
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
-const tableBytes = 32 << 20
+const tableBytes = 16 << 20
 
 // Tables builds a large snapshot in the staging directory, and ingests it.
 // Pebble needs the tables of one ingest not to overlap.
@@ -49,8 +48,7 @@ func (t *Tables) open() error {
 		return err
 	}
 	t.paths, t.written = append(t.paths, path), 0
-	f = vfs.NewSyncingFile(f, vfs.SyncingFileOptions{BytesPerSync: 1 << 20})
-	t.writer = sstable.NewWriter(objstorageprovider.NewFileWritable(f), t.disk.TableOptions())
+	t.writer = sstable.NewWriter(newTableFile(f), t.disk.TableOptions())
 	return nil
 }
 

@@ -78,7 +78,7 @@ func (s *Store) receiveSnapshot(stream wire.Stream, h *wire.SnapshotHeader) (ind
 	if err := stream.Send(wire.Encode(&wire.SnapshotReply{})); err != nil {
 		return 0, err
 	}
-	if err := s.stage(ctx, chunks, decoder, in.tables); err != nil {
+	if err := s.stage(ctx, stream, chunks, decoder, in.tables); err != nil {
 		return 0, err
 	}
 	return s.offer(ctx, in, true)
@@ -105,7 +105,7 @@ func (s *Store) readAhead(ctx context.Context, cancel func(), stream wire.Stream
 	return chunks
 }
 
-func (s *Store) stage(ctx context.Context, chunks <-chan []byte, decoder *snap.Decoder, tables *snap.Tables) error {
+func (s *Store) stage(ctx context.Context, stream wire.Stream, chunks <-chan []byte, decoder *snap.Decoder, tables *snap.Tables) error {
 	for {
 		select {
 		case chunk := <-chunks:
@@ -114,6 +114,9 @@ func (s *Store) stage(ctx context.Context, chunks <-chan []byte, decoder *snap.D
 			}
 			if err := errors.Join(decoder.Chunk(chunk, tables.Put), s.pacer.Wait(ctx, len(chunk))); err != nil {
 				return err
+			}
+			if recycler, ok := stream.(wire.Recycler); ok {
+				recycler.Recycle(chunk)
 			}
 		case <-time.After(stallTimeout):
 			return errStalled

@@ -177,6 +177,9 @@ func (r *Range) exchange(
 
 	stall := time.AfterFunc(stallTimeout, func() { cancel(errStalled) })
 	defer stall.Stop()
+	if recycler, ok := stream.(wire.Recycler); ok {
+		source.Spare = recycler.Spare
+	}
 	var broken error
 	err = source.Chunks(func(chunk []byte, adds wire.Stats) ([]byte, error) {
 		stall.Stop()

@@ -34,6 +34,7 @@ func (l Lane) String() string { return [...]string{"Raft", "Call", "Snapshot"}[l
 
 // GRPC is the Network of production.
 type GRPC struct {
+	buffers  mem.BufferPool
 	tls      *tls.Config // Nil for plain text.
 	anywhere bool        // Addresses off loopback are allowed.
 }
@@ -42,10 +43,10 @@ type GRPC struct {
 // text, and unless that is called insecure, only on loopback.
 func NewGRPC(config *tls.Config, allowInsecure bool) (*GRPC, error) {
 	if config == nil {
-		return &GRPC{anywhere: allowInsecure}, nil
+		return &GRPC{anywhere: allowInsecure, buffers: newBuffers()}, nil
 	}
 	config, err := mutual(config)
-	return &GRPC{tls: config, anywhere: true}, err
+	return &GRPC{tls: config, anywhere: true, buffers: newBuffers()}, err
 }
 
 func (g *GRPC) credentials() credentials.TransportCredentials {
@@ -84,13 +85,14 @@ func (g *GRPC) Connect(ctx context.Context, addr string) (Conn, error) {
 		grpc.WithReadBufferSize(ioBuffer), grpc.WithWriteBufferSize(ioBuffer),
 		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(frameCodec{}), grpc.MaxCallRecvMsgSize(wire.MaxFrameBytes)),
 	)
-	return grpcConn{conn: conn, addr: addr, plain: g.tls == nil}, err
+	return grpcConn{buffers: g.buffers, conn: conn, addr: addr, plain: g.tls == nil}, err
 }
 
 type grpcConn struct {
-	conn  *grpc.ClientConn
-	addr  string
-	plain bool
+	buffers mem.BufferPool
+	conn    *grpc.ClientConn
+	addr    string
+	plain   bool
 }
 
 func (c grpcConn) Close() { _ = c.conn.Close() } // It fails only when closed twice.
@@ -106,7 +108,7 @@ func (c grpcConn) Open(ctx context.Context, lane Lane) (wire.Stream, error) {
 		}
 		return nil, explain(err)
 	}
-	return grpcStream{stream, end}, nil
+	return newStream(stream, end, lane, c.buffers), nil
 }
 
 // explain drops gRPC's wrapping. A certificate that one side rejects will not
@@ -122,38 +124,6 @@ func explain(err error) error {
 	return errors.New(text)
 }
 
-type grpcStream struct {
-	stream interface {
-		SendMsg(m any) error
-		RecvMsg(m any) error
-	}
-	end func()
-}
-
-func (s grpcStream) Send(frame []byte) error { return explain(s.stream.SendMsg(&frame)) }
-
-func (s grpcStream) Recv() (frame []byte, err error) {
-	err = s.stream.RecvMsg(&frame)
-	return frame, explain(err)
-}
-
-func (s grpcStream) Close() { s.end() }
-
-// frameCodec passes frames through. It is set for each call and server, never
-// registered, since the host may have gRPC of its own.
-type frameCodec struct{}
-
-func (frameCodec) Name() string { return "rangekit" }
-
-func (frameCodec) Marshal(v any) (mem.BufferSlice, error) {
-	return mem.BufferSlice{mem.SliceBuffer(*v.(*[]byte))}, nil
-}
-
-func (frameCodec) Unmarshal(data mem.BufferSlice, v any) error {
-	*v.(*[]byte) = data.Materialize()
-	return nil
-}
-
 // Listen implements Network.
 func (g *GRPC) Listen(ctx context.Context, addr string) (Listener, error) {
 	if err := g.permit(ctx, addr); err != nil {
@@ -163,7 +133,7 @@ func (g *GRPC) Listen(ctx context.Context, addr string) (Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &grpcListener{socket: socket, plain: g.tls == nil, server: grpc.NewServer(
+	return &grpcListener{buffers: g.buffers, socket: socket, plain: g.tls == nil, server: grpc.NewServer(
 		grpc.Creds(g.credentials()), grpc.ForceServerCodecV2(frameCodec{}), grpc.MaxRecvMsgSize(wire.MaxFrameBytes),
 		grpc.StaticStreamWindowSize(streamWindow), grpc.StaticConnWindowSize(connWindow),
 		grpc.ReadBufferSize(ioBuffer), grpc.WriteBufferSize(ioBuffer), grpc.MaxConcurrentStreams(maxStreams),
@@ -172,10 +142,11 @@ func (g *GRPC) Listen(ctx context.Context, addr string) (Listener, error) {
 }
 
 type grpcListener struct {
-	socket net.Listener
-	server *grpc.Server
-	plain  bool
-	tasks  base.Tasks
+	buffers mem.BufferPool
+	socket  net.Listener
+	server  *grpc.Server
+	plain   bool
+	tasks   base.Tasks
 }
 
 func (l *grpcListener) Addr() string { return l.socket.Addr().String() }
@@ -191,7 +162,7 @@ func (l *grpcListener) Serve(handle func(Lane, wire.Stream, bool)) {
 				defer end()
 				if l.tasks.Go(func() {
 					defer end()
-					handle(lane, grpcStream{stream, end}, l.plain || isNode(stream.Context()))
+					handle(lane, newStream(stream, end, lane, l.buffers), l.plain || isNode(stream.Context()))
 				}) {
 					<-life.Done()
 				}

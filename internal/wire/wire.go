@@ -15,6 +15,9 @@ const Protocol = 1
 // MaxFrameBytes bounds one frame of any stream.
 const MaxFrameBytes = 64 << 20
 
+// ChunkBytes is the size at which a chunk of a snapshot ends. A single pair may be larger.
+const ChunkBytes = 256 << 10
+
 // Message is any of this package's messages, or a replica.State.
 type Message interface {
 	Size() int
@@ -74,6 +77,14 @@ type Stream interface {
 	// Close fails every Send and Recv, those under way included. Frames already
 	// sent may be lost.
 	Close()
+}
+
+// Recycler is a Stream that can reuse the memory of large frames.
+type Recycler interface {
+	// Spare returns an empty buffer with room for n bytes, to be filled and sent.
+	Spare(n int) []byte
+	// Recycle takes back a frame that was received.
+	Recycle(frame []byte)
 }
 
 // Receive decodes the next frame of s into m.
