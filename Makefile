@@ -11,10 +11,13 @@ each_module = status=0; for m in $(MODULES); do echo "$$m: $(1)"; (cd $$m && $(1
 # Generates the code for the .proto files under a root.
 protogen = cd internal/protogen && for f in $(PROTOS); do go run . $(1) $$f || exit; done
 
-.PHONY: test race test-chromium screenshot lint vet check-tidy generate check-generated demo torture bench
+.PHONY: test test-bench race test-chromium screenshot lint vet check-tidy generate check-generated demo torture bench
 
 test:
 	go test ./...
+
+test-bench:
+	cd bench && go test ./...
 
 race:
 	go test -race ./...
@@ -53,7 +56,7 @@ demo:
 	go run ./cmd/rangekit demo
 
 torture:
-	go test ./rangetest -run 'TestTorture$$' -timeout 0 -seeds 2000
+	go test ./rangetest -run 'Torture$$' -timeout 0 -seeds 2000
 
 bench:
 	cd bench && go run .

@@ -33,6 +33,7 @@ type RangeStatus struct {
 
 // Operation is the one that has a range now.
 type Operation struct {
+	Kind            string // As in OperationEvent.
 	Reason, Details string // As in HistoryRecord.
 	Step            string
 	Age             time.Duration
@@ -70,7 +71,7 @@ func (c *Client) Status(ctx context.Context, span rangedesc.Span) (Status, error
 			Manual: report.Manual, Trouble: report.Trouble,
 		}
 		if a := report.Activity; a != nil {
-			r.Operation = &Operation{Reason: a.Reason, Details: a.Details, Step: a.Step, Age: a.Age, Waiting: int(a.Waiting)}
+			r.Operation = &Operation{Kind: a.Kind, Reason: a.Reason, Details: a.Details, Step: a.Step, Age: a.Age, Waiting: int(a.Waiting)}
 		}
 		for _, s := range report.Snapshots {
 			r.Snapshots = append(r.Snapshots, SnapshotProgress(s))

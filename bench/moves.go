@@ -36,7 +36,7 @@ func moveWorkloads() []workload {
 			{figure: "speed", title: "Move a 256 MiB range of 1 KiB random values", unit: mibPerSecond, times: 2, expected: [2]float64{120, 240}},
 		},
 	}, {
-		name: "move-leader", hosts: 5, slow: true, run: moveLeader,
+		name: "move-leader", hosts: 5, slow: true, crawlsBelow: 8, run: moveLeader,
 		tuning: &tuning{rtt: 5, resendAfter: 100 * time.Millisecond},
 		rows: []row{
 			{figure: "longest", title: "Longest write as the leader moves 60 times under 16 writers (1,000 keys), none failed", unit: millis, times: 20, expected: [2]float64{900, 1100}},

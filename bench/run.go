@@ -69,7 +69,9 @@ func (p plan) turns(w workload, got results) (turns []series) {
 	}
 	for _, procs := range p.procs {
 		for _, s := range p.sidesOf(w) {
-			turns = append(turns, series{w.name, s, procs})
+			if s != peer || p.thorough || procs >= min(w.crawlsBelow, slices.Max(p.procs)) {
+				turns = append(turns, series{w.name, s, procs})
+			}
 		}
 	}
 	return turns

@@ -204,6 +204,7 @@ func reshape(s shape, preload func(*trial, shape) error) func(*trial) error {
 		return t.measure(func() error {
 			times := map[string][]float64{}
 			for _, step := range slices.Repeat(steps, 5) {
+				awaitCalm() // Followers finish a split after it has returned.
 				took, err := timed(step.do)
 				if err != nil {
 					return fmt.Errorf("%s: %w", step.figure, err)

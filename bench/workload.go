@@ -55,7 +55,10 @@ type workload struct {
 	dialled bool
 	// slow work takes one round.
 	slow bool
-	run  func(*trial) error
+	// crawlsBelow is a GOMAXPROCS below which Dragonboat takes minutes over it, for no
+	// better a figure. Only -thorough tries those.
+	crawlsBelow int
+	run         func(*trial) error
 	// rows are what it reports. The first decides which GOMAXPROCS is a side's best.
 	rows []row
 }

@@ -24,12 +24,22 @@ func (id RangeID) String() string { return "r" + strconv.FormatInt(int64(id), 10
 
 // ParseStoreID reads a store as people write it: "s3", "S3" or "3".
 func ParseStoreID(text string) (StoreID, error) {
-	digits := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(text)), "s")
-	id, err := strconv.ParseInt(digits, 10, 32)
+	id, err := parseID(text, "store", 32)
+	return StoreID(id), err
+}
+
+// ParseRangeID reads a range as people write it: "r3", "R3" or "3".
+func ParseRangeID(text string) (RangeID, error) {
+	id, err := parseID(text, "range", 64)
+	return RangeID(id), err
+}
+
+func parseID(text, noun string, bits int) (int64, error) {
+	id, err := strconv.ParseInt(strings.TrimPrefix(strings.ToLower(strings.TrimSpace(text)), noun[:1]), 10, bits)
 	if err != nil || id < 1 {
-		return 0, fmt.Errorf("%q is not a store: write it as s3 or 3", text)
+		return 0, fmt.Errorf("%q is not a %s: write it as %c3 or 3", text, noun, noun[0])
 	}
-	return StoreID(id), nil
+	return id, nil
 }
 
 // ReplicaType is a replica's part in its Raft group.

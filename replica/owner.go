@@ -20,6 +20,8 @@ const (
 // Op describes an operation that wants to change a range.
 type Op struct {
 	ID OpID // Zero takes a new one.
+	// Kind says what it is, such as "split", to those who wait behind it.
+	Kind string
 	// Reason and Details go into each transaction, and so into the history.
 	Reason, Details string
 	// Yield makes Acquire fail with ErrBusy rather than queue.
@@ -42,6 +44,9 @@ type Activity struct {
 // String is never empty, since an empty obstacle means a free range.
 func (a Activity) String() string {
 	text := cmp.Or(a.Reason, "an operation")
+	if a.Kind != "" && a.Kind != a.Reason {
+		text = a.Kind + " by " + text
+	}
 	if a.Details != "" {
 		text += " (" + a.Details + ")"
 	}

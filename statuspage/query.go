@@ -43,11 +43,8 @@ func parseQuery(v url.Values) (q query, err error) {
 
 // parseRangeID returns zero for what is not an ID.
 func parseRangeID(text string) rangedesc.RangeID {
-	id, err := strconv.ParseInt(strings.TrimPrefix(strings.ToLower(strings.TrimSpace(text)), "r"), 10, 64)
-	if err != nil || id < 1 {
-		return 0
-	}
-	return rangedesc.RangeID(id)
+	id, _ := rangedesc.ParseRangeID(text)
+	return id
 }
 
 // key is the search as a key. In quotes it is a Go string, as keys are shown.

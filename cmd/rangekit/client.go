@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
@@ -113,12 +112,9 @@ func (c *client) readRangeID(cmd *cobra.Command, args []string) error {
 	case !flag.Changed || len(args) > 0:
 		return errors.New("give either a KEY or --range")
 	}
-	id, err := strconv.ParseInt(strings.TrimPrefix(strings.ToLower(strings.TrimSpace(flag.Value.String())), "r"), 10, 64)
-	if err != nil || id < 1 {
-		return fmt.Errorf("%q is not a range: write it as r7 or 7", flag.Value)
-	}
-	c.rangeID = rangedesc.RangeID(id)
-	return nil
+	var err error
+	c.rangeID, err = rangedesc.ParseRangeID(flag.Value.String())
+	return err
 }
 
 // target returns a key in the range that a verb with rangeFlag names.

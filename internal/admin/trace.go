@@ -51,7 +51,6 @@ type trace struct {
 	learner.Options
 	operator         *Operator
 	r                *store.Range
-	kind             string
 	before           rangedesc.Descriptor
 	began, stepBegan time.Time
 	step             string
@@ -59,7 +58,8 @@ type trace struct {
 }
 
 func (o *Operator) trace(r *store.Range, kind string, opts learner.Options) *trace {
-	t := &trace{Options: opts.WithDefaults(), operator: o, r: r, kind: kind, before: r.Status().Desc, began: time.Now()}
+	t := &trace{Options: opts.WithDefaults(), operator: o, r: r, before: r.Status().Desc, began: time.Now()}
+	t.Kind = kind
 	t.OnStep = func(ctx context.Context, step string) {
 		t.next(step)
 		t.stepped, t.added = t.stepped || step != learner.StepCheck, t.added || step == learner.StepAdd
@@ -87,9 +87,9 @@ func (t *trace) end(after rangedesc.Descriptor, err error) {
 		after = t.r.Status().Desc
 	}
 	base.Emit(t.operator.Events.Operation, base.OperationEvent{
-		Kind: t.kind, Reason: t.Reason, Before: t.before.Clone(), After: after.Clone(), Duration: time.Since(t.began),
+		Kind: t.Kind, Reason: t.Reason, Before: t.before.Clone(), After: after.Clone(), Duration: time.Since(t.began),
 		RolledBack: t.added && err != nil && after.Placement(0).SameStores(t.before.Placement(0)) && !errors.Is(err, base.ErrAmbiguous),
 		Err:        err,
 	})
-	t.operator.Logger.Debug("operation", "kind", t.kind, "reason", t.Reason, "details", t.Details, "range", t.r.ID(), "err", err)
+	t.operator.Logger.Debug("operation", "kind", t.Kind, "reason", t.Reason, "details", t.Details, "range", t.r.ID(), "err", err)
 }

@@ -141,6 +141,9 @@ func (n *Node) operate(parent context.Context, r *store.Range, req *wire.Request
 	defer cancel()
 	defer context.AfterFunc(n.leaving, cancel)()
 	defer n.upkeep.Changed(r)
+	if req.Admin.Bulk {
+		_ = r.Store().WaitToMove(ctx) // The operation sees whether ctx has ended.
+	}
 	report, err := n.operator.Run(ctx, r, req)
 	if errors.Is(err, context.Canceled) && parent.Err() == nil && !errors.Is(err, base.ErrAmbiguous) {
 		err = errLeaving

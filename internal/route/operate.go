@@ -136,6 +136,6 @@ type Mover struct {
 // Move implements scatter.Mover.
 func (m Mover) Move(ctx context.Context, from scatter.Range, to rangedesc.Placement, o learner.Options) (rangedesc.Descriptor, error) {
 	o.Reason, o.Details, o.Yield, o.Urgent = m.Reason, m.Details, m.Yield, m.Urgent
-	report, err := m.Operate(ctx, wire.KindRelocate, from.Desc.Span.Start, wire.Admin{Expected: &from.Desc, Placement: to, Manual: m.Manual}, o)
+	report, err := m.Operate(ctx, wire.KindRelocate, from.Desc.Span.Start, wire.Admin{Expected: &from.Desc, Placement: to, Manual: m.Manual, Bulk: !m.Urgent}, o)
 	return report.Desc.Clone(), err
 }

@@ -38,8 +38,8 @@ func TestPacerKeepsItsRate(t *testing.T) {
 		p := NewPacer(1<<20, noRequests)
 		pace(t, p, 1, 8, wire.ChunkBytes, 2*time.Second)
 		pace(t, p, 4, 8, wire.ChunkBytes, 8*time.Second) // They share it.
-		pace(t, p, 1, 1<<14, 64, time.Second)       // Each wait is too short for a timer.
-		time.Sleep(time.Hour)                       // Idleness earns no burst.
+		pace(t, p, 1, 1<<14, 64, time.Second)            // Each wait is too short for a timer.
+		time.Sleep(time.Hour)                            // Idleness earns no burst.
 		pace(t, p, 1, 4, wire.ChunkBytes, time.Second)
 	})
 }
@@ -64,6 +64,28 @@ func TestPacerEndsWithItsContext(t *testing.T) {
 		began := time.Now()
 		if err := NewPacer(1, noRequests).Wait(ctx, wire.ChunkBytes); !errors.Is(err, context.DeadlineExceeded) || time.Since(began) != time.Second {
 			t.Errorf("got %v after %v", err, time.Since(began))
+		}
+	})
+}
+
+func TestPacerSpacesOutMovesOnlyWhileTheStoreServes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began := time.Now()
+		idle, serving := NewPacer(1, noRequests), NewPacer(1, func() int64 { return time.Since(began).Milliseconds() })
+		time.Sleep(time.Second)
+		for _, c := range []struct {
+			p     *Pacer
+			moves int
+			want  time.Duration
+		}{{idle, 1000, 0}, {serving, 11, 10 * servingMoveEvery}, {serving, 1000, longestMoveWait + 5*time.Millisecond}} {
+			start := time.Now()
+			var all sync.WaitGroup
+			for range c.moves {
+				all.Go(func() { _ = c.p.WaitToMove(t.Context()) })
+			}
+			if all.Wait(); time.Since(start) != c.want {
+				t.Errorf("%d moves took %v to start, want %v", c.moves, time.Since(start), c.want)
+			}
 		}
 	})
 }

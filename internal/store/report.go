@@ -46,7 +46,7 @@ func (r *Range) Report() wire.Report {
 		report.Halted = st.Stopped.Error()
 	}
 	if a, owned := r.Activity(); owned {
-		report.Activity = &wire.Activity{Reason: a.Reason, Details: a.Details, Step: a.Step, Age: time.Since(a.Since), Waiting: int32(a.Waiting)}
+		report.Activity = &wire.Activity{Kind: a.Kind, Reason: a.Reason, Details: a.Details, Step: a.Step, Age: time.Since(a.Since), Waiting: int32(a.Waiting)}
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

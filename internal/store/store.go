@@ -197,6 +197,9 @@ func (s *Store) Wait() { s.closer.Wait() }
 // ID returns the store's ID.
 func (s *Store) ID() rangedesc.StoreID { return s.cfg.Ident.Store }
 
+// WaitToMove holds a bulk move back for a moment if the store is serving requests.
+func (s *Store) WaitToMove(ctx context.Context) error { return s.pacer.WaitToMove(ctx) }
+
 // Disk returns the store's disk.
 func (s *Store) Disk() *disk.Disk { return s.disk }
 

@@ -116,7 +116,9 @@ func (r *Range) applyEntries(n int) {
 			x.callers[i] = r.claim(e)
 		}
 	}
-	r.store.load.requests.Add(int64(n))
+	if len(x.entries[n-1].GetData()) > 0 { // Not just a new leader's first entry.
+		r.store.load.requests.Add(int64(n))
+	}
 	x.job = job{busy: &r.applying, work: x.apply, then: x.record, otherwise: x.abandon}
 	r.start(&x.job)
 }

@@ -154,6 +154,8 @@ type Admin struct {
 	Record *RecordChange
 	Yield  bool
 	Urgent bool
+	// Bulk says that it is one of many moves, which should leave room for requests.
+	Bulk bool
 }
 
 // Response answers the Request with the same Call.
@@ -200,6 +202,7 @@ type Activity struct {
 	Step    string
 	Age     time.Duration
 	Waiting int32
+	Kind    string
 }
 
 // Transfer is a snapshot on its way.
@@ -975,6 +978,18 @@ func (m *Admin) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if m.Bulk {
+		i--
+		if m.Bulk {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x80
+	}
 	if m.Urgent {
 		i--
 		if m.Urgent {
@@ -1374,6 +1389,13 @@ func (m *Activity) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if len(m.Kind) > 0 {
+		i -= len(m.Kind)
+		copy(dAtA[i:], m.Kind)
+		i = encodeVarintNet(dAtA, i, uint64(len(m.Kind)))
+		i--
+		dAtA[i] = 0x32
+	}
 	if m.Waiting != 0 {
 		i = encodeVarintNet(dAtA, i, uint64(m.Waiting))
 		i--
@@ -1819,6 +1841,9 @@ func (m *Admin) Size() (n int) {
 	if m.Urgent {
 		n += 2
 	}
+	if m.Bulk {
+		n += 3
+	}
 	return n
 }
 
@@ -1945,6 +1970,10 @@ func (m *Activity) Size() (n int) {
 	}
 	if m.Waiting != 0 {
 		n += 1 + sovNet(uint64(m.Waiting))
+	}
+	l = len(m.Kind)
+	if l > 0 {
+		n += 1 + l + sovNet(uint64(l))
 	}
 	return n
 }
@@ -4541,6 +4570,26 @@ func (m *Admin) Unmarshal(dAtA []byte) error {
 				}
 			}
 			m.Urgent = bool(v != 0)
+		case 16:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Bulk", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowNet
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Bulk = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := skipNet(dAtA[iNdEx:])
@@ -5430,6 +5479,38 @@ func (m *Activity) Unmarshal(dAtA []byte) error {
 					break
 				}
 			}
+		case 6:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Kind", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowNet
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return errInvalidLengthNet
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return errInvalidLengthNet
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.Kind = string(dAtA[iNdEx:postIndex])
+			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
 			skippy, err := skipNet(dAtA[iNdEx:])
