@@ -17,10 +17,10 @@ import (
 
 var writeStore = flag.String("write-store", "", "write a store of today's format to this zip file, for a new format's fixture")
 
-// tally is kv with one more command, which counts how often it has applied.
-type tally struct{ kv.Machine }
+// marker is kv with one more command, which counts how often it has applied.
+type marker struct{ kv.Machine }
 
-func (m tally) Apply(rw rangekit.ReadWriter, cmd []byte) ([]byte, error) {
+func (m marker) Apply(rw rangekit.ReadWriter, cmd []byte) ([]byte, error) {
 	if string(cmd) != "tally" {
 		return m.Machine.Apply(rw, cmd)
 	}
@@ -31,7 +31,7 @@ func (m tally) Apply(rw rangekit.ReadWriter, cmd []byte) ([]byte, error) {
 
 func openStoredNode(t *testing.T, dir string) *rangekit.Node {
 	t.Helper()
-	n, err := rangekit.Open(t.Context(), rangekit.Options{Dirs: []string{dir}, Machine: tally{}, Manual: true})
+	n, err := rangekit.Open(t.Context(), rangekit.Options{Dirs: []string{dir}, Machine: marker{}, Manual: true})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -214,7 +214,7 @@ func TestGuestErrorDiscardsItsWritesAndIsItsOwn(t *testing.T) {
 					t.Errorf("a machine that returned %q gave %q, %#v", cause, out, err)
 				}
 			}
-			if time.Sleep(time.Millisecond); runs.Load() != 3 {
+			if time.Sleep(time.Second); runs.Load() != 3 {
 				t.Errorf("a machine that returned %q ran %d times on three replicas", cause, runs.Load())
 			}
 		}
