@@ -81,7 +81,7 @@ func hostileFake() *fake {
 	store.Addr, store.Locality, store.Failure = hostile, hostile, hostile
 	r.Desc.Span.Start = []byte(hostile + "\x00\xff\u202e" + strings.Repeat("w", 8000))
 	r.Trouble, r.Halted = hostile+strings.Repeat("w", 1<<20), map[rangedesc.StoreID]string{1: hostile}
-	r.Operation = &rangekit.Operation{Reason: hostile, Details: hostile, Step: hostile}
+	r.Operation = &rangekit.Operation{Kind: "relocate", Reason: hostile, Details: hostile, Step: hostile}
 	f.status.Gaps = []rangedesc.Span{r.Desc.Span}
 	f.history = []rangekit.HistoryRecord{{Kind: hostile, Reason: hostile, Details: hostile, After: r.Desc}}
 	return f

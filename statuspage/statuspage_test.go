@@ -30,7 +30,7 @@ func TestStuckRangesOfACluster(t *testing.T) {
 		go func() { moved <- client.Relocate(ctx, nil, rangedesc.Placement{Voters: []rangedesc.StoreID{1, 2, 4}}) }()
 		<-gate.Reached()
 		time.Sleep(3 * time.Second)
-		pages := expect(t, h, "/", 200, "Changes in flight", "r1 Reason caller", "3s so far", "get a snapshot", "Snapshot to s4", "★ ● ● L ↻ changing fill")
+		pages := expect(t, h, "/", 200, "Changes in flight", "r1 relocate by caller", "3s so far", "get a snapshot", "Snapshot to s4", "★ ● ● L ↻ changing fill")
 		gate.Release()
 		must(t, <-moved)
 		time.Sleep(freshFor)
@@ -55,12 +55,12 @@ func TestStuckRangesOfACluster(t *testing.T) {
 func TestWorstComesFirst(t *testing.T) {
 	f := newFake(7)
 	r := f.status.Ranges
-	r[0].Operation = &rangekit.Operation{Reason: "balance", Step: "swap", Age: time.Second}
+	r[0].Operation = &rangekit.Operation{Kind: "relocate", Reason: "balance", Step: "swap", Age: time.Second}
 	r[0].Desc.Replicas = []rangedesc.Replica{
 		{StoreID: 1, Type: rangedesc.VoterDemotingToLearner}, {StoreID: 2, Type: rangedesc.VoterDemotingToNonVoter},
 		{StoreID: 3, Type: rangedesc.NonVoter}, {StoreID: 4, Type: rangedesc.VoterIncoming},
 	}
-	r[1].Operation = &rangekit.Operation{Reason: "repair", Step: "fill", Age: time.Minute, Waiting: 2}
+	r[1].Operation = &rangekit.Operation{Kind: "relocate", Reason: "repair", Step: "fill", Age: time.Minute, Waiting: 2}
 	r[1].Snapshots = []rangekit.SnapshotProgress{{To: 4, Sent: 1024, Total: 4096}, {To: 5}}
 	r[2].Trouble = "no room"
 	r[3].Halted = map[rangedesc.StoreID]string{2: "panic"}
@@ -68,7 +68,7 @@ func TestWorstComesFirst(t *testing.T) {
 	r[5].Merging = true
 	expect(t, newHandler(f), "/", 200, "1 range cannot serve",
 		"Problems", "r5 No leader", "r4 The replica on s2 has stopped", "panic", "r3", "no room",
-		"Changes in flight", "r2 Reason repair", "1m0s so far, with 2 queued", "s4 25%, 1.0 KiB of 4.0 KiB", "s5 waits for a slot", "r1 Reason balance", "r6 Is one side of an open merge",
+		"Changes in flight", "r2 relocate by repair", "1m0s so far, with 2 queued", "s4 25%, 1.0 KiB of 4.0 KiB", "s5 waits for a slot", "r1 relocate by balance", "r6 Is one side of an open merge",
 		"★ − ↓ ○ + ↻ changing swap, 1s joint", "★ ● ■ ● ■ halted", "● ● ● ✕ unavailable", "Stores")
 
 	f = newFake(0)
