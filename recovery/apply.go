@@ -112,7 +112,7 @@ func (w *rewriter) clearAllBut(span rangedesc.Span, keep []Range) {
 func (w *rewriter) restart(r Range, kept map[rangedesc.RangeID]store.Stored) (err error) {
 	old, wasHere := kept[r.After.RangeID]
 	stats := old.Applied.Stats
-	if r.Loss != Everything && !(wasHere && r.Before.Span.Equal(r.After.Span)) {
+	if r.Loss != Everything && (!wasHere || !r.Before.Span.Equal(r.After.Span)) {
 		if stats, err = w.count(r.After.Span); err != nil {
 			return err
 		}

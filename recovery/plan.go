@@ -81,6 +81,9 @@ func (p *Plan) Ranges() []Range {
 	return ranges
 }
 
+// AppliedTo reports whether the store had already had this plan when it was inspected.
+func (p *Plan) AppliedTo(inv Inventory) bool { return p.steps.appliedTo(inv.contents) }
+
 func (p *Plan) String() string {
 	if len(p.steps.Ranges) == 0 {
 		return "No store is missing and every range has its quorum, so there is nothing to recover.\n"

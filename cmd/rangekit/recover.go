@@ -78,20 +78,44 @@ func (r recoverer) run(ctx context.Context, dirs []string) (err error) {
 	}
 	if r.show(plan); r.dryRun || len(plan.Ranges()) == 0 {
 		return nil
-	} else if err := r.confirm(ctx, plan); err != nil {
-		return err
 	}
-	for _, dir := range dirs {
-		if err := plan.Apply(ctx, dir); err != nil {
-			return advised{err, "Start no node yet. Mend that and run the same command again: it finishes this plan."}
-		}
+	outcome, err := r.apply(ctx, plan, dirs, local)
+	if err != nil {
+		return err
 	}
 	next := "Start the surviving nodes"
 	if len(survivors) > len(dirs) {
 		next = "Run recover on every other survivor too, and only then start the nodes"
 	}
-	r.warnf("recovered %s. %s. New nodes with empty directories can then join.", list(each(local, recovery.Inventory.Store)), next)
+	r.warnf("%s. %s. New nodes with empty directories can then join.", outcome, next)
 	return nil
+}
+
+// apply confirms the plan and applies it, unless every store in dirs has had it.
+// It says which of them it changed. local has their inventories.
+func (r recoverer) apply(ctx context.Context, plan *recovery.Plan, dirs []string, local []recovery.Inventory) (outcome string, err error) {
+	var had, pending []rangedesc.StoreID
+	for _, inv := range local {
+		if plan.AppliedTo(inv) {
+			had = append(had, inv.Store())
+		} else {
+			pending = append(pending, inv.Store())
+		}
+	}
+	if len(pending) == 0 {
+		return list(had) + " already had this plan, so nothing was changed", nil
+	} else if err := r.confirm(ctx, plan); err != nil {
+		return "", err
+	}
+	for _, dir := range dirs {
+		if err := plan.Apply(ctx, dir); err != nil {
+			return "", advised{err, "Start no node yet. Mend that and run the same command again: it finishes this plan."}
+		}
+	}
+	if outcome = "recovered " + list(pending); len(had) > 0 {
+		outcome += ", and " + list(had) + " already had this plan"
+	}
+	return outcome, nil
 }
 
 // survivors returns the inventories in the files, and the local ones that they

@@ -57,11 +57,15 @@ func TestRecoverOnSeveralMachines(t *testing.T) {
 	sh.given("{}").spawn("recover", a, "--yes", "--with", "-").exits(exitFailed, "damaged")
 
 	plan := sh.spawn("recover", a, "--yes", "--json", "--with", both).exits(0, `"lost":\[3\]`, "every other survivor")
+	sh.spawn("recover", a, "--with", both).exits(0, "s1 already had this plan, so nothing was changed", "every other survivor")
 	// As after a crash between two stores, only one has had the plan.
-	for _, args := range [][]string{{"--dry-run", b, "--with", both}, {"--dry-run", b, "--with", "-"}, {"--yes", a, b}} {
+	for _, args := range [][]string{{"--dry-run", b, "--with", both}, {"--dry-run", b, "--with", "-"}, {"--dry-run", a, b}} {
 		if got := sh.given(inventory(a)).spawn(append([]string{"recover", "--json"}, args...)...).exits(0); got != plan {
 			t.Errorf("%s planned %s after %s", strings.Join(args, " "), got, plan)
 		}
+	}
+	if got := sh.spawn("recover", "--json", "--yes", a, b).exits(0, "recovered s2, and s1 already had this plan"); got != plan {
+		t.Errorf("finished with %s after %s", got, plan)
 	}
 	first := sh.start(a, "--manual")
 	sh.start(b, "--manual --join "+first.Addr)
