@@ -19,18 +19,18 @@ import (
 // range never thaws on a timer. Loosening any step's conditions loses data or
 // leaves a range stuck.
 const (
-	StepCollocate = "collocate" // Right moves onto left's stores.
-	StepBegin     = "begin"     // Left records the merge and right's generation, which locks left.
-	StepFreeze    = "freeze"    // Right stops serving, if its generation is still that.
-	StepAwait     = "await"     // Every replica of both has synced its side.
-	StepCommit    = "commit"    // Left takes right in. Or else:
-	StepAbort     = "abort"     // Left gives the merge up,
-	StepThaw      = "thaw"      // right moves to its next generation,
-	StepClear     = "clear"     // and left forgets the merge.
+	stepCollocate = "collocate" // Right moves onto left's stores.
+	stepBegin     = "begin"     // Left records the merge and right's generation, which locks left.
+	stepFreeze    = "freeze"    // Right stops serving, if its generation is still that.
+	stepAwait     = "await"     // Every replica of both has synced its side.
+	stepCommit    = "commit"    // Left takes right in. Or else:
+	stepAbort     = "abort"     // Left gives the merge up,
+	stepThaw      = "thaw"      // right moves to its next generation,
+	stepClear     = "clear"     // and left forgets the merge.
 )
 
-// FreezeTimeout bounds the steps from the freeze to the decision.
-const FreezeTimeout = 5 * time.Second
+// freezeTimeout bounds the steps from the freeze to the decision.
+const freezeTimeout = 5 * time.Second
 
 // merge has the owner's range take in its right neighbour.
 func (o *Operator) merge(ctx context.Context, owner *replica.Owner, args *wire.Admin, opts learner.Options) error {
@@ -48,7 +48,7 @@ func (o *Operator) merge(ctx context.Context, owner *replica.Owner, args *wire.A
 		}
 	}
 
-	owner.Step(ctx, StepCollocate)
+	owner.Step(ctx, stepCollocate)
 	var right wire.Report
 	err := owner.While(ctx, func(ctx context.Context) (err error) {
 		right, err = o.collocate(ctx, left, args, opts)
@@ -58,7 +58,7 @@ func (o *Operator) merge(ctx context.Context, owner *replica.Owner, args *wire.A
 		return err
 	}
 
-	owner.Step(ctx, StepBegin)
+	owner.Step(ctx, stepBegin)
 	begin := replica.Txn{Kind: replica.BeginMerge, Generation: left.Generation, Next: right.Desc, MergeID: replica.NewOpID(), Manual: args.Manual}
 	if err := owner.Commit(ctx, begin); err != nil {
 		return err
@@ -117,28 +117,28 @@ func (o *Operator) resume(ctx context.Context, owner *replica.Owner, grace time.
 		return owner.Commit(ctx, replica.Txn{Kind: kind, Op: m.Op, MergeID: m.ID, Decides: kind == replica.CommitMerge})
 	}
 	if aborted == nil {
-		return nil, end(StepCommit, replica.CommitMerge)
+		return nil, end(stepCommit, replica.CommitMerge)
 	}
 	if !m.Aborted {
-		if err := end(StepAbort, replica.AbortMerge); err != nil {
+		if err := end(stepAbort, replica.AbortMerge); err != nil {
 			return nil, err
 		}
 	}
-	owner.Step(ctx, StepThaw)
+	owner.Step(ctx, stepThaw)
 	if err := o.tellRight(ctx, owner, m, replica.Thaw); err != nil {
 		return aborted, fmt.Errorf("thawing %v: %w", m.Right.RangeID, err)
 	}
-	return aborted, end(StepClear, replica.ClearMerge)
+	return aborted, end(stepClear, replica.ClearMerge)
 }
 
 // freeze returns nil once every replica of both ranges has synced its side.
 func (o *Operator) freeze(parent context.Context, owner *replica.Owner, m *replica.Merge) error {
-	ctx, cancel := context.WithTimeout(parent, FreezeTimeout)
+	ctx, cancel := context.WithTimeout(parent, freezeTimeout)
 	defer cancel()
-	owner.Step(ctx, StepFreeze)
+	owner.Step(ctx, stepFreeze)
 	err := o.tellRight(ctx, owner, m, replica.Freeze)
 	if err == nil {
-		owner.Step(ctx, StepAwait)
+		owner.Step(ctx, stepAwait)
 		err = o.awaitAll(ctx, m.ID, owner.Status().Desc, m.Right)
 	}
 	switch {
@@ -158,7 +158,7 @@ func (o *Operator) awaitAll(ctx context.Context, id replica.OpID, sides ...range
 			g.Go(func() error {
 				req := wire.Request{Kind: wire.KindAwaitMerge, Span: desc.Span, Admin: &wire.Admin{Op: uint64(id), Range: desc.RangeID}}
 				if _, err := o.Router.Replica(ctx, r, req); err != nil {
-					return fmt.Errorf("the replica of %v on %v did not follow within %v: %w", desc.RangeID, r.StoreID, FreezeTimeout, err)
+					return fmt.Errorf("the replica of %v on %v did not follow within %v: %w", desc.RangeID, r.StoreID, freezeTimeout, err)
 				}
 				return nil
 			})

@@ -13,8 +13,8 @@ import (
 	"github.com/rangekit/rangekit/replica"
 )
 
-// StepSplit is the one step of a split.
-const StepSplit = "split"
+// stepSplit is the one step of a split.
+const stepSplit = "split"
 
 // split cuts the range at those of the request's keys that it holds, or in half.
 func (o *Operator) split(ctx context.Context, r *store.Range, owner *replica.Owner, req *wire.Request) error {
@@ -55,7 +55,7 @@ func (o *Operator) split(ctx context.Context, r *store.Range, owner *replica.Own
 	if txn.Keys = slices.CompactFunc(slices.SortedFunc(slices.Values(txn.Keys), bytes.Compare), bytes.Equal); len(txn.Keys) == 0 {
 		return nil
 	}
-	owner.Step(ctx, StepSplit)
+	owner.Step(ctx, stepSplit)
 	var err error
 	if txn.RangeIDs, err = r.Store().NewRangeIDs(ctx, len(txn.Keys)); err != nil {
 		return err

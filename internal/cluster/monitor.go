@@ -12,11 +12,11 @@ import (
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
-// Each node sends each other a heartbeat every HeartbeatEvery. A node is live
+// Each node sends each other a heartbeat every heartbeatEvery. A node is live
 // while it echoes one that is less than LiveFor old, so a link that works in
 // only one direction counts as dead at both ends.
 const (
-	HeartbeatEvery = 400 * time.Millisecond
+	heartbeatEvery = 400 * time.Millisecond
 	LiveFor        = 2 * time.Second
 )
 
@@ -85,7 +85,7 @@ func (m *Monitor) live(p *peer) bool {
 
 // Run sends heartbeats until ctx ends.
 func (m *Monitor) Run(ctx context.Context, links Links) {
-	ticker := time.NewTicker(HeartbeatEvery)
+	ticker := time.NewTicker(heartbeatEvery)
 	defer ticker.Stop()
 	var persisted, announced uint64
 	for due := true; ctx.Err() == nil; {

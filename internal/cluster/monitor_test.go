@@ -48,7 +48,7 @@ func inMesh(t *testing.T, nodes int, test func(*testing.T, *mesh)) {
 		for _, s := range m.record.Stores {
 			m.start(s.Node, 1, 1)
 		}
-		pass(HeartbeatEvery / 4)
+		pass(heartbeatEvery / 4)
 		test(t, m)
 	})
 }
@@ -130,17 +130,17 @@ func TestOneWayLinkIsDeadAtBothEndsAndQuiet(t *testing.T) {
 		m.locked(func() { m.cut[hop{1, 2}] = true })
 		pass(LiveFor / 2)
 		m.want("123 123 123")
-		pass(LiveFor/2 + HeartbeatEvery)
+		pass(LiveFor/2 + heartbeatEvery)
 		m.want("13 23 123")
 
 		const ticks, hops = 20, 6
 		m.locked(func() { m.sent = 0 })
-		pass(ticks * HeartbeatEvery)
+		pass(ticks * heartbeatEvery)
 		if m.want("13 23 123"); m.sent != ticks*hops {
 			t.Errorf("%d heartbeats were sent, want one a tick on each hop", m.sent)
 		}
 		m.locked(func() { clear(m.cut) })
-		pass(HeartbeatEvery)
+		pass(heartbeatEvery)
 		m.want("123 123 123")
 	})
 }
@@ -149,7 +149,7 @@ func TestBrokenLinkCountsAtOnce(t *testing.T) {
 	inMesh(t, 2, func(_ *testing.T, m *mesh) {
 		m.locked(func() { m.cut[hop{1, 2}] = true })
 		m.members[1].Lost(2, errors.New("reset"))
-		pass(HeartbeatEvery) // n2 goes on echoing a stamp from before the break.
+		pass(heartbeatEvery) // n2 goes on echoing a stamp from before the break.
 		m.want("1 12")
 	})
 }

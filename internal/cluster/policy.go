@@ -152,8 +152,8 @@ func (p Policy) Cuts(span rangedesc.Span, record func(key []byte) ([]byte, error
 	})
 }
 
-// Places returns the stores as placement sees them at a moment.
-func (p Policy) Places(stores []Store, now time.Time) []placement.Store {
+// places returns the stores as placement sees them at a moment.
+func (p Policy) places(stores []Store, now time.Time) []placement.Store {
 	places := make([]placement.Store, len(stores))
 	for i, s := range stores {
 		places[i] = placement.Store{

@@ -28,7 +28,7 @@ type View struct {
 
 // NewView returns the view of stores under policy.
 func NewView(policy Policy, stores []Store, now time.Time) *View {
-	v := &View{Policy: policy, Stores: policy.Places(stores, now), broken: map[rangedesc.RangeID][]rangedesc.StoreID{}}
+	v := &View{Policy: policy, Stores: policy.places(stores, now), broken: map[rangedesc.RangeID][]rangedesc.StoreID{}}
 	v.Cluster = placement.NewCluster(v.Stores)
 	for _, s := range stores {
 		v.Directed = v.Directed || s.Live && s.Host.Directed

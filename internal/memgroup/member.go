@@ -43,7 +43,7 @@ type envelope struct {
 }
 
 // start puts a replica on its store. With the zero state, it waits for a snapshot.
-func (r *Range) start(self rangedesc.Replica, state replica.State) *member {
+func (r *Range) start(self rangedesc.Replica, state replica.State) {
 	m := &member{
 		Range: r, self: self, state: state, log: raft.NewMemoryStorage(),
 		peers: map[uint64]rangedesc.StoreID{}, answers: map[uint64]uint64{},
@@ -62,7 +62,6 @@ func (r *Range) start(self rangedesc.Replica, state replica.State) *member {
 	}))
 	m.replica = replica.New(m, self.ReplicaID, state)
 	r.members[self.StoreID] = m
-	return m
 }
 
 func (m *member) snapshot(term uint64) *raftpb.Snapshot {

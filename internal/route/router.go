@@ -24,9 +24,9 @@ import (
 const (
 	// RequestTimeout bounds a request whose context has no deadline.
 	RequestTimeout = 20 * time.Second
-	// MaxRequestTimeout bounds any request, so that its last try comes well
+	// maxRequestTimeout bounds any request, so that its last try comes well
 	// before its ID can have expired.
-	MaxRequestTimeout = base.IDRetention / 2
+	maxRequestTimeout = base.IDRetention / 2
 	// leaveTimeout bounds a closing node's wait for its own client's writes.
 	leaveTimeout = 2 * time.Second
 )
@@ -95,8 +95,8 @@ func bound(ctx context.Context) (context.Context, context.CancelFunc) {
 	switch {
 	case !has:
 		return context.WithTimeout(ctx, RequestTimeout)
-	case time.Until(deadline) > MaxRequestTimeout:
-		return context.WithTimeout(ctx, MaxRequestTimeout)
+	case time.Until(deadline) > maxRequestTimeout:
+		return context.WithTimeout(ctx, maxRequestTimeout)
 	default:
 		return ctx, func() {}
 	}

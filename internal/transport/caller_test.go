@@ -24,7 +24,7 @@ func (p *pipes) Serve(handle func(Lane, wire.Stream, bool))    { p.handle = hand
 func (p *pipes) Close()                                        {}
 
 func (p *pipes) Open(_ context.Context, lane Lane) (wire.Stream, error) {
-	near, far := NewPipe()
+	near, far := newPipe()
 	go func() { p.handle(lane, far, true); far.Close() }()
 	return near, nil
 }

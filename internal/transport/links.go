@@ -194,7 +194,7 @@ func (s *Sender) Flush() {
 // greeting: a refusal comes as the snapshot's reply.
 func (l *Links) Snapshot(ctx context.Context, to rangedesc.NodeID) (wire.Stream, error) {
 	if to == l.self {
-		near, far := NewPipe()
+		near, far := newPipe()
 		if !l.tasks.Go(func() { serveSnapshot(l.local, far); far.Close() }) {
 			return nil, base.ErrClosed
 		}

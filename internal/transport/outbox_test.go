@@ -15,7 +15,7 @@ func TestOutboxJoinsMessagesInOrderAndSendsAllBeforeItStops(t *testing.T) {
 	for i := range uint64(messages) {
 		o.add(wire.FieldRequest, &wire.Request{Call: i, Payload: payload})
 	}
-	near, far := NewPipe()
+	near, far := newPipe()
 	stop := make(chan struct{})
 	close(stop)
 	if err := o.pump(near, stop); err != nil {
@@ -55,7 +55,7 @@ func TestFullOutboxDropsOrWaits(t *testing.T) {
 		if synctest.Wait(); len(put) > 0 {
 			t.Fatal("put did not wait for room")
 		}
-		near, _ := NewPipe()
+		near, _ := newPipe()
 		near.Close()
 		if err := o.pump(near, nil); !errors.Is(err, errPipeClosed) {
 			t.Errorf("got %v from pumping into a closed stream", err)

@@ -16,9 +16,9 @@ type pipe struct {
 	end     func()
 }
 
-// NewPipe returns the two ends of a stream within the process. Frames that were
+// newPipe returns the two ends of a stream within the process. Frames that were
 // sent before it closed can still be received.
-func NewPipe() (wire.Stream, wire.Stream) {
+func newPipe() (wire.Stream, wire.Stream) {
 	there, back := make(chan []byte, 4), make(chan []byte, 4)
 	life, end := context.WithCancel(context.Background())
 	return &pipe{back, there, life, end}, &pipe{there, back, life, end}
