@@ -205,7 +205,8 @@ func (g *Group) Drain() (out Output, ok bool) {
 		case raftpb.MsgStorageApply:
 		case raftpb.MsgApp:
 			// An append that only tells of a commit would double the messages of a write.
-			if len(m.GetEntries()) > 0 || g.hard.Commit == commit || g.announce > commit {
+			// An empty one from before the log's end is how Raft recovers a window of lost appends.
+			if len(m.GetEntries()) > 0 || m.GetIndex() < g.last || g.hard.Commit == commit || g.announce > commit {
 				g.send(m)
 			}
 		default:
