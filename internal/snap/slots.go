@@ -7,7 +7,8 @@ import (
 	"sync"
 )
 
-// maxWaiting is how many snapshots may queue for a slot.
+// maxWaiting is the longest queue that a snapshot joins. An urgent one counts
+// only the urgent, so at most twice as many wait in all.
 const maxWaiting = 256
 
 // Slots limits how many large snapshots a store works on at once. Urgent ones
@@ -31,13 +32,13 @@ func NewSlots(n int) *Slots { return &Slots{size: n} }
 func (s *Slots) Acquire(ctx context.Context, urgent bool) error {
 	w := &waiter{urgent, make(chan struct{})}
 	s.mu.Lock()
-	if len(s.waiting) >= maxWaiting {
-		s.mu.Unlock()
-		return errors.New("the store is busy with other snapshots")
-	}
 	at := len(s.waiting)
 	for urgent && at > 0 && !s.waiting[at-1].urgent {
 		at--
+	}
+	if at >= maxWaiting {
+		s.mu.Unlock()
+		return errors.New("the store is busy with other snapshots")
 	}
 	s.waiting = slices.Insert(s.waiting, at, w)
 	s.grant()

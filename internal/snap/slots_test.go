@@ -59,6 +59,22 @@ func TestQueueForSlotsIsBounded(t *testing.T) {
 	})
 }
 
+func TestFullQueueStillTakesUrgentSnapshots(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := NewSlots(1)
+		disktest.Check(t, s.Acquire(t.Context(), false))
+		for _, urgent := range []bool{false, true} {
+			want := s.Busy() + maxWaiting
+			for range maxWaiting + 1 {
+				go func() { _ = s.Acquire(t.Context(), urgent) }()
+			}
+			if synctest.Wait(); s.Busy() != want {
+				t.Errorf("with urgent %v, %d are busy, want %d", urgent, s.Busy(), want)
+			}
+		}
+	})
+}
+
 func TestSlotGrantedToACancelledCallerIsNotLost(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
