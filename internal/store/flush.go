@@ -74,7 +74,7 @@ func (r *Range) advanceFlush() bool {
 		r.age = 0
 		r.start(&job{busy: &r.flushing, work: func(*apply.Applier) error { return f.Write() }, then: func() {
 			r.written, r.stored, r.visible = f, f.Applied.Last.Index, max(r.visible, f.Applied.Last.Index)
-			r.size.Store(f.Applied.Stats.Bytes)
+			r.setSize(f.Applied.Stats)
 			r.releaseReads()
 		}})
 	}

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"go.etcd.io/raft/v3/raftpb"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/rangekit/rangekit/internal/apply"
 	"github.com/rangekit/rangekit/internal/base"
@@ -27,8 +28,10 @@ type Range struct {
 	store *Store
 	id    rangedesc.RangeID
 	self  rangedesc.Replica
+	share *semaphore.Weighted // Of the store's budget for writes.
 
 	size   atomic.Int64
+	total  atomic.Int64 // With its receipts, which a snapshot carries too.
 	asleep atomic.Bool
 	poked  atomic.Bool // It is in the inbox.
 
@@ -70,12 +73,18 @@ func (r *Range) Store() *Store { return r.store }
 // Bytes returns the length of the range's keys and values.
 func (r *Range) Bytes() int64 { return r.size.Load() }
 
+func (r *Range) setSize(stored wire.Stats) {
+	r.size.Store(stored.Bytes)
+	r.total.Store(stored.Total())
+}
+
 func (r *Range) initialised() bool { return r.Replica != nil }
 
 // add creates a replica, in place of any that the store has of the range. If
 // state has no replicas, it is uninitialised. The caller publishes the index.
 func (s *Store) add(self rangedesc.Replica, state replica.State, applied wire.Applied, log *raftlog.Log) *Range {
 	r := &Range{store: s, id: state.Desc.RangeID, self: self, log: log, state: state, applied: applied, resting: true}
+	r.share = semaphore.NewWeighted(s.cfg.rangeWriteBytes())
 	if old := s.ranges[r.id]; old != nil {
 		s.forget(old, errors.New("the replica was replaced"), nil)
 	}
@@ -92,7 +101,7 @@ func (s *Store) add(self rangedesc.Replica, state replica.State, applied wire.Ap
 func (r *Range) startGroup() {
 	r.guard(func() {
 		r.flushed()
-		r.size.Store(r.applied.Stats.Bytes)
+		r.setSize(r.applied.Stats)
 		var err error
 		if r.group, err = group.New(groupHost{r.store}, r.self, r.state.Desc, r.log, r.applied); err != nil {
 			r.halt(err)

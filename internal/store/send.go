@@ -83,7 +83,7 @@ func (r *Range) catchUp(to rangedesc.Replica) {
 	}
 	s.tasks.Go(func() {
 		defer r.finishTransfer(t)
-		ctx, cancel := context.WithTimeout(s.ctx, learner.DefaultChangeTimeout(r.Bytes()))
+		ctx, cancel := context.WithTimeout(s.ctx, learner.DefaultChangeTimeout(r.total.Load()))
 		defer cancel()
 		s.tasks.Go(func() { // The snapshot is of no use once the leadership or the follower is gone.
 			_, _ = r.Await(ctx, func(st *replica.Status) bool {
@@ -104,7 +104,7 @@ func (r *Range) stream(ctx context.Context, t *transfer, urgent bool) (err error
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(s.ctx, func() { cancel(s.stopped()) })()
-	if r.Bytes() > s.cfg.SmallSnapshotBytes {
+	if r.total.Load() > s.cfg.SmallSnapshotBytes {
 		if err := s.sending.Acquire(ctx, urgent); err != nil {
 			return err
 		}

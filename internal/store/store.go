@@ -97,6 +97,10 @@ func (t Tuning) withDefaults() Tuning {
 	}
 }
 
+// rangeWriteBytes is how much of WriteBytes one range may hold. By default the
+// rest has room for the largest command.
+func (t Tuning) rangeWriteBytes() int64 { return t.WriteBytes - t.WriteBytes/8*3 }
+
 // Store is one disk's replicas.
 type Store struct {
 	cfg    Config

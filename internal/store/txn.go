@@ -106,7 +106,7 @@ func (r *Range) commitTxn(t *txn) {
 		start()
 	}
 	r.flushed()
-	r.size.Store(r.applied.Stats.Bytes)
+	r.setSize(r.applied.Stats)
 	if t.right != nil {
 		t.right.absorbed()
 	}
@@ -162,7 +162,7 @@ func (r *Range) bear(state replica.State, stats wire.Stats, birth wire.HistoryRe
 // in its log applied, and they can go to the range that took it in.
 func (r *Range) absorbed() {
 	for _, b := range r.proposed {
-		r.store.finish(b, base.ErrNotLeader)
+		r.finish(b, base.ErrNotLeader)
 	}
 	r.proposed = nil
 	r.store.forget(r, errMerged, nil)

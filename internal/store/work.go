@@ -135,7 +135,7 @@ func (x *run) results(i int) []apply.Result {
 func (x *run) answer(n int, err error) {
 	for i, b := range x.callers[:min(n, len(x.callers))] {
 		if x.callers[i] = nil; b != nil {
-			x.r.store.finish(b, err)
+			x.r.finish(b, err)
 		}
 	}
 }

@@ -77,19 +77,37 @@ func (s *Store) find(ctx context.Context, key []byte, serves func(*replica.Statu
 // that it did not apply or that the error is its result.
 func (r *Range) Write(ctx context.Context, cmd *wire.Command) ([]byte, error) {
 	s := r.store
-	cost := min(int64(cmd.Size()+commandCost), s.cfg.WriteBytes)
-	if err := s.budget.Acquire(ctx, cost); err != nil {
+	cost := min(int64(cmd.Size()+commandCost), s.cfg.rangeWriteBytes())
+	if err := r.acquire(ctx, cost); err != nil {
 		return nil, fmt.Errorf("%w: %v has too many writes waiting: %w", base.ErrUnavailable, s.ID(), err)
 	}
 	b, i := r.enqueue(cmd, cost)
 	if b == nil {
-		s.budget.Release(cost)
+		r.release(cost)
 		return nil, r.Status().NotLeader()
 	}
 	if err := b.wait(ctx, r); err != nil {
 		return nil, err
 	}
 	return b.results[i].Value, b.results[i].Err
+}
+
+// acquire takes the range's share first, so that the writes of a stuck range do
+// not wait in the store's queue, ahead of those of other ranges.
+func (r *Range) acquire(ctx context.Context, cost int64) error {
+	if err := r.share.Acquire(ctx, cost); err != nil {
+		return err
+	}
+	err := r.store.budget.Acquire(ctx, cost)
+	if err != nil {
+		r.share.Release(cost)
+	}
+	return err
+}
+
+func (r *Range) release(cost int64) {
+	r.store.budget.Release(cost)
+	r.share.Release(cost)
 }
 
 func (b *writeBatch) wait(ctx context.Context, r *Range) error {
@@ -159,21 +177,21 @@ func (r *Range) propose(b *writeBatch) {
 	if b.at, ok = r.group.Propose(append(b.data, wire.Encode(&stamp)...), nil); ok {
 		b.data, r.proposed = nil, append(r.proposed, b)
 	} else {
-		r.store.finish(b, r.Status().NotLeader())
+		r.finish(b, r.Status().NotLeader())
 	}
 }
 
-func (s *Store) finish(b *writeBatch, err error) {
+func (r *Range) finish(b *writeBatch, err error) {
 	b.err = err
 	close(b.done)
-	s.budget.Release(b.cost)
+	r.release(b.cost)
 	b.wave.leave()
 }
 
 // dropWrites sends the writes that were never proposed elsewhere.
 func (r *Range) dropWrites() {
 	for _, b := range r.takeWrites() {
-		r.store.finish(b, r.Status().NotLeader())
+		r.finish(b, r.Status().NotLeader())
 	}
 }
 
@@ -190,7 +208,7 @@ func (r *Range) claim(e *raftpb.Entry) *writeBatch {
 		if b.at == (wire.EntryID{Index: e.GetIndex(), Term: e.GetTerm()}) {
 			return b
 		}
-		r.store.finish(b, r.Status().NotLeader())
+		r.finish(b, r.Status().NotLeader())
 	}
 	return nil
 }
@@ -198,7 +216,7 @@ func (r *Range) claim(e *raftpb.Entry) *writeBatch {
 // abandonProposed gives up on learning the fate of the writes in the log.
 func (r *Range) abandonProposed(why error) {
 	for _, b := range r.proposed {
-		r.store.finish(b, base.Reclass(base.ErrAmbiguous, why))
+		r.finish(b, base.Reclass(base.ErrAmbiguous, why))
 	}
 	r.proposed = nil
 }
