@@ -76,7 +76,7 @@ func (h *host) start(first bool) error {
 	l.power, l.end = context.WithCancel(context.Background())
 	l.files.TestingSetDiskUsage(vfs.DiskUsage{AvailBytes: diskBytes, TotalBytes: diskBytes})
 	env := node.Env{
-		Network: l.net, FS: errorfs.Wrap(l.files, errorfs.InjectorFunc(l.inject)), MemTableBytes: 1 << 20,
+		Network: l.net, FS: errorfs.Wrap(l.files, errorfs.InjectorFunc(l.inject)), MemTableBytes: 1 << 20, VirtualTime: true,
 		Opened: func(n *node.Node) { l.node = n },
 		OnStep: func(ctx context.Context, store rangedesc.StoreID, id rangedesc.RangeID, step string) {
 			c.atStep(ctx, l, Step{store, id, step})

@@ -23,6 +23,7 @@ type Options struct {
 	Logger        *slog.Logger
 	MemTableBytes uint64 // Zero is 64 MiB.
 	CacheBytes    int64  // Zero is 256 MiB. It includes the memtables.
+	VirtualTime   bool   // It runs in a testing/synctest bubble.
 	ReadOnly      bool
 }
 
@@ -35,6 +36,7 @@ type Disk struct {
 
 	options *pebble.Options
 	lock    *pebble.Lock
+	turn    chan struct{} // Nil in real time.
 	closing sync.Once
 }
 
@@ -108,6 +110,9 @@ func (d *Disk) pebbleOptions(o Options) *pebble.Options {
 	}
 	if o.CacheBytes != 0 {
 		p.CacheSize = o.CacheBytes
+	}
+	if o.VirtualTime {
+		d.turn, p.FlushDelayDeleteRange = make(chan struct{}, 1), 0 // That flush would take no turn.
 	}
 	p.TargetFileSizes[0] = 16 << 20
 	for i := range p.Levels {

@@ -115,9 +115,7 @@ func (t *Tables) Ingest(ctx context.Context, wipe rangedesc.Span, records disk.B
 	if err := t.disk.Write(t.disk.Batch(), true); err != nil {
 		return err
 	}
-	data := keys.DataIn(wipe)
-	_, err = t.disk.IngestAndExcise(ctx, t.paths, nil, nil, pebble.KeyRange{Start: data.Start, End: data.End})
-	t.disk.Fail(err) // There is no telling how much of it happened.
+	t.disk.Fail(t.disk.Replace(ctx, keys.DataIn(wipe), t.paths)) // There is no telling how much of it happened.
 	return t.disk.Err()
 }
 

@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cockroachdb/pebble/v2"
 	"github.com/google/btree"
 	"go.etcd.io/raft/v3/raftpb"
 
@@ -275,7 +274,7 @@ func (s *Store) endRound() {
 	if r.batch.Empty() {
 		_ = r.batch.LogData(nil, nil) // Pebble skips an empty batch.
 	}
-	if err := s.disk.ApplyNoSyncWait(r.batch.Batch, pebble.Sync); err != nil {
+	if err := s.disk.StartSync(r.batch); err != nil {
 		s.disk.Fail(err)
 		return
 	}
