@@ -125,3 +125,21 @@ func TestFollowerThatLostAWindowOfAppendsIsAskedAgain(t *testing.T) {
 		t.Error("it sent nothing that the follower could refuse")
 	}
 }
+
+func TestFarewellTellsAFollowerWhoseAnswerIsLate(t *testing.T) {
+	leader, follower := newLeader(t, voters(3)), newFollower(t, voters(3))
+	at, _ := leader.Propose([]byte("x"), nil)
+	leader.settle()
+	leader.receive(2, raftpb.MsgAppResp, wire.RaftMessage{Term: at.Term, Index: at.Index})
+	leader.settle()
+	leader.Farewell()
+	for _, m := range leader.sent {
+		if m.To.ReplicaID == 3 {
+			follower.receive(2, raftpb.MessageType(m.Type), m) // Every fixture is replica 1.
+			follower.settle()
+		}
+	}
+	if got := follower.Hard().Commit; got != at.Index {
+		t.Errorf("the follower committed %d of %d", got, at.Index)
+	}
+}
