@@ -91,6 +91,14 @@ func TestCheckConsistencyNamesTheOddReplica(t *testing.T) {
 			t.Fatalf("identical replicas: %+v, %v", results, err)
 		}
 
+		time.Sleep(time.Second) // So that s3 has the write in a table.
+		c.FailReads(3)
+		if _, err := client.CheckConsistency(ctx, rangedesc.Point([]byte("a"))); errors.Is(err, rangekit.ErrInconsistent) || !errors.Is(err, rangekit.ErrUnavailable) {
+			t.Fatalf("with s3 unreadable: %v", err)
+		}
+		c.Crash(3)
+		c.Start(3)
+
 		c.Stop(2)
 		write("x", "odd")
 		if _, err := client.CheckConsistency(ctx, rangedesc.Span{}); !errors.Is(err, rangekit.ErrUnavailable) || !strings.Contains(err.Error(), "s2 was not checked") {

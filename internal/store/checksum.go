@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -94,6 +95,9 @@ func (r *Range) Checksum(ctx context.Context, name uint64) (wire.Report, error) 
 	}
 	if ctx.Err() != nil || c.dropped.Err() != nil || r.store.ctx.Err() != nil {
 		return wire.Report{}, fmt.Errorf("%w: %v did not take the checksum in time", base.ErrUnavailable, r.store.ID())
+	}
+	if err := r.failRead(c.err); errors.Is(err, base.ErrNotLeader) { // Unreadable is not the same as different.
+		return wire.Report{}, base.Reclass(base.ErrUnavailable, c.err)
 	}
 	report := wire.Report{Desc: c.desc, Store: r.store.ID(), Checksum: c.sum}
 	if c.err != nil {
