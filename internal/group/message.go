@@ -179,7 +179,8 @@ func (g *Group) send(m *raftpb.Message) {
 
 // message returns the buffer for outgoing messages, addressed afresh.
 func (g *Group) message(to rangedesc.Replica, t raftpb.MessageType, term uint64) *wire.RaftMessage {
-	g.out = wire.RaftMessage{Range: g.desc.RangeID, From: g.self, To: to, Type: int32(t), Term: term, Floor: g.floor, Entries: g.out.Entries[:0]}
+	floor := max(g.floor, g.log.Truncated()) // The floor may be up for just one tick, in which nothing is sent.
+	g.out = wire.RaftMessage{Range: g.desc.RangeID, From: g.self, To: to, Type: int32(t), Term: term, Floor: floor, Entries: g.out.Entries[:0]}
 	return &g.out
 }
 
