@@ -56,6 +56,7 @@ func (c *Cluster) FailReads(store rangedesc.StoreID) {
 			return err
 		})
 	}
+	time.Sleep(time.Nanosecond) // This ends once the store's background work has read the new table.
 	c.breakDisk(store, func(f *diskFault) { f.reads = true })
 }
 
