@@ -111,3 +111,29 @@ func TestCheckConsistencyNamesTheOddReplica(t *testing.T) {
 		}
 	})
 }
+
+// The first try commits, but its leader dies. The others restart and forget its
+// checksum, while the old leader takes it as it catches up.
+func TestCheckThatIsSentAgainComparesOneIndex(t *testing.T) {
+	o := rangetest.Options{Machine: ledger{}, Manual: true, Nodes: 3, Large: true}
+	rangetest.Run(t, o, func(t *testing.T, c *rangetest.Cluster) {
+		c.DropMessages(func(m rangetest.Message) bool { return m.To == 1 && m.Type == "AppResp" })
+		checked := make(chan error)
+		go func() {
+			_, err := c.Client().CheckConsistency(t.Context(), rangedesc.Span{})
+			checked <- err
+		}()
+		time.Sleep(100 * time.Millisecond)
+		c.Crash(1)
+		c.Heal()
+		time.Sleep(2500 * time.Millisecond) // The others elect a leader, and apply the first try.
+		for _, s := range []rangedesc.StoreID{3, 2} {
+			c.Stop(s)
+			c.Start(s)
+			c.Start(1)
+		}
+		if err := <-checked; errors.Is(err, rangekit.ErrInconsistent) {
+			t.Fatal(err)
+		}
+	})
+}

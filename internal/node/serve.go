@@ -103,7 +103,9 @@ func (n *Node) callLeader(ctx context.Context, r *store.Range, req *wire.Request
 	case wire.KindRecord:
 		resp.Payload, err = n.record(ctx, r, req.Admin.Record)
 	case wire.KindCheck:
-		resp.Reports, err = []wire.Report{n.report(r)}, r.Check(ctx, req.Admin.Op)
+		// Each try has a name of its own, since it has its own place in the log.
+		resp.Check = uint64(replica.NewOpID())
+		resp.Reports, err = []wire.Report{n.report(r)}, r.Check(ctx, resp.Check)
 	case wire.KindTxn:
 		err = admin.Txn(ctx, r.Replica, req)
 	default:

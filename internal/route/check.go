@@ -11,7 +11,6 @@ import (
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/learner"
 	"github.com/rangekit/rangekit/rangedesc"
-	"github.com/rangekit/rangekit/replica"
 )
 
 // Checked is the consistency check of one range.
@@ -26,12 +25,13 @@ type Checked struct {
 func (r *Router) Check(ctx context.Context, of wire.Report) Checked {
 	ctx, cancel := context.WithTimeout(ctx, learner.DefaultChangeTimeout(of.Bytes))
 	defer cancel()
-	req := wire.Request{Kind: wire.KindCheck, Span: of.Desc.Span, Admin: &wire.Admin{Op: uint64(replica.NewOpID())}}
-	now, err := r.one(r.Request(ctx, new(req)))
+	req := wire.Request{Kind: wire.KindCheck, Span: of.Desc.Span, Admin: new(wire.Admin)}
+	taken, err := r.Request(ctx, new(req))
+	now, err := r.one(taken, err)
 	if err != nil {
 		return Checked{Desc: of.Desc, Err: err}
 	}
-	req.Kind, req.Span, req.Admin.Range = wire.KindChecksum, now.Desc.Span, now.Desc.RangeID
+	req.Kind, req.Span, req.Admin = wire.KindChecksum, now.Desc.Span, &wire.Admin{Op: taken.Check, Range: now.Desc.RangeID}
 	sums, errs := make([]wire.Report, len(now.Desc.Replicas)), make([]error, len(now.Desc.Replicas))
 	var asks sync.WaitGroup
 	for i, to := range now.Desc.Replicas {

@@ -168,6 +168,8 @@ type Response struct {
 	Reports   []Report
 	History   []HistoryRecord
 	Directory *Directory
+	// Check names the checksums that a KindCheck has had taken.
+	Check uint64
 }
 
 // Report is one replica's account of its range.
@@ -1145,6 +1147,12 @@ func (m *Response) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if m.Check != 0 {
+		i -= 8
+		encoding_binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Check))
+		i--
+		dAtA[i] = 0x41
+	}
 	if m.Directory != nil {
 		{
 			size, err := m.Directory.MarshalToSizedBuffer(dAtA[:i])
@@ -1883,6 +1891,9 @@ func (m *Response) Size() (n int) {
 	if m.Directory != nil {
 		l = m.Directory.Size()
 		n += 1 + l + sovNet(uint64(l))
+	}
+	if m.Check != 0 {
+		n += 9
 	}
 	return n
 }
@@ -4869,6 +4880,16 @@ func (m *Response) Unmarshal(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 8:
+			if wireType != 1 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Check", wireType)
+			}
+			m.Check = 0
+			if (iNdEx + 8) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.Check = uint64(encoding_binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			iNdEx += 8
 		default:
 			iNdEx = preIndex
 			skippy, err := skipNet(dAtA[iNdEx:])

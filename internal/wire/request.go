@@ -34,7 +34,7 @@ const (
 	KindDescribe
 	KindHistory
 	KindRecord // Read the cluster record, or change it by Admin.Record.
-	KindCheck  // Have every replica take the checksum named Admin.Op.
+	KindCheck  // Have every replica take a checksum, and name it.
 	KindTxn    // Payload is a Freeze or a Thaw.
 	KindChange
 	KindRelocate
