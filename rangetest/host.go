@@ -82,6 +82,7 @@ func (h *host) start(first bool) error {
 			c.atStep(ctx, l, Step{store, id, step})
 		},
 	}
+	env.Tuning.SegmentBytes = 16 << 10 // So that the journal goes round often.
 	if o.Large {
 		env.Tuning.SmallSnapshotBytes, env.Tuning.Retention = 1, group.Retention{MinBytes: 1, MaxBytes: 1 << 10, Entries: 1}
 	}

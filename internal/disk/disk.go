@@ -36,6 +36,7 @@ type Disk struct {
 
 	options *pebble.Options
 	lock    *pebble.Lock
+	files   []vfs.File
 	turn    chan struct{} // Nil in real time.
 	closing sync.Once
 }
@@ -61,7 +62,7 @@ func (d *Disk) open(o Options) (err error) {
 		return fmt.Errorf("the directory is locked, so another node may be using it: %w", err)
 	}
 	if !o.ReadOnly {
-		if err := errors.Join(o.FS.RemoveAll(d.Staging()), o.FS.MkdirAll(d.Staging(), 0o700)); err != nil {
+		if err := errors.Join(upgrade(o.FS, o.Dir), o.FS.RemoveAll(d.Staging()), o.FS.MkdirAll(d.Staging(), 0o700)); err != nil {
 			return err
 		}
 	}
@@ -128,6 +129,15 @@ func (d *Disk) pebbleOptions(o Options) *pebble.Options {
 // Staging is the directory for tables that are being built. Open empties it.
 func (d *Disk) Staging() string { return d.FS.PathJoin(d.Dir, "staging") }
 
+// OpenFile opens a file for writing, or creates it. It is closed with the disk.
+func (d *Disk) OpenFile(path string) (vfs.File, error) {
+	f, err := d.FS.OpenReadWrite(path, vfs.WriteCategoryUnspecified)
+	if err == nil {
+		d.files = append(d.files, f)
+	}
+	return f, err
+}
+
 // TableOptions are the options for a table that is to be ingested.
 func (d *Disk) TableOptions() sstable.WriterOptions {
 	return d.options.MakeWriterOptions(0, d.TableFormat())
@@ -144,6 +154,9 @@ func (d *Disk) close() error {
 	var err error
 	if d.DB != nil {
 		err = d.DB.Close()
+	}
+	for _, f := range d.files {
+		err = errors.Join(err, f.Close())
 	}
 	if d.lock != nil {
 		err = errors.Join(err, d.lock.Close())

@@ -35,7 +35,8 @@ func TestFormatMarker(t *testing.T) {
 		{"lost+found", "", ""},
 		{markerTemp, "rangekit st", ""},
 		{marker, "rangekit store format 1\n", ""},
-		{marker, "rangekit store format 2\n", "newer format 2"},
+		{marker, "rangekit store format 2\n", ""},
+		{marker, "rangekit store format 3\n", "newer format 3"},
 		{marker, "rangekit store format 0\n", "foreign"},
 		{marker, "", "foreign"},
 		{"MANIFEST-000001", "", "foreign"},
@@ -51,6 +52,9 @@ func TestFormatMarker(t *testing.T) {
 		if c.refusal == "" {
 			check(t, err)
 			check(t, d.Close())
+			if format, err := readMarker(files, dir); format != Format {
+				t.Errorf("%+v: it is left at format %d: %v", c, format, err)
+			}
 		} else if err == nil || !strings.Contains(err.Error(), c.refusal) || files.String() != before {
 			t.Errorf("%+v: got %v, and the files\n%s", c, err, files)
 		}

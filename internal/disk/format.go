@@ -11,7 +11,7 @@ import (
 )
 
 // Format is the version of all that a store holds.
-const Format = 1
+const Format = 2
 
 // The marker is read before Pebble is, so that a directory that is not ours to
 // open is left exactly as it was.
@@ -29,7 +29,8 @@ func IsStore(files vfs.FS, dir string) (bool, error) {
 		return false, err
 	}
 	if slices.Contains(names, marker) {
-		return true, checkMarker(files, dir)
+		_, err := readMarker(files, dir)
+		return true, err
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return name == "lost+found" || name == markerTemp })
 	if len(names) > 0 {
@@ -50,20 +51,29 @@ func claim(files vfs.FS, dir string, create bool) error {
 	}
 }
 
-func checkMarker(files vfs.FS, dir string) error {
+func readMarker(files vfs.FS, dir string) (format int, err error) {
 	f, err := files.Open(files.PathJoin(dir, marker))
 	if err != nil {
-		return err
+		return 0, err
 	}
-	var format int
 	_, err = fmt.Fscanf(io.LimitReader(f, 64), markerText, &format)
 	if err = errors.Join(err, f.Close()); err != nil || format < 1 {
-		return errors.Join(fmt.Errorf("the directory is foreign: its %s file names no store format", marker), err)
+		return 0, errors.Join(fmt.Errorf("the directory is foreign: its %s file names no store format", marker), err)
 	}
 	if format > Format {
-		return fmt.Errorf("the store has the newer format %d, and this version reads up to format %d: upgrade rangekit", format, Format)
+		return 0, fmt.Errorf("the store has the newer format %d, and this version reads up to format %d: upgrade rangekit", format, Format)
 	}
-	return nil
+	return format, nil
+}
+
+// upgrade needs the directory's lock. A store of format 1 is one of format 2 with
+// no journal yet, so only the marker changes. It keeps out the versions that would
+// not read the journal.
+func upgrade(files vfs.FS, dir string) error {
+	if format, err := readMarker(files, dir); err != nil || format == Format {
+		return err
+	}
+	return writeMarker(files, dir)
 }
 
 func writeMarker(files vfs.FS, dir string) error {
@@ -90,6 +100,11 @@ func writeMarker(files vfs.FS, dir string) error {
 	if err := files.Rename(temp, files.PathJoin(dir, marker)); err != nil {
 		return err
 	}
+	return SyncDirs(files, dirs...)
+}
+
+// SyncDirs makes the names in these directories durable.
+func SyncDirs(files vfs.FS, dirs ...string) error {
 	for _, name := range dirs {
 		d, err := files.OpenDir(name)
 		if err != nil {

@@ -27,10 +27,10 @@ func (d *Disk) Apply(b *pebble.Batch, o *pebble.WriteOptions) error {
 	return d.DB.Apply(b, o)
 }
 
-// StartSync commits b, which must not be empty, and starts to sync it. The caller
-// must call its SyncWait.
+// StartSync commits b and starts to sync. The caller must call its SyncWait.
 func (d *Disk) StartSync(b Batch) error {
 	defer d.takeTurn()()
+	_ = b.LogData(nil, nil) // Pebble skips an empty batch.
 	return d.ApplyNoSyncWait(b.Batch, pebble.Sync)
 }
 

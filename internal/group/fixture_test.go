@@ -18,11 +18,13 @@ type fixture struct {
 	*Group
 	t           *testing.T
 	batch       disk.Batch
+	journal     *raftlog.Journal
 	sent        []wire.RaftMessage
 	incarnation uint64 // Of every node.
 }
 
 func (f *fixture) Batch() disk.Batch                     { return f.batch }
+func (f *fixture) Journal() *raftlog.Journal             { return f.journal }
 func (f *fixture) Live(rangedesc.Replica) (uint64, bool) { return f.incarnation, true }
 
 func (f *fixture) Send(m *wire.RaftMessage) {
@@ -47,6 +49,8 @@ func newFollower(t *testing.T, types []rangedesc.ReplicaType) *fixture {
 	t.Cleanup(func() { disktest.Check(t, f.batch.Close()) })
 	log := raftlog.New(d, 1, wire.HardState{Replica: 1, Term: origin.Term, Commit: origin.Index}, origin)
 	var err error
+	f.journal, err = raftlog.StartJournal(d, nil, 1<<20)
+	disktest.Check(t, err)
 	f.Group, err = New(f, desc.Replicas[0], desc, log, wire.Applied{Last: origin})
 	disktest.Check(t, err)
 	return f
@@ -75,8 +79,6 @@ func (f *fixture) settle() {
 	for out, ok := f.Drain(); ok; out, ok = f.Drain() {
 		f.Deliver(out.Durable)
 		if len(out.Committed) > 0 {
-			disktest.Check(f.t, f.batch.Commit(nil)) // Applied lets the entries leave memory.
-			f.batch.Reset()
 			f.Applied(out.Committed)
 		}
 	}

@@ -10,7 +10,6 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"go.etcd.io/raft/v3/tracker"
 
-	"github.com/rangekit/rangekit/internal/disk"
 	"github.com/rangekit/rangekit/internal/raftlog"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -29,8 +28,7 @@ type Host interface {
 	Send(m *wire.RaftMessage)
 	// Live reports whether a replica's store answers, and its node's incarnation.
 	Live(r rangedesc.Replica) (incarnation uint64, live bool)
-	// Batch returns the write that the store will make next.
-	Batch() disk.Batch
+	raftlog.Writes
 }
 
 // Group is one replica's part in its Raft group.
@@ -165,8 +163,8 @@ func (g *Group) Announce() { g.announce = g.last }
 
 // Output is what one Drain asks of the store.
 type Output struct {
-	// Sync says that the host's batch must be synced.
-	Sync bool
+	// Journaled and Batched say that the host's journal, or its batch, must be synced.
+	Journaled, Batched bool
 	// Durable goes to Deliver once all that the group has written is synced.
 	Durable []*raftpb.Message
 	// Committed is to be applied, and then passed to Applied.
@@ -196,8 +194,10 @@ func (g *Group) Drain() (out Output, ok bool) {
 	if out.Moved = term != g.hard.Term || leader != g.leader; out.Moved {
 		g.leaderMoved()
 	}
-	g.save(rd.Entries)
-	out.Sync, out.Committed = rd.MustSync, rd.CommittedEntries
+	if out.Committed = rd.CommittedEntries; rd.MustSync {
+		out.Batched = g.save(rd.Entries)
+		out.Journaled = !out.Batched
+	}
 	for _, m := range rd.Messages {
 		switch m.GetType() {
 		case raftpb.MsgStorageAppend:
@@ -216,24 +216,18 @@ func (g *Group) Drain() (out Output, ok bool) {
 	return out, true
 }
 
-// save writes entries, and the hard state when it matters. A commit index alone
-// can be learned again. But the one that covers a conf change must be durable
-// along with the next conf change, or a restart could fall two behind.
-func (g *Group) save(entries []*raftpb.Entry) {
-	saved := g.log.Hard()
-	stale := saved.Term != g.hard.Term || saved.Vote != g.hard.Vote
-	if len(entries) > 0 {
-		g.log.Append(g.host.Batch(), entries)
-		g.last = g.log.Last()
-	}
+// save writes entries with the hard state. A commit index alone can be learned
+// again. But the one that covers a conf change must be durable along with the
+// next conf change, or a restart could fall two behind.
+func (g *Group) save(entries []*raftpb.Entry) (toPebble bool) {
+	toPebble = g.log.Save(g.host, g.hard, entries)
+	g.last = g.log.Last()
 	for _, e := range entries {
 		if e.GetType() != raftpb.EntryNormal {
-			stale, g.announce = true, e.GetIndex()
+			g.announce = e.GetIndex()
 		}
 	}
-	if stale {
-		g.log.SaveHard(g.host.Batch(), g.hard)
-	}
+	return toPebble
 }
 
 func (g *Group) leaderMoved() {
@@ -261,7 +255,6 @@ func (g *Group) Applied(entries []*raftpb.Entry) {
 	_ = g.node.Step(&raftpb.Message{ // It cannot fail.
 		Type: raftpb.MsgStorageApplyResp.Enum(), From: new(raft.LocalApplyThread), Entries: entries,
 	})
-	g.log.Release(g.applied.Index)
 }
 
 // Reconfigure reports that the conf change at has been applied, leaving next.

@@ -48,8 +48,8 @@ func Validate(m *wire.RaftMessage) error {
 		return errors.New("it cannot have entries")
 	case t == raftpb.MsgApp && m.LogTerm == 0:
 		return errors.New("it appends after no entry")
-	case t == raftpb.MsgHeartbeatResp && len(m.Context) != 0:
-		return errors.New("its context is malformed")
+	case len(m.Context) > 0 && !isVote(t): // Raft would take it for a read's, and can panic on it.
+		return errors.New("it cannot have a context")
 	}
 	term := m.LogTerm
 	for _, e := range m.Entries {
@@ -149,9 +149,7 @@ func (g *Group) step(m *wire.RaftMessage) {
 		}, len(m.Entries))
 		for i := range entries {
 			e := &entries[i]
-			if e.index = m.Index + 1 + uint64(i); m.Entries[i].Conf {
-				e.kind = raftpb.EntryConfChangeV2
-			}
+			e.index, e.kind = m.Index+1+uint64(i), m.Entries[i].Kind()
 			e.Type, e.Index, e.Term, e.Data = &e.kind, &e.index, &m.Entries[i].Term, m.Entries[i].Data
 			x.Entries[i] = &e.Entry
 		}
@@ -167,9 +165,7 @@ func (g *Group) send(m *raftpb.Message) {
 	out := g.message(to.Replica, m.GetType(), m.GetTerm())
 	out.LogTerm, out.Index, out.Commit = m.GetLogTerm(), m.GetIndex(), m.GetCommit()
 	out.Reject, out.RejectHint, out.Context = m.GetReject(), m.GetRejectHint(), m.GetContext()
-	for _, e := range m.GetEntries() {
-		out.Entries = append(out.Entries, wire.RaftEntry{Term: e.GetTerm(), Conf: e.GetType() != raftpb.EntryNormal, Data: e.GetData()})
-	}
+	out.Entries = wire.AppendEntries(out.Entries, m.GetEntries())
 	if isVote(m.GetType()) && g.conf.Index != 0 {
 		out.Conf = &g.conf
 	}

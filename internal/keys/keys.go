@@ -19,6 +19,7 @@ const (
 	Incarnation Kind = 0x03
 	RangeBlocks Kind = 0x04 // How many blocks of range IDs the store has begun.
 	Recovery    Kind = 0x05 // The last plan that was applied.
+	Journal     Kind = 0x06
 )
 
 // Keys of a replica. The range ID follows, and for History and Log a number.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -21,40 +20,23 @@ import (
 
 // twins is a Log, and Raft's own storage after the same calls.
 type twins struct {
-	t      *testing.T
-	random *rand.Rand
-	disk   *disk.Disk
-	batch  disk.Batch
-	log    *Log
-	model  *raft.MemoryStorage
-	hard   wire.HardState
+	*bench
+	log   *Log
+	model *raft.MemoryStorage
+	hard  wire.HardState
 }
 
 func newTwins(t *testing.T, seed uint64) *twins {
-	d, origin := disktest.New(t), Origin()
-	x := &twins{t: t, random: rand.New(rand.NewPCG(seed, 0)), disk: d, batch: d.Batch(), model: raft.NewMemoryStorage()}
-	x.hard = wire.HardState{Replica: 1, Term: origin.Term}
-	x.log = New(d, 7, x.hard, origin)
-	x.log.SaveStart(x.batch)
+	x, origin := &twins{bench: newBench(t, seed), model: raft.NewMemoryStorage()}, Origin()
+	x.log = x.create(7)
+	x.hard = x.log.Hard()
 	disktest.Check(t, x.model.ApplySnapshot(&raftpb.Snapshot{Metadata: &raftpb.SnapshotMetadata{Index: &origin.Index, Term: &origin.Term}}))
 	return x
 }
 
-func (x *twins) between(lo, hi uint64) uint64 { return lo + x.random.Uint64N(hi-lo+1) }
-
-func (x *twins) commit() {
-	disktest.Check(x.t, x.disk.Write(x.batch, false))
-	x.batch = x.disk.Batch()
-}
-
 func (x *twins) append(first, n uint64) {
-	var entries []*raftpb.Entry
-	for i := range n {
-		kind := []raftpb.EntryType{raftpb.EntryNormal, raftpb.EntryConfChangeV2}[x.random.IntN(2)]
-		data := bytes.Repeat([]byte{byte(x.random.Uint32())}, x.random.IntN(40))
-		entries = append(entries, &raftpb.Entry{Index: new(first + i), Term: new(x.hard.Term), Type: &kind, Data: data})
-	}
-	x.log.Append(x.batch, entries)
+	entries := x.entries(first, n, x.hard.Term)
+	x.log.Save(x, x.hard, entries)
 	disktest.Check(x.t, x.model.Append(entries))
 }
 
@@ -63,27 +45,27 @@ func (x *twins) step() {
 	switch n := x.random.IntN(40); {
 	case n == 0:
 		x.append(last+1, 2*fewEntries)
-	case n < 16:
+	case n < 14:
 		x.append(last+1, x.between(1, 5))
-	case n < 22:
+	case n < 18:
 		x.hard.Term++
-		x.log.SaveHard(x.batch, x.hard)
 		x.append(x.between(first, last+1), x.between(1, 5))
 	case n < 30:
-		x.commit()
-		x.log.Release(x.between(first-1, last+1))
-	case n < 36 && first <= last:
+		x.syncJournal()
+	case n < 32:
+		x.spill(AllSegments)
+		if stored := disktest.Dump(x.t, x.disk, keys.Log.All()); uint64(len(stored)) != last+1-first || x.log.Cached() != 0 {
+			x.t.Fatalf("Pebble has %d entries of a log from %d to %d, and memory %d bytes", len(stored), first, last, x.log.Cached())
+		}
+	case n < 38 && first <= last:
 		index := x.between(first, last)
 		x.log.Truncate(x.batch, index)
 		disktest.Check(x.t, x.model.Compact(index))
 	default:
-		x.commit()
-		if stored := disktest.Dump(x.t, x.disk, keys.Log.All()); uint64(len(stored)) != last+1-first {
-			x.t.Fatalf("the disk has %d entries for a log from %d to %d", len(stored), first, last)
-		}
-		var err error
-		x.log, err = Load(x.disk, 7)
-		disktest.Check(x.t, err)
+		x.syncJournal()
+		x.syncDisk()
+		x.crash()
+		x.log = x.logs[0]
 	}
 }
 
@@ -151,7 +133,7 @@ func TestLogAgreesWithMemoryStorage(t *testing.T) {
 				}
 			}
 			x.log.Erase(x.batch)
-			if x.commit(); len(disktest.Dump(t, x.disk, keys.Log.All())) > 0 {
+			if x.syncDisk(); len(disktest.Dump(t, x.disk, keys.Log.All())) > 0 {
 				t.Error("entries are left after Erase")
 			}
 		})
@@ -166,10 +148,10 @@ func TestDamagedLogIsAnError(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			x := newTwins(t, 0)
 			x.append(11, 3)
+			x.spill(AllSegments)
 			damage(x.batch)
-			x.commit()
-			x.log.Release(13)
-			if _, err := Load(x.disk, 7); err == nil || !strings.Contains(err.Error(), "entry 12") {
+			x.syncDisk()
+			if _, err := Load(x.disk, x.ids()); err == nil || !strings.Contains(err.Error(), "entry 12") {
 				t.Errorf("Load gave %v, want it to name entry 12", err)
 			}
 			if _, err := x.log.Entries(11, 13, math.MaxUint64); err == nil || errors.Is(err, raft.ErrCompacted) {

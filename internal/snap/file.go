@@ -5,6 +5,8 @@ import (
 	"errors"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/rangekit/rangekit/internal/disk"
 )
 
 // tableFile is an objstorage.Writable that writes in large pieces, and leaves the
@@ -29,9 +31,7 @@ func (t *tableFile) Write(p []byte) error {
 
 func (t *tableFile) Finish() error {
 	err := errors.Join(t.buffer.Flush(), t.file.Sync())
-	if fd := t.file.Fd(); fd != vfs.InvalidFd {
-		uncache(fd)
-	}
+	disk.Uncache(t.file)
 	return errors.Join(err, t.file.Close())
 }
 

@@ -133,7 +133,7 @@ func (s *Store) install(in *incoming, r *Range, replaced []*Range, hard wire.Har
 		self, _ := desc.ByID(in.To.ReplicaID)
 		r = s.add(self, in.state, applied, log)
 	}
-	r.sync, s.next.wanted = s.next, true
+	s.needDisk(&r.durable)
 	r.guard(func() { r.group.Follow(in.From, in.Term, false) })
 	s.publishIndex()
 	return nil

@@ -74,19 +74,26 @@ type Stored struct {
 // Load reads every initialised replica on a disk.
 func Load(d *disk.Disk) ([]Stored, error) {
 	var all []Stored
+	var ids []rangedesc.RangeID
 	var damage error
 	err := disk.Scan(d.DB, keys.State.All(), func(key, value []byte) bool {
 		var r Stored
 		id := keys.RangeID(key)
 		_, err := d.Record(keys.Applied.Of(id), &r.Applied)
-		r.Log, damage = raftlog.Load(d, id)
-		if damage = errors.Join(damage, err, r.State.Unmarshal(slices.Clone(value)), r.State.Desc.Validate()); damage != nil {
+		if damage = errors.Join(err, r.State.Unmarshal(slices.Clone(value)), r.State.Desc.Validate()); damage != nil {
 			damage = fmt.Errorf("%v: %w", id, damage)
 		}
-		all = append(all, r)
+		all, ids = append(all, r), append(ids, id)
 		return damage == nil
 	})
-	return all, errors.Join(err, damage)
+	if err = errors.Join(err, damage); err != nil {
+		return nil, err
+	}
+	logs, err := raftlog.Load(d, ids)
+	for i, log := range logs {
+		all[i].Log = log
+	}
+	return all, err
 }
 
 func (s *Store) loadRanges() error {
@@ -94,11 +101,18 @@ func (s *Store) loadRanges() error {
 	if err != nil {
 		return err
 	}
-	for _, r := range all {
-		self, ok := r.State.Desc.OnStore(s.ID())
-		if !ok {
+	logs := make([]*raftlog.Log, len(all))
+	for i, r := range all {
+		if _, ok := r.State.Desc.OnStore(s.ID()); !ok {
 			return fmt.Errorf("it holds %v, which has no replica there", r.State.Desc)
 		}
+		logs[i] = r.Log
+	}
+	if s.journal, err = raftlog.StartJournal(s.disk, logs, s.cfg.SegmentBytes); err != nil {
+		return err
+	}
+	for _, r := range all {
+		self, _ := r.State.Desc.OnStore(s.ID())
 		s.add(self, r.State, r.Applied, r.Log).account() // The first heartbeat must not call the store empty.
 	}
 	return nil
@@ -167,6 +181,6 @@ func pair(a, b int64) int64 {
 func (s *Store) Save(key, value []byte) {
 	s.post(func() {
 		s.pending().Put(key, value)
-		s.next.wanted = true
+		s.diskWanted = true
 	})
 }

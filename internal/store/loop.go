@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -10,10 +9,8 @@ import (
 	"time"
 
 	"github.com/google/btree"
-	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/rangekit/rangekit/internal/base"
-	"github.com/rangekit/rangekit/internal/disk"
 	"github.com/rangekit/rangekit/internal/group"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -47,29 +44,13 @@ type loopState struct {
 	held   []*Range // Kept from the workers in this round, and processed in the next.
 	// deferred holds the work that waits for workers. It is tried in each round
 	// until it returns true.
-	deferred            []func() bool
-	batch               disk.Batch
-	next                *round // The sync that will cover batch.
+	deferred []func() bool
+	syncState
 	spare               mail
 	writeWave, readWave waves
 	commands            []wire.Command // Room to decode an entry in.
 	buffered            int            // The sum of the replicas' unflushed writes.
 	sweeps              int
-}
-
-// round is one sync, and what waits for it.
-type round struct {
-	wanted, done bool
-	batch        disk.Batch
-	messages     []durable
-	then         []func()
-}
-
-// durable is messages that may leave only after a sync.
-type durable struct {
-	r        *Range
-	group    *group.Group
-	messages []*raftpb.Message
 }
 
 // post has the loop run call, unless the store stops first.
@@ -121,7 +102,7 @@ func (s *Store) runLoop() {
 	defer sweep.Stop()
 	defer ticker.Stop()
 	for s.ctx.Err() == nil {
-		if !s.stalled.Load() {
+		if !s.stalled() {
 			s.runRound()
 		}
 		if needed := len(s.awake) > 0; needed != ticking {
@@ -228,117 +209,6 @@ func (s *Store) hold(r *Range) {
 	}
 }
 
-// pending returns the write that the loop will make next.
-func (s *Store) pending() disk.Batch {
-	if s.batch.Batch == nil {
-		s.batch = s.disk.Batch()
-	}
-	return s.batch
-}
-
-// commit makes the pending write visible. A later sync makes it durable. If it
-// fails, so has the disk, and the loop stops before anything is acknowledged.
-func (s *Store) commit() {
-	if s.batch.Batch != nil {
-		if err := s.disk.Write(s.batch, false); err != nil {
-			s.stop(err)
-		}
-		s.batch = disk.Batch{}
-	}
-}
-
-// afterSync runs then on the loop once all that is written so far is durable.
-func (s *Store) afterSync(then func()) { s.next.wanted, s.next.then = true, append(s.next.then, then) }
-
-// sync returns once all that is written so far is durable. It is for any goroutine.
-func (s *Store) sync(ctx context.Context) error {
-	synced := make(chan struct{})
-	s.post(func() { s.afterSync(func() { close(synced) }) })
-	select {
-	case <-synced:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-s.ended:
-		return s.stopped()
-	}
-}
-
-func (s *Store) endRound() {
-	if !s.next.wanted {
-		s.commit()
-		return
-	}
-	r := s.next
-	r.batch, s.batch, s.next = s.pending(), disk.Batch{}, new(round)
-	if r.batch.Empty() {
-		_ = r.batch.LogData(nil, nil) // Pebble skips an empty batch.
-	}
-	if err := s.disk.StartSync(r.batch); err != nil {
-		s.disk.Fail(err)
-		return
-	}
-	for { // If the disk falls far behind, the loop waits for it.
-		select {
-		case s.syncs <- r:
-			return
-		case <-s.stalling:
-			s.shed()
-		}
-	}
-}
-
-// stallAfter is how long a sync may take before the store falls silent, so that
-// its ranges elect other leaders. It comes back when the sync ends.
-const stallAfter = 5 * time.Second
-
-// shed lets go of the requests that a stall has caught, so that they can follow
-// their ranges to other leaders.
-func (s *Store) shed() {
-	for _, r := range s.ranges {
-		if r.initialised() {
-			r.abandonProposed(fmt.Errorf("the disk of %v has stalled", s.ID()))
-			r.dropWrites()
-			r.dropReads()
-		}
-	}
-}
-
-func (s *Store) runSyncer() {
-	fired := base.NewBell()
-	watchdog := time.AfterFunc(stallAfter, func() {
-		s.stalled.Store(true)
-		s.stalling.Ring()
-		fired.Ring()
-	})
-	watchdog.Stop()
-	for r := range s.syncs {
-		watchdog.Reset(stallAfter)
-		s.disk.Fail(errors.Join(r.batch.SyncWait(), r.batch.Close()))
-		if !watchdog.Stop() {
-			<-fired // If it came second, the store would stay stalled for good.
-		}
-		s.stalled.Store(false)
-		if s.disk.Err() == nil {
-			s.post(func() { s.synced(r) })
-		}
-	}
-}
-
-func (s *Store) synced(done *round) {
-	done.done = true
-	for _, d := range done.messages {
-		if r := d.r; r.group == d.group { // A snapshot since then has made them moot.
-			r.guard(func() { d.group.Deliver(d.messages) })
-			s.touch(r)
-		}
-	}
-	for _, then := range done.then {
-		then()
-	}
-	done.batch, done.messages, done.then = disk.Batch{}, nil, nil
-}
-
 // shutDown ends all that waits on the store.
 func (s *Store) shutDown() {
 	if err := s.disk.Err(); err != nil {
@@ -346,7 +216,8 @@ func (s *Store) shutDown() {
 		base.Emit(s.cfg.Events.Halt, base.HaltEvent{Store: s.ID(), Err: err})
 	}
 	s.commit()
-	close(s.syncs)
+	close(s.journalLane.work)
+	close(s.diskLane.work)
 	close(s.jobs)
 	for _, r := range s.ranges {
 		r.end(fmt.Errorf("%v has stopped: %w", s.ID(), context.Cause(s.ctx)), nil)

@@ -53,7 +53,7 @@ type Range struct {
 	committed  []*raftpb.Entry // Not yet given to a worker.
 	proposed   []*writeBatch
 	confirming []*readBatch
-	sync       *round // The last that covers its writes.
+	durable    point // Covers its writes.
 	dirty      bool
 	held       bool
 	applying   bool  // A worker has it.
@@ -155,13 +155,15 @@ func (r *Range) drain() {
 		if !ok {
 			return
 		}
-		if out.Sync {
-			r.sync, s.next.wanted = s.next, true
+		if out.Journaled {
+			s.needJournal(&r.durable)
+		} else if out.Batched {
+			s.needDisk(&r.durable)
 		}
 		switch {
 		case len(out.Durable) == 0:
-		case r.sync != nil && !r.sync.done:
-			r.sync.messages = append(r.sync.messages, durable{r, r.group, out.Durable})
+		case !s.reached(r.durable):
+			s.waiters = append(s.waiters, waiter{point: r.durable, r: r, group: r.group, messages: out.Durable})
 		default:
 			r.group.Deliver(out.Durable)
 		}
@@ -272,6 +274,8 @@ type groupHost struct{ s *Store }
 func (h groupHost) Send(m *wire.RaftMessage) { h.s.cfg.Peers.Send(m) }
 
 func (h groupHost) Batch() disk.Batch { return h.s.pending() }
+
+func (h groupHost) Journal() *raftlog.Journal { return h.s.journal }
 
 func (h groupHost) Live(r rangedesc.Replica) (uint64, bool) {
 	store, incarnation, _ := h.s.cfg.Liveness.Store(r.StoreID)

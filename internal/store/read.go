@@ -34,7 +34,7 @@ func (r *Range) Barrier(ctx context.Context) error { return r.StartBarrier()(ctx
 // StartBarrier is Barrier in two halves, so that one goroutine can wait on many.
 func (r *Range) StartBarrier() (wait func(context.Context) error) {
 	r.mu.Lock()
-	b, first := r.reads, r.reads == nil && !r.closed && !r.store.stalled.Load()
+	b, first := r.reads, r.reads == nil && !r.closed && !r.store.stalled()
 	if first {
 		b = &readBatch{done: make(chan struct{})}
 		r.reads = b

@@ -15,11 +15,15 @@ import (
 	"github.com/rangekit/rangekit/replica"
 )
 
-// maxUninitialised bounds the replicas that exist only because of a message.
-const maxUninitialised = 1 << 16
+const (
+	// maxUninitialised bounds the replicas that exist only because of a message.
+	maxUninitialised = 1 << 16
+	// While the disk is this far behind, entries are dropped. Raft sends them again.
+	maxUnsyncedBytes = 64 << 20
+)
 
 func (s *Store) receive(m *wire.RaftMessage) {
-	if m.To.StoreID != s.ID() {
+	if m.To.StoreID != s.ID() || len(m.Entries) > 0 && s.journal.Pending() >= maxUnsyncedBytes {
 		return
 	}
 	err := cmp.Or(group.Validate(m), s.checkEntries(m.Entries))

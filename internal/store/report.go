@@ -23,7 +23,7 @@ func (s *Store) Info() wire.StoreInfo {
 	}
 	if err := s.disk.Err(); err != nil {
 		info.Failure = err.Error()
-	} else if s.stalled.Load() {
+	} else if s.stalled() {
 		info.Failure = "the disk has stalled"
 	}
 	s.mu.Lock()

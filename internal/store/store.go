@@ -2,9 +2,9 @@
 //
 // One goroutine, the loop, owns every replica's Raft state. It works in rounds:
 // it takes what has arrived, lets each replica that is affected do its work, and
-// ends with one frame to each peer and one write to the disk. It never waits for
-// a sync or for the state machine. A syncer tells it when a round is durable,
-// and a few workers apply entries, at most one worker to a range.
+// ends with one frame to each peer and one to the journal. It never waits for a
+// sync or for the state machine. Two lanes tell it what has become durable, and
+// a few workers apply entries, at most one worker to a range.
 //
 // Other goroutines reach the loop only through its inbox. They read a replica's
 // state from its replica.Status, and run queries themselves.
@@ -31,6 +31,7 @@ import (
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/disk"
 	"github.com/rangekit/rangekit/internal/group"
+	"github.com/rangekit/rangekit/internal/raftlog"
 	"github.com/rangekit/rangekit/internal/snap"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -86,6 +87,8 @@ type Tuning struct {
 	SnapshotRate int64
 	// WriteBytes bounds the writes that are accepted and not yet applied.
 	WriteBytes int64
+	// SegmentBytes is the size of each of the journal's segments.
+	SegmentBytes int64
 }
 
 func (t Tuning) withDefaults() Tuning {
@@ -94,6 +97,7 @@ func (t Tuning) withDefaults() Tuning {
 		SmallSnapshotBytes: cmp.Or(t.SmallSnapshotBytes, 1<<20),
 		SnapshotRate:       cmp.Or(t.SnapshotRate, 2<<30),
 		WriteBytes:         cmp.Or(t.WriteBytes, 128<<20),
+		SegmentBytes:       cmp.Or(t.SegmentBytes, 16<<20),
 	}
 }
 
@@ -114,10 +118,10 @@ type Store struct {
 
 	inbox    inbox
 	jobs     chan *job
-	syncs    chan *round
+	journal  *raftlog.Journal
 	index    atomic.Pointer[btree.BTreeG[indexed]] // The initialised replicas. Copied on write.
-	stalled  atomic.Bool
-	stalling base.Bell // Rings as stalled is set.
+	stalls   atomic.Int32                          // The lanes whose sync is overdue.
+	stalling base.Bell                             // Rings as one is counted.
 	budget   *semaphore.Weighted
 	load     struct{ replicas, leaders, bytes, requests atomic.Int64 }
 
@@ -147,7 +151,7 @@ func Open(cfg Config) (*Store, error) {
 	cfg.Tuning = cfg.withDefaults()
 	s := &Store{
 		cfg: cfg, disk: cfg.Disk, log: cfg.Logger.With("store", cfg.Ident.Store),
-		jobs: make(chan *job, 1024), syncs: make(chan *round, 16),
+		jobs:    make(chan *job, 1024),
 		budget:  semaphore.NewWeighted(cfg.WriteBytes),
 		sending: snap.NewSlots(4), receiving: snap.NewSlots(4),
 		ended: make(chan struct{}), broken: map[rangedesc.RangeID]bool{},
@@ -158,7 +162,7 @@ func Open(cfg Config) (*Store, error) {
 	s.writeWave, s.readWave = newWaves(s.inbox.bell), newWaves(s.inbox.bell)
 	s.ranges, s.awake = map[rangedesc.RangeID]*Range{}, map[*Range]struct{}{}
 	s.tree = btree.NewG(16, func(a, b indexed) bool { return bytes.Compare(a.start, b.start) < 0 })
-	s.next, s.ids.turn = new(round), semaphore.NewWeighted(1)
+	s.journalLane, s.diskLane, s.ids.turn = newLane(), newLane(), semaphore.NewWeighted(1)
 	if err := s.loadRanges(); err != nil {
 		return nil, fmt.Errorf("loading %v from %q: %w", cfg.Ident.Store, cfg.Disk.Dir, err)
 	}
@@ -169,7 +173,8 @@ func Open(cfg Config) (*Store, error) {
 // Start starts the store's goroutines.
 func (s *Store) Start() {
 	s.tasks.Go(s.runLoop)
-	s.tasks.Go(s.runSyncer)
+	s.tasks.Go(func() { s.runLane(&s.journalLane) })
+	s.tasks.Go(func() { s.runLane(&s.diskLane) })
 	for range min(max(runtime.GOMAXPROCS(0), 4), 16) {
 		s.tasks.Go(s.runWorker)
 	}

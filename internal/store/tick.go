@@ -6,6 +6,7 @@ import (
 
 	"github.com/rangekit/rangekit/internal/apply"
 	"github.com/rangekit/rangekit/internal/group"
+	"github.com/rangekit/rangekit/internal/raftlog"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -16,27 +17,24 @@ const (
 	doubtTicks = 30
 	// Of the replicas that do not tick, each sweep doubts one in doubtSweeps.
 	doubtSweeps = 30
-	// A follower keeps up to backlogBytes of entries in memory until it applies
-	// them. Nothing holds its leader back if its machine is slow.
-	backlogBytes = 16 << 20
 )
 
 func (s *Store) tick() {
-	if s.stalled.Load() {
+	if s.stalled() {
 		return
 	}
+	var resting []*Range
 	for r := range s.awake {
-		r.guard(r.tick)
+		if r.guard(r.tick); r.stopped == nil && r.group.Asleep() {
+			resting = append(resting, r)
+		}
 	}
+	s.spill(resting, raftlog.AllSegments) // So that an idle replica keeps no entries in memory.
 }
 
 func (r *Range) tick() {
 	s := r.store
 	r.drain()
-	if !r.group.Leading() && r.log.Cached() > backlogBytes {
-		s.commit()
-		r.log.Release(r.log.Last())
-	}
 	r.tickFlush()
 	busy := r.applying || r.data != nil || len(r.proposed) > 0 || len(r.confirming) > 0
 	for _, to := range r.group.Tick(group.Load{Busy: busy, Bytes: r.applied.Stats.Total(), Stored: r.stored}, s.cfg.Retention) {

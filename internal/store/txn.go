@@ -147,7 +147,7 @@ func (r *Range) bear(state replica.State, stats wire.Stats, birth wire.HistoryRe
 		}
 		child := s.add(self, state, applied, log)
 		// Its first answer vouches for the state that the split gave it.
-		child.sync, s.next.wanted = s.next, true
+		s.needDisk(&child.durable)
 		child.guard(func() {
 			if led {
 				child.group.Follow(leader, hard.Term, true)

@@ -65,7 +65,7 @@ func isTxn(e *raftpb.Entry) bool { return e.GetType() != raftpb.EntryNormal }
 // Nobody waits for a follower's, and one worker's turn costs the same for many.
 func (r *Range) mayDawdle() bool {
 	const mostEntries, mostBytes = 32, 256 << 10
-	return r.group.Streaming() && len(r.proposed) == 0 && len(r.committed) < mostEntries && r.log.Cached() < mostBytes
+	return r.group.Streaming() && len(r.proposed) == 0 && len(r.committed) < mostEntries && r.log.BytesAfter(r.applied.Last.Index) < mostBytes
 }
 
 // applyNext starts on the next committed entries, and reports whether it could.

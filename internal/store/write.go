@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/raft/v3/raftpb"
@@ -28,6 +29,7 @@ type writeBatch struct {
 	cost     int64
 	at       wire.EntryID
 	wave     *ticket
+	holders  atomic.Int32 // The callers that wait, and one more until it has finished.
 
 	done    chan struct{}
 	results []apply.Result
@@ -46,7 +48,7 @@ func (s *Store) FrozenLeader(ctx context.Context, key []byte) (*Range, error) {
 }
 
 func (s *Store) find(ctx context.Context, key []byte, serves func(*replica.Status) bool) (*Range, error) {
-	if s.stalled.Load() {
+	if s.stalled() {
 		return nil, fmt.Errorf("%w: the disk of %v has stalled", base.ErrNotLeader, s.ID())
 	}
 	r := s.Find(key)
@@ -110,7 +112,16 @@ func (r *Range) release(cost int64) {
 	r.share.Release(cost)
 }
 
+// letGo ends the batch's part in its wave once its callers have woken too, so that
+// what they send next is in time for the next wave.
+func (b *writeBatch) letGo() {
+	if b.holders.Add(-1) == 0 {
+		b.wave.leave()
+	}
+}
+
 func (b *writeBatch) wait(ctx context.Context, r *Range) error {
+	defer b.letGo()
 	select {
 	case <-b.done:
 		return b.err
@@ -122,17 +133,19 @@ func (b *writeBatch) wait(ctx context.Context, r *Range) error {
 // enqueue copies cmd straight into the entry that will carry it.
 func (r *Range) enqueue(cmd *wire.Command, cost int64) (b *writeBatch, i int) {
 	r.mu.Lock()
-	if r.closed || r.store.stalled.Load() {
+	if r.closed || r.store.stalled() {
 		r.mu.Unlock()
 		return nil, 0
 	}
 	n := len(r.writes)
 	if n == 0 || r.writes[n-1].cost+cost > entryBytes {
 		r.writes = append(r.writes, &writeBatch{done: make(chan struct{}), data: make([]byte, 0, r.lastEntryBytes)})
+		r.writes[n].holders.Store(1)
 	}
 	b = r.writes[len(r.writes)-1]
 	b.data, b.cost, i = cmd.AppendTo(b.data), b.cost+cost, b.commands
 	b.commands++
+	b.holders.Add(1)
 	r.mu.Unlock()
 	if n == 0 {
 		r.poke()
@@ -185,7 +198,7 @@ func (r *Range) finish(b *writeBatch, err error) {
 	b.err = err
 	close(b.done)
 	r.release(b.cost)
-	b.wave.leave()
+	b.letGo()
 }
 
 // dropWrites sends the writes that were never proposed elsewhere.

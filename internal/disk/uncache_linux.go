@@ -1,0 +1,13 @@
+package disk
+
+import (
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"golang.org/x/sys/unix"
+)
+
+// Uncache lets a file that is synced leave the page cache. What is written next
+// then goes through the same few pages, which is faster than taking new ones, and
+// evicts nothing that requests are using.
+func Uncache(f vfs.File) {
+	_ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED) // It is only advice.
+}

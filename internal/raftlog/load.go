@@ -1,0 +1,144 @@
+package raftlog
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/rangekit/rangekit/internal/disk"
+	"github.com/rangekit/rangekit/internal/keys"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// Load reads the logs of these ranges, from Pebble and then from the journal. It
+// changes nothing.
+func Load(d *disk.Disk, ids []rangedesc.RangeID) ([]*Log, error) {
+	logs, byID := make([]*Log, len(ids)), make(map[rangedesc.RangeID]*Log, len(ids))
+	for i, id := range ids {
+		logs[i] = &Log{disk: d, id: id}
+		if err := logs[i].load(); err != nil {
+			return nil, fmt.Errorf("%v: %w", id, err)
+		}
+		byID[id] = logs[i]
+	}
+	return logs, readJournal(d, func(segment uint64, r *wire.LogRecord) error {
+		if l := byID[r.Range]; l != nil && l.epoch == r.Epoch {
+			return l.replay(segment, r)
+		}
+		return nil
+	})
+}
+
+func (l *Log) load() error {
+	var start wire.LogStart
+	_, err1 := l.disk.Record(keys.HardState.Of(l.id), &l.hard)
+	_, err2 := l.disk.Record(keys.Truncated.Of(l.id), &start)
+	if err := errors.Join(err1, err2); err != nil {
+		return err
+	}
+	l.truncated, l.epoch = wire.EntryID{Index: start.Index, Term: start.Term}, start.Epoch
+	err := l.scan(l.truncated.Index+1, keys.Log.AllOf(l.id).End, func(_, term uint64, _ byte, data []byte) bool {
+		l.note(term, data, 0)
+		return true
+	})
+	l.spilled = l.Last()
+	return err
+}
+
+// replay adds what a record has and the log lacks. Either may be the newer.
+func (l *Log) replay(segment uint64, r *wire.LogRecord) error {
+	if r.Index > l.Last()+1 {
+		return l.missing(l.Last() + 1)
+	}
+	if h := r.Hard; h.Term > l.hard.Term || h.Term == l.hard.Term && h.Vote != 0 {
+		l.hard.Term, l.hard.Vote = h.Term, h.Vote
+	}
+	l.hard.Commit, l.journaled = max(l.hard.Commit, r.Hard.Commit), segment
+	for i, e := range r.Entries {
+		if index := r.Index + uint64(i); index > l.Last() {
+			l.note(e.Term, e.Data, segment)
+			l.tail = append(l.tail, newEntry(index, e.Term, e.Kind(), e.Data))
+		}
+	}
+	return nil
+}
+
+func newEntry(index, term uint64, kind raftpb.EntryType, data []byte) *raftpb.Entry {
+	return &raftpb.Entry{Index: &index, Term: &term, Type: &kind, Data: slices.Clone(data)}
+}
+
+// readJournal visits the journal's records in order.
+//
+// The first frame that is not whole ends it: that one was being written. A frame
+// is begun only when the one before is durable, so a later one proves damage.
+func readJournal(d *disk.Disk, visit func(segment uint64, r *wire.LogRecord) error) error {
+	var head wire.JournalHead
+	if found, err := d.Record(keys.Journal.Key(), &head); !found {
+		return err
+	}
+	var data []byte
+	var end *position
+	for segment := head.First; segment < head.First+Segments; segment++ {
+		var err error
+		if data, err = readFile(d, segmentPath(d, segment), data); err != nil {
+			return fmt.Errorf("reading the journal: %w", err)
+		}
+		for at := (position{segment: segment}); at.offset < head.SegmentBytes; {
+			records, whole := frameAt(data[min(at.offset, int64(len(data))):], stamp(head, at))
+			switch {
+			case !whole && end == nil:
+				end = new(at)
+			case !whole:
+			case end != nil:
+				return fmt.Errorf("the journal is damaged at byte %d of %s", end.offset, segmentPath(d, end.segment))
+			default:
+				if err := visitRecords(segment, records, visit); err != nil {
+					return err
+				}
+			}
+			at.offset += frameBytes(len(records))
+		}
+	}
+	return nil
+}
+
+func frameAt(data []byte, stamp uint64) (records []byte, whole bool) {
+	if len(data) < frameHeaderBytes || binary.BigEndian.Uint64(data) != stamp {
+		return nil, false
+	}
+	size, records := binary.BigEndian.Uint32(data[8:]), data[frameHeaderBytes:]
+	if uint64(size) > uint64(len(records)) || checksum(records[:size]) != binary.BigEndian.Uint32(data[12:]) {
+		return nil, false
+	}
+	return records[:size], size > 0
+}
+
+func visitRecords(segment uint64, records []byte, visit func(uint64, *wire.LogRecord) error) error {
+	var frame wire.JournalFrame
+	err := frame.Unmarshal(records)
+	for i := 0; i < len(frame.Records) && err == nil; i++ {
+		err = visit(segment, &frame.Records[i])
+	}
+	return err
+}
+
+// readFile returns a file's contents, in buf's memory if that is large enough.
+func readFile(d *disk.Disk, path string, buf []byte) (_ []byte, err error) {
+	f, err := d.FS.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, f.Close()) }()
+	info, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	buf = slices.Grow(buf[:0], int(info.Size()))[:info.Size()]
+	_, err = io.ReadFull(f, buf)
+	return buf, err
+}
