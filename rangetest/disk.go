@@ -114,7 +114,7 @@ func (l *life) inject(op errorfs.Op) error {
 	if isSync && strings.HasSuffix(op.Path, ".log") {
 		time.Sleep(time.Duration(l.syncTime.Load()))
 		l.pass(f.stall)
-	} else if op.Kind == errorfs.OpLink {
+	} else if op.Kind == errorfs.OpLink && strings.Contains(op.Path, string(disk.Received)) {
 		l.pass(f.ingest)
 	}
 	isWrite := op.Kind.ReadOrWrite() == errorfs.OpIsWrite && op.Kind != errorfs.OpFileClose

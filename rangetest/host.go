@@ -84,6 +84,7 @@ func (h *host) start(first bool) error {
 	}
 	env.Tuning.SegmentBytes = 16 << 10 // So that the journal goes round often.
 	if o.Large {
+		env.IngestBytes = 256
 		env.Tuning.SmallSnapshotBytes, env.Tuning.Retention = 1, group.Retention{MinBytes: 1, MaxBytes: 1 << 10, Entries: 1}
 	}
 	options := rangekit.Options{

@@ -48,12 +48,12 @@ type Range struct {
 }
 
 // NewRange returns a range with nothing to flush.
-func NewRange(d *disk.Disk, desc rangedesc.Descriptor, frozen bool, applied wire.Applied) *Range {
-	return &Range{Desc: desc, Frozen: frozen, Applied: applied, overlay: overlay{disk: d}}
+func NewRange(d *disk.Disk, m *Memory, desc rangedesc.Descriptor, frozen bool, applied wire.Applied) *Range {
+	return &Range{Desc: desc, Frozen: frozen, Applied: applied, overlay: overlay{disk: d, memory: m}}
 }
 
 // Buffered returns the memory that the writes take until they are flushed.
-func (r *Range) Buffered() int { return r.overlay.bytes }
+func (r *Range) Buffered() int { return r.overlay.bytes() }
 
 // Applier applies entries, one run at a time. It keeps its buffers between runs.
 type Applier struct {
@@ -144,7 +144,7 @@ func (a *Applier) runMachine(w *writer, cmd *wire.Command) (Result, error) {
 	if !a.Desc.Span.Covers(w.span) {
 		return Result{Err: SpansRanges(w.span, a.Desc)}, nil
 	}
-	mark := len(a.overlay.writes)
+	before := a.overlay.lists[fresh]
 	a.running = w
 	value, err := a.machine.Apply(w, cmd.Payload)
 	if a.running = nil; w.failed != nil {
@@ -156,7 +156,7 @@ func (a *Applier) runMachine(w *writer, cmd *wire.Command) (Result, error) {
 	}
 	result := w.outcome(value, err)
 	if result.Err != nil {
-		a.overlay.undo(mark)
+		a.overlay.undo(before)
 	}
 	return result, nil
 }

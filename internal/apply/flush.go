@@ -1,9 +1,8 @@
 package apply
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/binary"
+	"context"
 	"errors"
 	"runtime"
 	"slices"
@@ -18,47 +17,82 @@ import (
 //
 // Writing many at once is what makes them cheap. In key order, one iterator
 // finds the sizes of the old values, and the memtable finds each place from the
-// one before, where a write by itself costs two searches from the top.
+// one before, where a write by itself costs two searches from the top. With enough
+// of them, they make a table of their own and need no memtable at all.
 type Flush struct {
 	Applied wire.Applied // Its size is right once it has been written.
 
 	disk   *disk.Disk
 	id     rangedesc.RangeID
-	writes []write
-	bytes  int
-	spans  bool
+	writes writeList
 }
 
 // StartFlush returns the flush of all that has been applied. It must be written
 // and passed to Flushed before the next is started.
 func (r *Range) StartFlush() *Flush {
-	o := &r.overlay
-	return &Flush{Applied: r.Applied, disk: o.disk, id: r.Desc.RangeID, writes: slices.Clip(o.writes), bytes: o.bytes, spans: o.spans > 0}
+	return &Flush{Applied: r.Applied, disk: r.overlay.disk, id: r.Desc.RangeID, writes: r.overlay.startFlush()}
 }
 
 // Flushed lets go of what f has written.
 func (r *Range) Flushed(f *Flush) {
-	r.overlay.drop(len(f.writes))
+	r.overlay.endFlush()
 	r.Applied.Stats.Bytes = f.Applied.Stats.Bytes
 }
 
 // Write makes one atomic write. It may run while the range applies more entries.
-// After an error nothing was written, and the replica must halt.
+// After an error nothing was written, or the disk has failed. The replica must halt.
 func (f *Flush) Write() error {
-	b, add := disk.Batch{Batch: f.disk.NewBatchWithSize(f.bytes + 1<<8)}, f.addSorted
-	if f.spans {
-		add = f.addInOrder
+	write := f.writeBatch
+	if f.writes.spans == 0 && f.disk.WorthIngesting(f.writes.bytes) {
+		write = f.writeTables
 	}
-	if len(f.writes) > 0 {
-		if err := add(b); err != nil {
-			return &StorageError{errors.Join(err, b.Close())}
-		}
-	}
-	b.PutRecord(keys.Applied.Of(f.id), &f.Applied)
-	if err := f.disk.Write(b, false); err != nil {
+	if err := write(); err != nil {
 		return &StorageError{err}
 	}
 	return nil
+}
+
+func (f *Flush) writeBatch() (err error) {
+	b := disk.Batch{Batch: f.disk.NewBatchWithSize(f.writes.bytes + 1<<8)}
+	if f.writes.spans > 0 {
+		err = f.addInOrder(b)
+	} else if f.writes.count > 0 {
+		err = f.sorted(func(w write) error { return w.to(b.Batch) })
+	}
+	if err != nil {
+		return errors.Join(err, b.Close())
+	}
+	b.PutRecord(keys.Applied.Of(f.id), &f.Applied)
+	return f.disk.Write(b, false)
+}
+
+// writeTables gives each kind of key its own tables, so that they span no keys of
+// other ranges.
+func (f *Flush) writeTables() (err error) {
+	t := f.disk.NewTables(disk.Flushed)
+	defer func() { err = errors.Join(err, t.Discard()) }()
+	var kind byte
+	var room int
+	add := func(w write) error {
+		if room -= len(w.data); room < 0 || w.data[0] != kind {
+			if err := t.Next(); err != nil {
+				return err
+			}
+			kind, room = w.data[0], 2*disk.TableBytes
+		}
+		if w.kind == del {
+			return t.Delete(w.key())
+		}
+		return t.Set(w.key(), w.value())
+	}
+	if err := f.sorted(add); err != nil {
+		return err
+	} else if err := t.Next(); err != nil {
+		return err
+	} else if err := t.Set(keys.Applied.Of(f.id), wire.Encode(&f.Applied)); err != nil {
+		return err
+	}
+	return t.Ingest(context.Background(), keys.Bounds{})
 }
 
 // replace accounts for a stored key that a write does away with.
@@ -72,64 +106,37 @@ func (f *Flush) keep(w write) {
 	}
 }
 
-func (f *Flush) addSorted(b disk.Batch) error {
-	const yieldEvery = 256
+// sorted accounts for the last write of each key and passes it to add, in order of key.
+func (f *Flush) sorted(add func(write) error) (err error) {
 	old, err := disk.Iter(f.disk.DB, keys.Data.All())
 	if err != nil {
 		return err
 	}
-	order := sorted(f.writes)
-	for i, at := range order {
-		w := f.writes[at.index]
-		if i+1 < len(order) && order[i+1].short == at.short && bytes.Equal(w.key(), f.writes[order[i+1].index].key()) {
-			continue
+	defer func() { err = errors.Join(err, old.Close()) }()
+	var group [64]write
+	for order := range slices.Chunk(f.writes.latest(), len(group)) {
+		for i, k := range order { // In a loop of their own, these cache misses overlap.
+			group[i] = f.writes.at(k.place)
 		}
-		if f.keep(w); w.isData() && old.SeekPrefixGE(w.key()) {
-			value := old.LazyValue()
-			f.replace(w.key(), value.Len())
+		for _, w := range group[:len(order)] {
+			if f.keep(w); w.isData() && old.SeekPrefixGE(w.key()) {
+				value := old.LazyValue()
+				f.replace(w.key(), value.Len())
+			}
+			if err := cmp.Or(old.Error(), add(w)); err != nil {
+				return err
+			}
 		}
-		if err = cmp.Or(old.Error(), w.to(b.Batch)); err != nil {
-			break
-		} else if i%yieldEvery == yieldEvery-1 {
-			runtime.Gosched() // Requests should not wait a whole time slice for this.
-		}
+		runtime.Gosched() // Requests should not wait a whole time slice for this.
 	}
-	return errors.Join(err, old.Close())
-}
-
-type position struct {
-	short uint64 // The first bytes of the key in which any keys differ.
-	index int
-}
-
-// sorted returns the writes' positions in order of key, and then of time.
-func sorted(writes []write) []position {
-	shared := writes[0].key()
-	for _, w := range writes {
-		for !bytes.HasPrefix(w.key(), shared) {
-			shared = shared[:len(shared)-1]
-		}
-	}
-	order := make([]position, len(writes))
-	for i, w := range writes {
-		var short [8]byte
-		copy(short[:], w.key()[len(shared):])
-		order[i] = position{binary.BigEndian.Uint64(short[:]), i}
-	}
-	slices.SortFunc(order, func(a, b position) int {
-		if a.short != b.short {
-			return cmp.Compare(a.short, b.short)
-		}
-		return cmp.Or(bytes.Compare(writes[a.index].key(), writes[b.index].key()), a.index-b.index)
-	})
-	return order
+	return nil
 }
 
 // addInOrder is for writes that cannot be sorted, as some delete spans.
 func (f *Flush) addInOrder(b disk.Batch) (err error) {
 	replay := f.disk.NewIndexedBatch()
 	defer func() { err = errors.Join(err, replay.Close()) }()
-	for _, w := range f.writes {
+	for _, w := range f.writes.all() {
 		if w.isData() {
 			replaced := keys.Bounds{Start: w.key(), End: w.value()}
 			if w.kind != delSpan {

@@ -39,7 +39,7 @@ type bench struct {
 
 func newBench(t *testing.T, d *disk.Disk) *bench {
 	m := new(machine)
-	return &bench{machine: m, Range: *NewRange(d, rangedesc.Descriptor{RangeID: 1}, false, wire.Applied{}), t: t, disk: d, applier: New(m)}
+	return &bench{machine: m, Range: *NewRange(d, new(Memory), rangedesc.Descriptor{RangeID: 1}, false, wire.Applied{}), t: t, disk: d, applier: New(m)}
 }
 
 // run applies entries and flushes them, and returns every command's result. The
@@ -57,7 +57,7 @@ func (b *bench) run(entries ...wire.Entry) ([]Result, error) {
 	for done, end := 0, 1; done < len(log); end = len(log) {
 		n, _, err := b.applier.Run(&b.Range, log[done:end], func(i int) []Result { return results[done+i] })
 		if err != nil {
-			b.Range = *NewRange(b.disk, b.Desc, b.Frozen, stored)
+			b.Range = *NewRange(b.disk, new(Memory), b.Desc, b.Frozen, stored)
 			return nil, err
 		}
 		if done += n; first == nil {
@@ -154,7 +154,7 @@ func (m *model) call(rw base.ReadWriter) {
 			m.set(rw, fmt.Appendf(nil, "b%04d", i), 1)
 		}
 	case n < 4: // Too large for the arena.
-		m.set(rw, m.key(), arenaBytes/4)
+		m.set(rw, m.key(), chunkBytes/2)
 	case n < 40:
 		m.set(rw, m.key(), m.random.IntN(8))
 	case n < 50:
@@ -177,7 +177,7 @@ func (m *model) apply(rw base.ReadWriter, _ []byte) ([]byte, error) {
 	for range m.random.IntN(6) {
 		m.call(rw)
 	}
-	m.withSpans += min(rw.(*writer).overlay.spans, 1)
+	m.withSpans += min(rw.(*writer).overlay.spans(), 1)
 	if m.random.IntN(4) == 0 {
 		m.data = before
 		return nil, errors.New("taken back")

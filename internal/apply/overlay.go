@@ -1,8 +1,6 @@
 package apply
 
 import (
-	"slices"
-
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/rangekit/rangekit/internal/disk"
@@ -13,118 +11,80 @@ import (
 // command sees those before it and can be taken back alone.
 //
 // Writing only appends. The structures that reads need are built when a read
-// asks for them, so blind writes pay for none. Whether the disk already has some
-// first part of the writes makes no difference to a read, so a flush can run
+// asks for them, so blind writes pay for none. Whether the disk already has the
+// writes that are being flushed makes no difference to a read, so a flush can run
 // beside the commands.
 type overlay struct {
 	disk   *disk.Disk
-	writes []write
-	bytes  int    // The memory that they take.
-	arena  []byte // Backs small keys and values.
+	memory *Memory
+	lists  [2]writeList // Those being flushed, and those since.
 
-	latest  map[string]int // Key to its last write, among the first indexed.
-	indexed int
-	view    *pebble.Batch // An indexed batch of the first viewed writes.
-	viewed  int
-	spans   int // How many writes delete a span.
+	latest  map[string]write // Of the writes before indexed.
+	indexed cursor
+	view    *pebble.Batch // An indexed batch of the writes before viewed.
+	viewed  cursor
 }
-
-type write struct {
-	data []byte // The key and then the value. Of a span deletion, its bounds.
-	cut  int32
-	kind writeKind
-}
-
-func (w write) key() []byte   { return w.data[:w.cut:w.cut] }
-func (w write) value() []byte { return w.data[w.cut:] }
-
-type writeKind uint8
 
 const (
-	set writeKind = iota
-	del
-	delSpan
+	flushing = iota
+	fresh
 )
 
-const (
-	arenaBytes    = 256 << 10
-	writeOverhead = 32
-)
+// cursor is a place in each of an overlay's lists.
+type cursor [2]place
 
-// alloc returns an empty buffer of capacity n.
-func (o *overlay) alloc(n int) []byte {
-	if n > arenaBytes/8 {
-		return make([]byte, 0, n)
-	}
-	if len(o.arena)+n > cap(o.arena) {
-		o.arena = make([]byte, 0, min(max(2*cap(o.arena), 2*n), arenaBytes))
-	}
-	at := len(o.arena)
-	o.arena = o.arena[:at+n]
-	return o.arena[at : at : at+n]
-}
+func (o *overlay) bytes() int { return o.lists[flushing].bytes + o.lists[fresh].bytes }
+
+func (o *overlay) spans() int { return o.lists[flushing].spans + o.lists[fresh].spans }
 
 // add copies key and value.
 func (o *overlay) add(kind writeKind, key, value []byte) {
-	w := write{append(append(o.alloc(len(key)+len(value)), key...), value...), int32(len(key)), kind}
-	if len(o.writes) == cap(o.writes) {
-		o.writes = slices.Grow(o.writes, len(o.writes)) // Doubling, where append would creep.
-	}
-	o.writes = append(o.writes, w)
-	o.count(w, 1)
+	o.lists[fresh].add(o.memory, kind, key, value)
 }
 
-func (o *overlay) count(w write, sign int) {
-	if o.bytes += sign * (len(w.data) + writeOverhead); w.kind == delSpan {
-		o.spans += sign
+// advance visits the writes after c, and moves it to their end.
+func (o *overlay) advance(c *cursor, visit func(write) error) error {
+	for i := range o.lists {
+		for _, w := range o.lists[i].from(c[i]) {
+			if err := visit(w); err != nil {
+				return err
+			}
+		}
+		c[i] = o.lists[i].end()
 	}
+	return nil
 }
 
 func (o *overlay) get(key []byte) (value []byte, found bool, err error) {
-	if o.spans > 0 {
+	if o.spans() > 0 {
 		r, err := o.reader()
 		if err != nil {
 			return nil, false, err
 		}
 		return disk.Get(r, key)
 	}
-	if o.latest == nil && len(o.writes) > 0 {
-		o.latest = make(map[string]int, len(o.writes))
+	if o.latest == nil && o.bytes() > 0 {
+		o.latest = make(map[string]write, o.lists[flushing].count+o.lists[fresh].count)
 	}
-	for ; o.indexed < len(o.writes); o.indexed++ {
-		o.latest[string(o.writes[o.indexed].key())] = o.indexed
-	}
-	if i, ok := o.latest[string(key)]; ok {
-		return o.writes[i].value(), o.writes[i].kind == set, nil
+	_ = o.advance(&o.indexed, func(w write) error {
+		o.latest[string(w.key())] = w
+		return nil
+	})
+	if w, ok := o.latest[string(key)]; ok {
+		return w.value(), w.kind == set, nil
 	}
 	return disk.Get(o.disk.DB, key)
 }
 
 // reader returns the disk as the writes so far leave it.
 func (o *overlay) reader() (pebble.Reader, error) {
-	if len(o.writes) == 0 {
+	if o.bytes() == 0 {
 		return o.disk.DB, nil
 	}
 	if o.view == nil {
 		o.view = o.disk.NewIndexedBatch()
 	}
-	for ; o.viewed < len(o.writes); o.viewed++ {
-		if err := o.writes[o.viewed].to(o.view); err != nil {
-			return nil, err
-		}
-	}
-	return o.view, nil
-}
-
-func (w write) to(b *pebble.Batch) error {
-	switch w.kind {
-	case set:
-		return b.Set(w.key(), w.value(), nil)
-	case del:
-		return b.Delete(w.key(), nil)
-	default:
-		return b.DeleteRange(w.key(), w.value(), nil)
-	}
+	return o.view, o.advance(&o.viewed, func(w write) error { return w.to(o.view) })
 }
 
 func (o *overlay) deleteAll(bounds keys.Bounds) error {
@@ -143,36 +103,32 @@ func (o *overlay) deleteAll(bounds keys.Bounds) error {
 	return err
 }
 
-// undo takes back every write after the first n.
-func (o *overlay) undo(n int) {
-	for _, w := range o.writes[n:] {
-		o.count(w, -1)
-	}
-	clear(o.writes[n:])
-	if o.writes = o.writes[:n]; o.indexed > n || o.viewed > n {
+// undo takes back every write since the fresh list was as before is.
+func (o *overlay) undo(before writeList) {
+	if end := before.end(); o.indexed[fresh].after(end) || o.viewed[fresh].after(end) {
 		o.forgetReads()
 	}
+	clear(o.lists[fresh].chunks[len(before.chunks):])
+	o.lists[fresh] = before
 }
 
-// drop forgets the first n writes, which are now on the disk.
-func (o *overlay) drop(n int) {
-	rest := o.writes[n:]
+// startFlush returns the writes so far, which stay as they are until endFlush.
+func (o *overlay) startFlush() writeList {
+	o.lists = [2]writeList{flushing: o.lists[fresh]}
+	o.indexed, o.viewed = cursor{flushing: o.indexed[fresh]}, cursor{flushing: o.viewed[fresh]}
+	return o.lists[flushing]
+}
+
+// endFlush forgets the writes that are now on the disk.
+func (o *overlay) endFlush() {
 	o.forgetReads()
-	if len(rest) == 0 {
-		*o = overlay{disk: o.disk}
-		return
-	}
-	for _, w := range o.writes[:n] {
-		o.count(w, -1)
-	}
-	o.writes = append(make([]write, 0, len(o.writes)), rest...)
+	o.memory.put(o.lists[flushing].chunks)
+	o.lists[flushing] = writeList{}
 }
 
 func (o *overlay) forgetReads() {
 	if o.view != nil {
 		_ = o.view.Close() // It fails only when closed twice.
 	}
-	o.latest, o.indexed, o.view, o.viewed = nil, 0, nil, 0
+	o.latest, o.indexed, o.view, o.viewed = nil, cursor{}, nil, cursor{}
 }
-
-func (w write) isData() bool { return keys.Kind(w.data[0]) == keys.Data }

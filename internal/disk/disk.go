@@ -3,6 +3,7 @@
 package disk
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -23,6 +24,7 @@ type Options struct {
 	Logger        *slog.Logger
 	MemTableBytes uint64 // Zero is 64 MiB.
 	CacheBytes    int64  // Zero is 256 MiB. It includes the memtables.
+	IngestBytes   int    // The least that is worth ingesting. Zero is 4 MiB.
 	VirtualTime   bool   // It runs in a testing/synctest bubble.
 	ReadOnly      bool
 }
@@ -34,16 +36,18 @@ type Disk struct {
 	FS  vfs.FS // Not latched: an error is its caller's alone.
 	Dir string
 
-	options *pebble.Options
-	lock    *pebble.Lock
-	files   []vfs.File
-	turn    chan struct{} // Nil in real time.
-	closing sync.Once
+	options     *pebble.Options
+	ingestBytes int
+	lock        *pebble.Lock
+	files       []vfs.File
+	turn        chan struct{} // Nil in real time.
+	pieces      sync.Pool     // Of the buffers of table files.
+	closing     sync.Once
 }
 
 // Open opens a store's directory, and makes one of a missing or empty directory.
 func Open(o Options) (*Disk, error) {
-	d := &Disk{FS: o.FS, Dir: o.Dir, latch: newLatch()}
+	d := &Disk{FS: o.FS, Dir: o.Dir, latch: newLatch(), ingestBytes: cmp.Or(o.IngestBytes, 4<<20)}
 	if err := d.open(o); err != nil {
 		return nil, fmt.Errorf("opening %q: %w", o.Dir, errors.Join(err, d.Close()))
 	}
@@ -96,7 +100,7 @@ func (d *Disk) pebbleOptions(o Options) *pebble.Options {
 		CacheSize:                   256 << 20,
 		MemTableSize:                64 << 20,
 		MemTableStopWritesThreshold: 4,
-		L0CompactionThreshold:       4,
+		L0CompactionThreshold:       8,
 		L0StopWritesThreshold:       40,
 		LBaseMaxBytes:               512 << 20,
 		FlushDelayDeleteRange:       10 * time.Second, // So that a removed replica's space comes back.
@@ -115,7 +119,7 @@ func (d *Disk) pebbleOptions(o Options) *pebble.Options {
 	if o.VirtualTime {
 		d.turn, p.FlushDelayDeleteRange = make(chan struct{}, 1), 0 // That flush would take no turn.
 	}
-	p.TargetFileSizes[0] = 16 << 20
+	p.TargetFileSizes[0] = TableBytes
 	for i := range p.Levels {
 		p.Levels[i] = pebble.LevelOptions{
 			BlockSize: 32 << 10, IndexBlockSize: 256 << 10, FilterPolicy: bloom.FilterPolicy(10),
@@ -136,11 +140,6 @@ func (d *Disk) OpenFile(path string) (vfs.File, error) {
 		d.files = append(d.files, f)
 	}
 	return f, err
-}
-
-// TableOptions are the options for a table that is to be ingested.
-func (d *Disk) TableOptions() sstable.WriterOptions {
-	return d.options.MakeWriterOptions(0, d.TableFormat())
 }
 
 // Close closes the disk. A failure that was latched is not reported again.

@@ -43,10 +43,13 @@ func (b Batch) DropAll(bounds keys.Bounds) { _ = b.DeleteRange(bounds.Start, bou
 
 // Write commits b, which it closes, and with sync waits until all is durable.
 func (d *Disk) Write(b Batch, sync bool) error {
-	if sync {
-		_ = b.LogData(nil, nil) // Pebble skips an empty batch.
+	var err error
+	if !sync {
+		err = d.Apply(b.Batch, pebble.NoSync)
+	} else if err = d.StartSync(b); err == nil {
+		err = b.SyncWait()
 	}
-	d.Fail(errors.Join(d.Apply(b.Batch, &pebble.WriteOptions{Sync: sync}), b.Close()))
+	d.Fail(errors.Join(err, b.Close()))
 	return d.Err()
 }
 

@@ -34,10 +34,12 @@ func (d *Disk) StartSync(b Batch) error {
 	return d.ApplyNoSyncWait(b.Batch, pebble.Sync)
 }
 
-// Replace ingests tables in place of all that is in bounds.
-func (d *Disk) Replace(ctx context.Context, bounds keys.Bounds, tables []string) error {
+func (d *Disk) ingest(ctx context.Context, tables []string, wipe keys.Bounds) error {
 	defer d.takeTurn()()
-	_, err := d.IngestAndExcise(ctx, tables, nil, nil, pebble.KeyRange(bounds))
+	if wipe.Start == nil {
+		return d.Ingest(ctx, tables)
+	}
+	_, err := d.IngestAndExcise(ctx, tables, nil, nil, pebble.KeyRange(wipe))
 	return err
 }
 

@@ -96,7 +96,7 @@ var entries = target{
 		disktest.Check(t, store.Bootstrap(d, "cluster"))
 		stored, err := store.Load(d)
 		disktest.Check(t, err)
-		a, r := apply.New(machine{}), apply.NewRange(d, descriptor(1, "", "m"), setting%8 == 7, stored[0].Applied)
+		a, r := apply.New(machine{}), apply.NewRange(d, new(apply.Memory), descriptor(1, "", "m"), setting%8 == 7, stored[0].Applied)
 		for _, data := range inputs {
 			before := disktest.Dump(t, d, keys.Bounds{})
 			entry := &raftpb.Entry{Index: new(r.Applied.Last.Index + 1), Term: new(r.Applied.Last.Term), Data: data}

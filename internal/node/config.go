@@ -48,6 +48,7 @@ type Env struct {
 	FS            vfs.FS
 	Tuning        store.Tuning
 	MemTableBytes uint64
+	IngestBytes   int
 	VirtualTime   bool
 	OnStep        admin.StepHook
 	Opened        func(*Node) // Gives a test the node behind the public one.
@@ -158,5 +159,8 @@ func (c Config) advertised(bound string) (string, error) {
 }
 
 func (c Config) diskOptions(env Env, dir string) disk.Options {
-	return disk.Options{FS: env.FS, Dir: dir, Logger: c.Logger, MemTableBytes: env.MemTableBytes, VirtualTime: env.VirtualTime, CacheBytes: c.CacheBytes}
+	return disk.Options{
+		FS: env.FS, Dir: dir, Logger: c.Logger, CacheBytes: c.CacheBytes,
+		MemTableBytes: env.MemTableBytes, IngestBytes: env.IngestBytes, VirtualTime: env.VirtualTime,
+	}
 }

@@ -1,6 +1,8 @@
 package store
 
 import (
+	"math/rand/v2"
+
 	"github.com/rangekit/rangekit/internal/apply"
 )
 
@@ -8,7 +10,7 @@ import (
 // something needs the disk to have it: a read, a transaction or a checksum. The
 // log is kept until then, so a crash loses nothing.
 const (
-	flushBytes      = 16 << 20 // Of one replica.
+	flushBytes      = 32 << 20 // Of one replica, at most.
 	storeFlushBytes = 64 << 20 // Of all the store's together.
 	flushTicks      = 20       // The oldest that an unflushed entry gets.
 )
@@ -22,6 +24,10 @@ type flushState struct {
 	flushing bool         // A worker is writing a flush.
 	written  *apply.Flush // One that has ended, and that data has yet to hear of.
 
+	// early is how far short of flushBytes it flushes. It is random, or a range's
+	// replicas would all be busy with that at the same moment.
+	early int
+
 	checksumDue uint64 // To be taken at the applied index, if not zero.
 	age         int    // Ticks for which there has been something to flush.
 	tickedAt    uint64 // The applied index at the last tick.
@@ -32,6 +38,7 @@ type flushState struct {
 func (r *Range) flushed() {
 	r.store.buffered -= r.buffered
 	r.flushState = flushState{stored: r.applied.Last.Index, visible: r.applied.Last.Index, flushing: r.flushing}
+	r.early = rand.IntN(flushBytes / 2)
 }
 
 func (r *Range) noteBuffered() {
@@ -58,7 +65,7 @@ func (r *Range) mustWaitForFlush() bool {
 
 func (r *Range) wantsFlush() bool {
 	needed := len(r.confirming) > 0 || len(r.committed) > 0 && isTxn(r.committed[0]) || r.store.buffered >= storeFlushBytes
-	return r.checksumDue != 0 || r.age >= flushTicks || r.buffered >= flushBytes || r.buffered > 0 && needed
+	return r.checksumDue != 0 || r.age >= flushTicks || r.buffered >= flushBytes-r.early || r.buffered > 0 && needed
 }
 
 // advanceFlush ends a flush or starts one, and reports whether it did. No worker

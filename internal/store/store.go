@@ -28,6 +28,7 @@ import (
 	"github.com/google/btree"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/rangekit/rangekit/internal/apply"
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/disk"
 	"github.com/rangekit/rangekit/internal/group"
@@ -122,6 +123,7 @@ type Store struct {
 	index    atomic.Pointer[btree.BTreeG[indexed]] // The initialised replicas. Copied on write.
 	stalls   atomic.Int32                          // The lanes whose sync is overdue.
 	stalling base.Bell                             // Rings as one is counted.
+	memory   apply.Memory
 	budget   *semaphore.Weighted
 	load     struct{ replicas, leaders, bytes, requests atomic.Int64 }
 

@@ -107,7 +107,7 @@ type run struct {
 // applyEntries has a worker apply up to n entries and answer their callers.
 func (r *Range) applyEntries(n int) {
 	if r.data == nil {
-		r.data = apply.NewRange(r.store.disk, r.state.Desc, r.state.FrozenBy != 0, r.applied)
+		r.data = apply.NewRange(r.store.disk, &r.store.memory, r.state.Desc, r.state.FrozenBy != 0, r.applied)
 	}
 	x := &run{entries: r.takeCommitted(n), data: r.data}
 	if len(r.proposed) > 0 {
