@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -24,13 +25,14 @@ type Flush struct {
 
 	disk   *disk.Disk
 	id     rangedesc.RangeID
+	span   rangedesc.Span
 	writes writeList
 }
 
 // StartFlush returns the flush of all that has been applied. It must be written
 // and passed to Flushed before the next is started.
 func (r *Range) StartFlush() *Flush {
-	return &Flush{Applied: r.Applied, disk: r.overlay.disk, id: r.Desc.RangeID, writes: r.overlay.startFlush()}
+	return &Flush{Applied: r.Applied, disk: r.overlay.disk, id: r.Desc.RangeID, span: r.Desc.Span, writes: r.overlay.startFlush()}
 }
 
 // Flushed lets go of what f has written.
@@ -108,18 +110,25 @@ func (f *Flush) keep(w write) {
 
 // sorted accounts for the last write of each key and passes it to add, in order of key.
 func (f *Flush) sorted(add func(write) error) (err error) {
-	old, err := disk.Iter(f.disk.DB, keys.Data.All())
+	old, err := disk.Iter(f.disk.DB, keys.DataIn(f.span))
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, old.Close()) }()
+	// A filter spares a lookup the reading of a block, but many writes to each block
+	// are found faster by walking on from the last.
+	const manyWrites, bytesApart = 4096, 2 << 10
+	find := old.SeekPrefixGE
+	if n := int64(f.writes.count); n >= manyWrites && f.Applied.Stats.Bytes <= n*bytesApart {
+		find = func(key []byte) bool { return old.SeekGE(key) && bytes.Equal(old.Key(), key) }
+	}
 	var group [64]write
 	for order := range slices.Chunk(f.writes.latest(), len(group)) {
 		for i, k := range order { // In a loop of their own, these cache misses overlap.
 			group[i] = f.writes.at(k.place)
 		}
 		for _, w := range group[:len(order)] {
-			if f.keep(w); w.isData() && old.SeekPrefixGE(w.key()) {
+			if f.keep(w); w.isData() && find(w.key()) {
 				value := old.LazyValue()
 				f.replace(w.key(), value.Len())
 			}

@@ -38,8 +38,10 @@ type flushState struct {
 func (r *Range) flushed() {
 	r.store.buffered -= r.buffered
 	r.flushState = flushState{stored: r.applied.Last.Index, visible: r.applied.Last.Index, flushing: r.flushing}
-	r.early = rand.IntN(flushBytes / 2)
+	r.restartFlushClock()
 }
+
+func (r *Range) restartFlushClock() { r.age, r.early = 0, rand.IntN(flushBytes/2) }
 
 func (r *Range) noteBuffered() {
 	r.store.buffered += r.data.Buffered() - r.buffered
@@ -78,7 +80,7 @@ func (r *Range) advanceFlush() bool {
 		return false
 	default:
 		f := r.data.StartFlush()
-		r.age = 0
+		r.restartFlushClock()
 		r.start(&job{busy: &r.flushing, work: func(*apply.Applier) error { return f.Write() }, then: func() {
 			r.written, r.stored, r.visible = f, f.Applied.Last.Index, max(r.visible, f.Applied.Last.Index)
 			r.setSize(f.Applied.Stats)

@@ -158,7 +158,7 @@ func (r *Range) takeWrites() []*writeBatch {
 	defer r.mu.Unlock()
 	writes := r.writes
 	if r.writes = nil; len(writes) > 0 {
-		r.lastEntryBytes = min(len(writes[0].data)+16, 64<<10)
+		r.lastEntryBytes = min(max(len(writes[0].data)*9/8+16, r.lastEntryBytes*3/4), 64<<10)
 	}
 	return writes
 }

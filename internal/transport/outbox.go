@@ -21,7 +21,8 @@ type outbox struct {
 	mu     sync.Mutex
 	frames [][]byte
 	bytes  int
-	guess  int // At the size of the next frame.
+	guess  int           // At the size of the next frame.
+	memory wire.Recycler // Of the last stream, if it has any.
 }
 
 func newOutbox() *outbox { return &outbox{bell: base.NewBell()} }
@@ -35,13 +36,26 @@ func (o *outbox) add(field int, m wire.Message) bool {
 		return false
 	}
 	if n := len(o.frames); n == 0 || len(o.frames[n-1]) >= frameBytes {
-		o.frames = append(o.frames, make([]byte, 0, o.guess))
+		o.frames = append(o.frames, nil)
 	}
-	frame := &o.frames[len(o.frames)-1]
+	frame, size := &o.frames[len(o.frames)-1], m.Size()
 	o.bytes -= len(*frame)
-	*frame = wire.AppendField(*frame, field, m)
+	*frame = wire.AppendField(o.grow(*frame, size+wire.FieldHeaderBytes), field, m, size)
 	o.bytes += len(*frame)
 	return true
+}
+
+// grow returns frame with room for n more bytes.
+func (o *outbox) grow(frame []byte, n int) []byte {
+	if cap(frame)-len(frame) >= n {
+		return frame
+	}
+	size := max(len(frame)+n, 2*len(frame), o.guess)
+	if o.memory == nil {
+		return append(make([]byte, 0, size), frame...)
+	}
+	defer o.memory.Recycle(frame)
+	return append(o.memory.Spare(size), frame...)
 }
 
 // take empties the outbox. It keeps spare for the next frames.
@@ -60,6 +74,9 @@ func (o *outbox) take(spare [][]byte) [][]byte {
 // pump sends the outbox's frames until the stream fails, or stop is closed and
 // all that came before is sent.
 func (o *outbox) pump(stream wire.Stream, stop <-chan struct{}) error {
+	o.mu.Lock()
+	o.memory, _ = stream.(wire.Recycler)
+	o.mu.Unlock()
 	var frames [][]byte
 	for stopped := false; !stopped; {
 		select {

@@ -1,10 +1,6 @@
 package transport
 
-import (
-	"google.golang.org/grpc/mem"
-
-	"github.com/rangekit/rangekit/internal/wire"
-)
+import "google.golang.org/grpc/mem"
 
 // rawStream is what gRPC's client and server streams share.
 type rawStream interface {
@@ -12,24 +8,25 @@ type rawStream interface {
 	RecvMsg(m any) error
 }
 
-// grpcStream is a wire.Stream, and on the snapshot lane a wire.Recycler: without
-// that, a large move would leave its whole size behind as garbage, twice.
+// grpcStream is a wire.Stream and a wire.Recycler. Without that, all that is sent
+// would be left behind as garbage, and a large move twice over.
 type grpcStream struct {
 	raw     rawStream
 	end     func()
-	buffers mem.BufferPool // Nil on the other lanes, whose frames are kept.
+	buffers mem.BufferPool
+	kept    bool // The frames that it receives are never recycled.
 }
 
 // pooledFrom is the size from which a frame's memory is worth reusing.
-const pooledFrom = 64 << 10
+const pooledFrom = 2 << 10
 
-func newBuffers() mem.BufferPool { return mem.NewTieredBufferPool(wire.ChunkBytes, 8*wire.ChunkBytes) }
+func newBuffers() mem.BufferPool {
+	pool, _ := mem.NewBinaryTieredBufferPool(11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22) // They are in range.
+	return pool
+}
 
 func newStream(raw rawStream, end func(), lane Lane, buffers mem.BufferPool) grpcStream {
-	if lane != SnapshotLane {
-		buffers = nil
-	}
-	return grpcStream{raw, end, buffers}
+	return grpcStream{raw, end, buffers, lane != SnapshotLane}
 }
 
 // frame is a message as frameCodec takes it.
@@ -42,6 +39,9 @@ func (s grpcStream) Send(data []byte) error { return explain(s.raw.SendMsg(&fram
 
 func (s grpcStream) Recv() ([]byte, error) {
 	f := frame{buffers: s.buffers}
+	if s.kept {
+		f.buffers = nil
+	}
 	err := s.raw.RecvMsg(&f)
 	return f.data, explain(err)
 }
@@ -51,7 +51,7 @@ func (s grpcStream) Close() { s.end() }
 func (s grpcStream) Spare(n int) []byte { return spare(s.buffers, n) }
 
 func (s grpcStream) Recycle(data []byte) {
-	if s.buffers != nil && cap(data) >= pooledFrom {
+	if cap(data) >= pooledFrom {
 		s.buffers.Put(&data)
 	}
 }
@@ -71,7 +71,7 @@ func (frameCodec) Name() string { return "rangekit" }
 
 func (frameCodec) Marshal(v any) (mem.BufferSlice, error) {
 	f := v.(*frame)
-	if f.buffers == nil || cap(f.data) < pooledFrom {
+	if cap(f.data) < pooledFrom {
 		return mem.BufferSlice{mem.SliceBuffer(f.data)}, nil
 	}
 	return mem.BufferSlice{mem.NewBuffer(&f.data, f.buffers)}, nil

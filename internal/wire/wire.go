@@ -46,10 +46,13 @@ const (
 	FieldResponse    = 2 // Of CallFrame.
 )
 
-// AppendField appends m as a field to the encoded message in buf. This is how
-// many small messages become one, with a single copy.
-func AppendField(buf []byte, field int, m Message) []byte {
-	buf, value := reserveField(buf, field, m.Size())
+// FieldHeaderBytes is the most that AppendField adds to a message's size.
+const FieldHeaderBytes = 1 + binary.MaxVarintLen32
+
+// AppendField appends m, which has this size, as a field to the encoded message in
+// buf. This is how many small messages become one, with a single copy.
+func AppendField(buf []byte, field int, m Message, size int) []byte {
+	buf, value := reserveField(buf, field, size)
 	Fill(value, m)
 	return buf
 }
@@ -62,7 +65,7 @@ func (c *Command) AppendTo(entry []byte) []byte {
 }
 
 func reserveField(buf []byte, field, size int) (all, value []byte) {
-	if need := size + binary.MaxVarintLen32 + 1; cap(buf)-len(buf) < need {
+	if need := size + FieldHeaderBytes; cap(buf)-len(buf) < need {
 		buf = slices.Grow(buf, max(need, len(buf))) // Doubling, where append would creep.
 	}
 	buf = binary.AppendUvarint(append(buf, byte(field<<3|2)), uint64(size))
@@ -83,7 +86,7 @@ type Stream interface {
 type Recycler interface {
 	// Spare returns an empty buffer with room for n bytes, to be filled and sent.
 	Spare(n int) []byte
-	// Recycle takes back a frame that was received.
+	// Recycle takes back a frame that was received, or a spare that was not sent.
 	Recycle(frame []byte)
 }
 
