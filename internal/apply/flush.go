@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"runtime"
 	"slices"
 
 	"github.com/rangekit/rangekit/internal/disk"
@@ -123,6 +122,7 @@ func (f *Flush) sorted(add func(write) error) (err error) {
 		find = func(key []byte) bool { return old.SeekGE(key) && bytes.Equal(old.Key(), key) }
 	}
 	var group [64]write
+	yielder := disk.NewYielder()
 	for order := range slices.Chunk(f.writes.latest(), len(group)) {
 		for i, k := range order { // In a loop of their own, these cache misses overlap.
 			group[i] = f.writes.at(k.place)
@@ -136,7 +136,9 @@ func (f *Flush) sorted(add func(write) error) (err error) {
 				return err
 			}
 		}
-		runtime.Gosched() // Requests should not wait a whole time slice for this.
+		if len(order) == len(group) {
+			yielder.Yield()
+		}
 	}
 	return nil
 }

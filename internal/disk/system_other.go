@@ -6,3 +6,5 @@ import "github.com/cockroachdb/pebble/v2/vfs"
 
 // Uncache does nothing on this system.
 func Uncache(vfs.File) {}
+
+func yieldThread() {}
