@@ -53,7 +53,7 @@ func snapshotOf(desc rangedesc.Descriptor, whole bool) *wire.SnapshotHeader {
 	h.Image = wire.Image{
 		State:   wire.Encode(&replica.State{Desc: desc, Decided: []replica.OpID{1}}),
 		Applied: wire.Applied{Last: wire.EntryID{Index: 20, Term: term}, History: 2, Cursor: keys.Receipt(desc.Span.Start, nil)},
-		History: []wire.HistoryRecord{{Kind: "init"}, {Seq: 1, Kind: "split"}},
+		History: encode(&wire.HistoryRecord{Kind: "init"}, &wire.HistoryRecord{Seq: 1, Kind: "split"}),
 		Record:  wire.Encode(&wire.Record{Version: 1}),
 	}
 	key := append(slices.Clone(desc.Span.Start), 'a')
@@ -141,7 +141,8 @@ func TestMalformedSnapshotsAreRefused(t *testing.T) {
 		"another range's keys":     func(h *wire.SnapshotHeader) { h.Data = snapshotOf(descriptor(2, "m", "t"), true).Data },
 		"a receipt that is none":   func(h *wire.SnapshotHeader) { h.Data[receiptAt] = 0xff },
 		"a sweep of other keys":    func(h *wire.SnapshotHeader) { h.Image.Applied.Cursor = keys.Ident.Key() },
-		"a history record twice":   func(h *wire.SnapshotHeader) { h.Image.History[1].Seq = 0 },
+		"a history record twice":   func(h *wire.SnapshotHeader) { h.Image.History[1] = h.Image.History[0] },
+		"a torn history record":    func(h *wire.SnapshotHeader) { h.Image.History[1] = h.Image.History[1][:5] },
 		"a term beyond its sender": func(h *wire.SnapshotHeader) { h.Term-- },
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -70,6 +70,9 @@ func (k Kind) At(id rangedesc.RangeID, n uint64) []byte {
 // AllOf returns the bounds of a range's keys of this kind.
 func (k Kind) AllOf(id rangedesc.RangeID) Bounds { return Bounds{k.Of(id), k.Of(id + 1)} }
 
+// HistoryRecord returns the key of the slot that has a range's nth history record.
+func HistoryRecord(id rangedesc.RangeID, n uint64) []byte { return History.At(id, n%HistorySlots) }
+
 // RangeID returns the range that a replica's key belongs to.
 func RangeID(key []byte) rangedesc.RangeID {
 	return rangedesc.RangeID(binary.BigEndian.Uint64(key[1:]))

@@ -39,7 +39,8 @@ type Journal struct {
 
 	open    Frame
 	entries []wire.RaftEntry // Backs those of the open frame's records.
-	buffers sync.Pool        // Of *[]byte.
+	zeros   []byte
+	buffers sync.Pool // Of *[]byte.
 }
 
 type position struct {
@@ -75,7 +76,7 @@ func frameBytes(size int) int64 {
 // StartJournal spills logs, which must be all that Load gave, and starts an empty
 // journal. A segment ends with the frame that takes it to segmentBytes.
 func StartJournal(d *disk.Disk, logs []*Log, segmentBytes int64) (*Journal, error) {
-	j := &Journal{disk: d, open: Frame{at: position{segment: 1}}}
+	j := &Journal{disk: d, open: Frame{at: position{segment: 1}}, zeros: make([]byte, segmentBytes/64)}
 	j.buffers.New = func() any { return new([]byte) }
 	j.head = wire.JournalHead{Salt: rand.Uint64(), First: 1, SegmentBytes: segmentBytes}
 	if err := j.openFiles(); err != nil {
@@ -160,18 +161,20 @@ func (j *Journal) Reclaimed(b disk.Batch, segment uint64) {
 func (f Frame) Write() error {
 	j, size := f.journal, frameBytes(f.size)
 	file, end := j.files[f.at.segment%Segments], f.at.offset+size
-	// A sync that lengthens a file must write its size too. So a small frame that has
-	// to do that makes room for those after it.
-	if step := j.head.SegmentBytes / 64; end > file.size && size < step/4 {
-		size += step
-	}
-	file.size = max(file.size, f.at.offset+size)
-
 	buf := j.buffers.Get().(*[]byte)
 	*buf = slices.Grow((*buf)[:0], int(size))[:size]
 	f.encode(*buf)
 	_, err := file.WriteAt(*buf, f.at.offset)
-	if j.buffers.Put(buf); err == nil {
+	j.buffers.Put(buf)
+	if end > file.size && err == nil {
+		// A sync that lengthens a file must write its size too. So a small frame that has
+		// to do that makes room for those after it.
+		if file.size = end; 4*size < int64(len(j.zeros)) {
+			_, err = file.WriteAt(j.zeros, end)
+			file.size += int64(len(j.zeros))
+		}
+	}
+	if err == nil {
 		err = file.SyncData()
 	}
 	if end/uncacheEvery != f.at.offset/uncacheEvery {

@@ -6,7 +6,6 @@
 package snap
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
@@ -50,7 +49,7 @@ func Open(d *disk.Disk, desc rangedesc.Descriptor) (*Source, error) {
 	s.Image.State, s.Image.Record = get(keys.State), get(keys.Record)
 	damage := s.Image.Applied.Unmarshal(get(keys.Applied))
 	if err = errors.Join(err, damage); err == nil {
-		s.Image.History, err = History(iter, desc.RangeID)
+		s.Image.History, err = history(iter, desc.RangeID, s.Image.Applied.History)
 	}
 	if err != nil {
 		s.Close()
@@ -59,17 +58,14 @@ func Open(d *disk.Disk, desc rangedesc.Descriptor) (*Source, error) {
 	return s, nil
 }
 
-// History returns a range's history records, oldest first.
-func History(iter *pebble.Iterator, id rangedesc.RangeID) ([]wire.HistoryRecord, error) {
-	var records []wire.HistoryRecord
-	var damage error
-	err := disk.Walk(iter, keys.History.AllOf(id), func(_, value []byte) bool {
-		records = append(records, wire.HistoryRecord{})
-		damage = records[len(records)-1].Unmarshal(slices.Clone(value))
-		return damage == nil
+// history returns the latest of the so many records that a range has had, oldest first.
+func history(iter *pebble.Iterator, id rangedesc.RangeID, count uint64) (slots [][]byte, err error) {
+	err = disk.Walk(iter, keys.History.AllOf(id), func(_, value []byte) bool {
+		slots = append(slots, slices.Clone(value))
+		return true
 	})
-	slices.SortFunc(records, func(a, b wire.HistoryRecord) int { return cmp.Compare(a.Seq, b.Seq) })
-	return records, errors.Join(err, damage)
+	oldest := min(int(count%keys.HistorySlots), len(slots))
+	return slices.Concat(slots[oldest:], slots[:oldest]), err
 }
 
 // Close releases the source.

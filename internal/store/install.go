@@ -108,8 +108,8 @@ func (s *Store) install(in *incoming, r *Range, replaced []*Range, hard wire.Har
 	log := raftlog.New(s.disk, in.Range, hard, applied.Last)
 	log.SaveStart(b)
 	PutState(b, in.state, &applied, nil)
-	for i := range in.Image.History {
-		putHistory(b, in.Range, &in.Image.History[i])
+	for i, record := range in.Image.History {
+		b.Put(keys.HistoryRecord(in.Range, in.historySeq(i)), record)
 	}
 	if len(in.Image.Record) > 0 {
 		b.Put(keys.Record.Of(in.Range), in.Image.Record)

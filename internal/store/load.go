@@ -54,14 +54,10 @@ func PutState(b disk.Batch, state replica.State, applied *wire.Applied, record *
 	if record != nil {
 		record.Seq, record.After = applied.History, state.Desc
 		applied.History++
-		putHistory(b, id, record)
+		b.PutRecord(keys.HistoryRecord(id, record.Seq), record)
 	}
 	b.PutRecord(keys.State.Of(id), &state)
 	b.PutRecord(keys.Applied.Of(id), applied)
-}
-
-func putHistory(b disk.Batch, id rangedesc.RangeID, record *wire.HistoryRecord) {
-	b.PutRecord(keys.History.At(id, record.Seq%keys.HistorySlots), record)
 }
 
 // Stored is an initialised replica as the disk has it.

@@ -182,12 +182,16 @@ func storageError(err error) error {
 // History returns the range's latest transactions, oldest first.
 func (r *Range) History(ctx context.Context) (records []wire.HistoryRecord, err error) {
 	err = r.inspect(ctx, func(d *disk.Disk) error {
-		iter, err := disk.Iter(d.DB, keys.Bounds{})
+		source, err := snap.Open(d, r.Status().Desc)
 		if err != nil {
 			return err
 		}
-		records, err = snap.History(iter, r.id)
-		return storageError(errors.Join(err, iter.Close()))
+		defer source.Close()
+		records = make([]wire.HistoryRecord, len(source.Image.History))
+		for i, stored := range source.Image.History {
+			err = errors.Join(err, records[i].Unmarshal(stored))
+		}
+		return storageError(err)
 	})
 	return records, err
 }

@@ -144,15 +144,22 @@ func (in *incoming) validate() error {
 	case len(applied.Cursor) > 0 && !keys.ReceiptsIn(desc.Span).Contains(applied.Cursor):
 		return errors.New("its sweep of receipts is outside the range")
 	}
-	for i, record := range in.Image.History {
-		if record.Seq != applied.History-uint64(len(in.Image.History)-i) {
-			return errors.New("its history is out of order")
+	var record wire.HistoryRecord
+	for i, stored := range in.Image.History {
+		record.Seq, record.Before.Replicas, record.After.Replicas = 0, record.Before.Replicas[:0], record.After.Replicas[:0]
+		if record.Unmarshal(stored) != nil || record.Seq != in.historySeq(i) {
+			return errors.New("its history is malformed or out of order")
 		}
 	}
 	return errors.Join(
 		desc.Validate(), base.CheckSpan(desc.Span), new(wire.Record).Unmarshal(in.Image.Record),
 		group.Validate(group.Filled(in.SnapshotHeader, applied.Last.Index)),
 	)
+}
+
+// historySeq returns the number that the ith history record must have.
+func (in *incoming) historySeq(i int) uint64 {
+	return in.Image.Applied.History - uint64(len(in.Image.History)-i)
 }
 
 // Full reports whether a disk is too full to take more replicas. What is left is

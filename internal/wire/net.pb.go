@@ -95,7 +95,8 @@ type Image struct {
 	// State is a replica.State.
 	State   []byte
 	Applied Applied
-	History []HistoryRecord
+	// History is its HistoryRecords as they are stored, oldest first.
+	History [][]byte
 	// Record is the cluster record, in range 1.
 	Record []byte
 }
@@ -696,14 +697,9 @@ func (m *Image) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	}
 	if len(m.History) > 0 {
 		for iNdEx := len(m.History) - 1; iNdEx >= 0; iNdEx-- {
-			{
-				size, err := m.History[iNdEx].MarshalToSizedBuffer(dAtA[:i])
-				if err != nil {
-					return 0, err
-				}
-				i -= size
-				i = encodeVarintNet(dAtA, i, uint64(size))
-			}
+			i -= len(m.History[iNdEx])
+			copy(dAtA[i:], m.History[iNdEx])
+			i = encodeVarintNet(dAtA, i, uint64(len(m.History[iNdEx])))
 			i--
 			dAtA[i] = 0x1a
 		}
@@ -1631,8 +1627,8 @@ func (m *Image) Size() (n int) {
 	l = m.Applied.Size()
 	n += 1 + l + sovNet(uint64(l))
 	if len(m.History) > 0 {
-		for _, e := range m.History {
-			l = e.Size()
+		for _, b := range m.History {
+			l = len(b)
 			n += 1 + l + sovNet(uint64(l))
 		}
 	}
@@ -3385,7 +3381,7 @@ func (m *Image) Unmarshal(dAtA []byte) error {
 			if wireType != 2 {
 				return fmt.Errorf("proto: wrong wireType = %d for field History", wireType)
 			}
-			var msglen int
+			var byteLen int
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return errIntOverflowNet
@@ -3395,25 +3391,23 @@ func (m *Image) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				msglen |= int(b&0x7F) << shift
+				byteLen |= int(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
-			if msglen < 0 {
+			if byteLen < 0 {
 				return errInvalidLengthNet
 			}
-			postIndex := iNdEx + msglen
+			postIndex := iNdEx + byteLen
 			if postIndex < 0 {
 				return errInvalidLengthNet
 			}
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.History = append(m.History, HistoryRecord{})
-			if err := m.History[len(m.History)-1].Unmarshal(dAtA[iNdEx:postIndex]); err != nil {
-				return err
-			}
+			m.History = append(m.History, make([]byte, postIndex-iNdEx))
+			copy(m.History[len(m.History)-1], dAtA[iNdEx:postIndex])
 			iNdEx = postIndex
 		case 4:
 			if wireType != 2 {
