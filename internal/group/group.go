@@ -195,8 +195,10 @@ func (g *Group) Drain() (out Output, ok bool) {
 		g.leaderMoved()
 	}
 	if out.Committed = rd.CommittedEntries; rd.MustSync {
-		out.Batched = g.save(rd.Entries)
-		out.Journaled = !out.Batched
+		// A commit index alone can be learned again. But the one that covers a conf change
+		// must be durable along with the next, or a restart could fall two behind.
+		out.Batched = g.log.Save(g.host, g.hard, rd.Entries)
+		out.Journaled, g.last = !out.Batched, g.log.Last()
 	}
 	for _, m := range rd.Messages {
 		switch m.GetType() {
@@ -214,20 +216,6 @@ func (g *Group) Drain() (out Output, ok bool) {
 		}
 	}
 	return out, true
-}
-
-// save writes entries with the hard state. A commit index alone can be learned
-// again. But the one that covers a conf change must be durable along with the
-// next conf change, or a restart could fall two behind.
-func (g *Group) save(entries []*raftpb.Entry) (toPebble bool) {
-	toPebble = g.log.Save(g.host, g.hard, entries)
-	g.last = g.log.Last()
-	for _, e := range entries {
-		if e.GetType() != raftpb.EntryNormal {
-			g.announce = e.GetIndex()
-		}
-	}
-	return toPebble
 }
 
 func (g *Group) leaderMoved() {

@@ -38,6 +38,7 @@ func (g *Group) advanceHandOver() {
 	h := &g.handOver
 	if h.to != 0 && !h.invited && g.applied.Index == g.last {
 		h.invited = true
+		g.tellCommit(g.peer(h.to)) // It may not know that it has become a voter.
 		g.node.TransferLeader(uint64(h.to))
 	}
 	if m := h.invitation; m != nil && g.applied.Index == g.hard.Commit {

@@ -181,19 +181,17 @@ func (g *Group) message(to rangedesc.Replica, t raftpb.MessageType, term uint64)
 }
 
 // Farewell has a leader that is about to halt tell its followers what is committed.
-// It takes an append: a heartbeat commits only what the follower has acknowledged.
 func (g *Group) Farewell() {
-	term, err := g.log.Term(g.hard.Commit)
-	if err != nil || !g.isLeader() {
-		return
+	g.followers(func(p *peer, _ *tracker.Progress) { g.tellCommit(p) })
+}
+
+// tellCommit takes an append: a heartbeat commits only what the follower has acknowledged.
+func (g *Group) tellCommit(p *peer) {
+	if term, err := g.log.Term(g.hard.Commit); err == nil && g.isLeader() && p != nil && p.reachable() {
+		m := g.message(p.Replica, raftpb.MsgApp, g.hard.Term)
+		m.Index, m.LogTerm, m.Commit = g.hard.Commit, term, g.hard.Commit
+		g.host.Send(m)
 	}
-	g.followers(func(p *peer, _ *tracker.Progress) {
-		if p.reachable() {
-			m := g.message(p.Replica, raftpb.MsgApp, g.hard.Term)
-			m.Index, m.LogTerm, m.Commit = g.hard.Commit, term, g.hard.Commit
-			g.host.Send(m)
-		}
-	})
 }
 
 func (g *Group) heartbeat(sleep uint64) {

@@ -32,10 +32,18 @@ func (r *Range) lead(ctx context.Context, work func() error) error {
 }
 
 func (h host) Propose(ctx context.Context, term uint64, cc *raftpb.ConfChangeV2) (index uint64, err error) {
+	var txn replica.Txn
+	if err := txn.Unmarshal(cc.GetContext()); err != nil {
+		return 0, err
+	}
+	// Followers hear of a step's commit with the next step, if there is one.
+	last := txn.Kind != replica.Reconfigure || !txn.Next.Changing()
 	err = h.r.lead(ctx, func() error {
 		if h.r.group.Term() == term {
 			if at, ok := h.r.group.Propose(nil, cc); ok {
-				index = at.Index
+				if index = at.Index; last {
+					h.r.group.Announce()
+				}
 				return nil
 			}
 		}
