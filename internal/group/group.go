@@ -66,11 +66,12 @@ type peer struct {
 	silent  int    // Ticks since its last answer.
 	pin     uint64 // The index of the snapshot on its way there, or zero.
 	filled  bool   // It has acknowledged part of the log.
+	demoted bool   // It has been more than a learner.
 }
 
 // reachable is false of a new learner, which hears nothing until its snapshot:
-// it would only ask for one.
-func (p *peer) reachable() bool { return p.Type != rangedesc.Learner || p.filled }
+// it would only ask for one. It is false too of one that is only waiting to be removed.
+func (p *peer) reachable() bool { return p.Type != rangedesc.Learner || p.filled && !p.demoted }
 
 // storage adds the configuration, which is derived and never stored.
 type storage struct {
@@ -265,7 +266,7 @@ func (g *Group) setDesc(desc rangedesc.Descriptor) {
 		if old := g.peer(r.ReplicaID); old != nil {
 			p = *old
 		}
-		p.Replica = r
+		p.Replica, p.demoted = r, p.demoted || r.Type != rangedesc.Learner
 		peers = append(peers, p)
 	}
 	g.desc, g.peers = desc, peers

@@ -12,7 +12,7 @@ type Retention struct {
 	// within these bounds. For one that does, it grows to at least MaxBytes.
 	// Beyond that, a snapshot is the cheaper way to catch up.
 	MinBytes, MaxBytes int64
-	// Entries are dropped this many at a time, or sooner if they are large.
+	// Entries are dropped this many at a time, or sooner if they are large or the range sleeps.
 	Entries uint64
 }
 
@@ -52,8 +52,8 @@ func (g *Group) truncate(stored uint64, keep Retention) {
 	if to <= from {
 		return
 	}
-	const restingEntries, largeBytes = 16, 1 << 20
-	if n := to - from; n >= keep.Entries || g.log.Bytes() >= largeBytes || g.sleep.asleep && n >= restingEntries {
+	const largeBytes = 1 << 20
+	if to-from >= keep.Entries || g.log.Bytes() >= largeBytes || g.sleep.asleep {
 		g.log.Truncate(g.host.Batch(), to)
 	}
 }

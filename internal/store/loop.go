@@ -105,7 +105,7 @@ func (s *Store) runLoop() {
 		if !s.stalled() {
 			s.runRound()
 		}
-		if needed := len(s.awake) > 0; needed != ticking {
+		if needed := len(s.awake) > 0 || s.unsynced; needed != ticking {
 			if ticking = needed; needed {
 				ticker.Reset(group.Tick)
 			} else {

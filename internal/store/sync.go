@@ -26,7 +26,10 @@ type syncState struct {
 	batch                 disk.Batch
 	journalLane, diskLane lane
 	diskWanted            bool
-	waiters               []waiter
+	// unsynced says that the loop has written since Pebble's last sync. The next tick
+	// asks for one, so that a crash brings back no replica that went long ago.
+	unsynced bool
+	waiters  []waiter
 	// The journal's open segment, and the one after it, may be written once these
 	// are reached.
 	reclaimed, reclaiming point
@@ -88,7 +91,7 @@ func (s *Store) commit() {
 		if err := s.disk.Write(s.batch, false); err != nil {
 			s.stop(err)
 		}
-		s.batch = disk.Batch{}
+		s.batch, s.unsynced = disk.Batch{}, true
 	}
 }
 
@@ -130,7 +133,7 @@ func (s *Store) endRound() {
 		return
 	}
 	b := s.pending()
-	s.batch, s.diskWanted = disk.Batch{}, false
+	s.batch, s.diskWanted, s.unsynced = disk.Batch{}, false, false
 	if err := s.disk.StartSync(b); err != nil {
 		s.disk.Fail(err)
 		return
