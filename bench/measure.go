@@ -104,23 +104,28 @@ func heapBytes() float64 {
 	return float64(sample[0].Value.Uint64())
 }
 
-func liveHeapBytes() float64 {
+// heldHeapBytes leaves the garbage out, but not what pools keep.
+func heldHeapBytes() float64 {
 	runtime.GC()
-	runtime.GC() // Pools keep their contents through one.
 	return heapBytes()
 }
 
-// extraHeap returns how far the Go heap rose above what was live before work.
-func extraHeap(work func() error) (bytes float64, err error) {
+func liveHeapBytes() float64 {
+	runtime.GC() // Pools keep their contents through one.
+	return heldHeapBytes()
+}
+
+// extraHeap returns how far the Go heap, by this gauge, rose above what was live before work.
+func extraHeap(gauge func() float64, work func() error) (bytes float64, err error) {
 	before := liveHeapBytes()
 	done := make(chan error, 1)
 	go func() { done <- work() }()
 	for tick := time.Tick(5 * time.Millisecond); ; {
 		select {
 		case <-tick:
-			bytes = max(bytes, heapBytes()-before)
+			bytes = max(bytes, gauge()-before)
 		case err := <-done:
-			return max(bytes, heapBytes()-before), err
+			return max(bytes, gauge()-before), err
 		}
 	}
 }

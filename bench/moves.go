@@ -129,7 +129,7 @@ func moveLarge(s shape, moves int) func(*trial) error {
 			var speeds []float64
 			for i := range moves {
 				var took time.Duration
-				extra, err := extraHeap(func() (err error) {
+				extra, err := extraHeap(heapBytes, func() (err error) {
 					took, err = timed(func() error { return t.move(0, follower) })
 					return err
 				})
@@ -143,6 +143,19 @@ func moveLarge(s shape, moves int) func(*trial) error {
 			t.figures["speed"] = median(speeds)
 			return nil
 		})
+	}
+}
+
+// moveLargeHeld adds to moveLarge the heap that a move holds on to. The collector
+// lets garbage grow with the whole process's heap, so for this one it runs all the time.
+func moveLargeHeld(s shape, moves int) func(*trial) error {
+	return func(t *trial) error {
+		if err := moveLarge(s, moves)(t); err != nil {
+			return err
+		}
+		held, err := extraHeap(heldHeapBytes, func() error { return t.move(0, follower) })
+		t.figures["held"] = held / mib
+		return err
 	}
 }
 

@@ -41,7 +41,7 @@ type Disk struct {
 	lock        *pebble.Lock
 	files       []vfs.File
 	turn        chan struct{} // Nil in real time.
-	pieces      sync.Pool     // Of the buffers of table files.
+	pieces      sync.Pool     // Of *piece.
 	closing     sync.Once
 }
 

@@ -13,3 +13,13 @@ func Uncache(f vfs.File) {
 }
 
 func yieldThread() { unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }
+
+// bypassCache is only advice too. A file system that cannot do it says so here,
+// and then writes as usual.
+func bypassCache(f vfs.File, bypass bool) {
+	flags := 0
+	if bypass {
+		flags = unix.O_DIRECT
+	}
+	_, _ = unix.FcntlInt(f.Fd(), unix.F_SETFL, flags)
+}

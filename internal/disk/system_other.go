@@ -8,3 +8,5 @@ import "github.com/cockroachdb/pebble/v2/vfs"
 func Uncache(vfs.File) {}
 
 func yieldThread() {}
+
+func bypassCache(vfs.File, bool) {}

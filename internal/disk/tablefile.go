@@ -1,41 +1,63 @@
 package disk
 
 import (
-	"bufio"
 	"errors"
+	"unsafe"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-const pieceBytes = 1 << 20
+// piece is what a table is written in. Its size and its address suit a write that
+// bypasses the page cache.
+type piece = [1 << 20]byte
 
-// tableFile is an objstorage.Writable that writes in large pieces.
+func newPiece() *piece {
+	const page = 4 << 10
+	buf := make([]byte, len(piece{})+page)
+	return (*piece)(buf[-uintptr(unsafe.Pointer(&buf[0]))%page:])
+}
+
+// tableFile is an objstorage.Writable. If it is cold, it keeps out of the page
+// cache, which spares a copy and evicts nothing that requests are using.
 type tableFile struct {
-	disk   *Disk
-	file   vfs.File
-	cold   bool
-	buffer *bufio.Writer
+	disk  *Disk
+	file  vfs.File
+	cold  bool
+	piece *piece
+	used  int
 }
 
 func (d *Disk) newTableFile(f vfs.File, cold bool) *tableFile {
-	f = vfs.NewSyncingFile(f, vfs.SyncingFileOptions{BytesPerSync: pieceBytes})
-	buffer, reused := d.pieces.Get().(*bufio.Writer)
+	p, reused := d.pieces.Get().(*piece)
 	if !reused {
-		buffer = bufio.NewWriterSize(nil, pieceBytes)
+		p = newPiece()
 	}
-	buffer.Reset(f)
-	return &tableFile{d, f, cold, buffer}
+	bypassCache(f, cold)
+	return &tableFile{disk: d, file: vfs.NewSyncingFile(f, vfs.SyncingFileOptions{BytesPerSync: len(p)}), cold: cold, piece: p}
 }
 
 func (t *tableFile) Write(p []byte) error {
-	_, err := t.buffer.Write(p)
+	for len(p) > 0 {
+		n := copy(t.piece[t.used:], p)
+		if p, t.used = p[n:], t.used+n; t.used == len(t.piece) {
+			if err := t.flush(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (t *tableFile) flush() error {
+	_, err := t.file.Write(t.piece[:t.used])
+	t.used = 0
 	return err
 }
 
 func (t *tableFile) Finish() error {
-	err := t.buffer.Flush()
-	t.disk.pieces.Put(t.buffer)
-	if err = errors.Join(err, t.file.Sync()); t.cold {
+	bypassCache(t.file, false) // What is left is no whole piece.
+	err := errors.Join(t.flush(), t.file.Sync())
+	if t.disk.pieces.Put(t.piece); t.cold {
 		Uncache(t.file)
 	}
 	return errors.Join(err, t.file.Close())
