@@ -5,13 +5,17 @@ import (
 	"unsafe"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"golang.org/x/sync/errgroup"
 )
 
 // piece is what a table is written in. Its size and its address suit a write that
 // bypasses the page cache.
 type piece = [1 << 20]byte
 
-func newPiece() *piece {
+func (d *Disk) spare() *piece {
+	if p, reused := d.pieces.Get().(*piece); reused {
+		return p
+	}
 	const page = 4 << 10
 	buf := make([]byte, len(piece{})+page)
 	return (*piece)(buf[-uintptr(unsafe.Pointer(&buf[0]))%page:])
@@ -20,47 +24,56 @@ func newPiece() *piece {
 // tableFile is an objstorage.Writable. If it is cold, it keeps out of the page
 // cache, which spares a copy and evicts nothing that requests are using.
 type tableFile struct {
-	disk  *Disk
-	file  vfs.File
-	cold  bool
-	piece *piece
-	used  int
+	disk    *Disk
+	file    vfs.File
+	cold    bool
+	piece   *piece
+	used    int
+	writing errgroup.Group // One piece is written while the next fills.
 }
 
 func (d *Disk) newTableFile(f vfs.File, cold bool) *tableFile {
-	p, reused := d.pieces.Get().(*piece)
-	if !reused {
-		p = newPiece()
-	}
 	bypassCache(f, cold)
-	return &tableFile{disk: d, file: vfs.NewSyncingFile(f, vfs.SyncingFileOptions{BytesPerSync: len(p)}), cold: cold, piece: p}
+	t := &tableFile{disk: d, file: vfs.NewSyncingFile(f, vfs.SyncingFileOptions{BytesPerSync: len(piece{})}), cold: cold}
+	t.writing.SetLimit(1)
+	return t
 }
 
 func (t *tableFile) Write(p []byte) error {
 	for len(p) > 0 {
+		if t.piece == nil {
+			t.piece = t.disk.spare()
+		}
 		n := copy(t.piece[t.used:], p)
 		if p, t.used = p[n:], t.used+n; t.used == len(t.piece) {
-			if err := t.flush(); err != nil {
-				return err
-			}
+			t.flush()
 		}
 	}
 	return nil
 }
 
-func (t *tableFile) flush() error {
-	_, err := t.file.Write(t.piece[:t.used])
-	t.used = 0
-	return err
+func (t *tableFile) flush() {
+	p, used := t.piece, t.used
+	t.piece, t.used = nil, 0
+	t.writing.Go(func() error {
+		defer t.disk.pieces.Put(p)
+		if used < len(p) {
+			bypassCache(t.file, false)
+		}
+		_, err := t.file.Write(p[:used])
+		return err
+	})
 }
 
 func (t *tableFile) Finish() error {
-	bypassCache(t.file, false) // What is left is no whole piece.
-	err := errors.Join(t.flush(), t.file.Sync())
-	if t.disk.pieces.Put(t.piece); t.cold {
+	if t.piece != nil {
+		t.flush()
+	}
+	err := errors.Join(t.writing.Wait(), t.file.Sync())
+	if t.cold {
 		Uncache(t.file)
 	}
 	return errors.Join(err, t.file.Close())
 }
 
-func (t *tableFile) Abort() { _ = t.file.Close() } // The table is not wanted.
+func (t *tableFile) Abort() { _, _ = t.writing.Wait(), t.file.Close() } // The table is not wanted.

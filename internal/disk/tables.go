@@ -48,7 +48,7 @@ func (d *Disk) WorthIngesting(size int) bool {
 // NewTables returns an empty write, which the caller must Discard.
 func (d *Disk) NewTables(source Source) *Tables {
 	t := &Tables{disk: d, source: source, name: rand.Uint64()}
-	t.closing.SetLimit(2)
+	t.closing.SetLimit(1)
 	return t
 }
 

@@ -21,8 +21,11 @@ type grpcStream struct {
 const pooledFrom = 2 << 10
 
 func newBuffers() mem.BufferPool {
-	pool, _ := mem.NewBinaryTieredBufferPool(11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22) // They are in range.
-	return pool
+	var sizes []int
+	for size := pooledFrom; size <= 4<<20; size *= 2 {
+		sizes = append(sizes, size, size+size/8) // The second is for a round payload and its header.
+	}
+	return mem.NewTieredBufferPool(sizes...)
 }
 
 func newStream(raw rawStream, end func(), lane Lane, buffers mem.BufferPool) grpcStream {
