@@ -27,6 +27,7 @@ type callee struct {
 	out     *outbox
 	ctx     context.Context // Ends with the stream.
 	calls   base.Tasks
+	crew    *crew
 
 	mu      sync.Mutex
 	running map[uint64]context.CancelFunc
@@ -35,16 +36,21 @@ type callee struct {
 
 func (s *Server) serveCalls(stream wire.Stream, isNode, joined bool) {
 	ctx, end := context.WithCancel(context.Background())
-	c := &callee{handler: s.handler, isNode: isNode, joined: joined, out: newOutbox(), ctx: ctx, running: map[uint64]context.CancelFunc{}}
-	var both sync.WaitGroup
+	c := &callee{
+		handler: s.handler, isNode: isNode, joined: joined,
+		out: newOutbox(), ctx: ctx, crew: newCrew(), running: map[uint64]context.CancelFunc{},
+	}
+	var parts sync.WaitGroup
 	answered := make(chan struct{})
-	both.Go(func() {
+	parts.Go(func() { c.crew.tend(answered) })
+	parts.Go(func() {
 		// The caller closes the stream once it has read the goodbye.
 		if c.out.pump(stream, answered) != nil || stream.Send(wire.Encode(&wire.CallFrame{Goodbye: true})) != nil {
 			stream.Close()
 		}
 	})
-	both.Go(func() {
+	parts.Go(func() {
+		defer c.cancelAll()
 		defer end()
 		for {
 			var frame wire.CallFrame
@@ -64,7 +70,7 @@ func (s *Server) serveCalls(stream wire.Stream, isNode, joined bool) {
 	}
 	c.calls.Close()
 	close(answered)
-	both.Wait()
+	parts.Wait()
 }
 
 var errNodesOnly = fmt.Errorf("%w: %w", base.ErrRefused,
@@ -82,6 +88,7 @@ func (c *callee) start(req *wire.Request) {
 	size := len(req.Payload)
 	c.mu.Lock()
 	cancel, repeated := c.running[req.Call]
+	c.out.calls.Store(int32(len(c.running)))
 	full := len(c.running) >= maxCalls || c.bytes >= maxCallBytes
 	c.mu.Unlock()
 	switch {
@@ -103,11 +110,12 @@ func (c *callee) start(req *wire.Request) {
 		c.answer(req, wire.Response{}, fmt.Errorf("%w: the node is closing", base.ErrNotLeader))
 		return
 	}
-	ctx, cancel := context.WithTimeout(c.ctx, min(req.Timeout, maxCallTime))
+	// As children of c.ctx, the calls would all contend for its lock.
+	ctx, cancel := context.WithTimeout(context.Background(), min(req.Timeout, maxCallTime))
 	c.mu.Lock()
 	c.running[req.Call], c.bytes = cancel, c.bytes+size
 	c.mu.Unlock()
-	go func() {
+	c.crew.run(func() {
 		defer c.calls.Leave()
 		resp, err := c.handler.Call(ctx, req)
 		c.answer(req, resp, err)
@@ -116,7 +124,15 @@ func (c *callee) start(req *wire.Request) {
 		delete(c.running, req.Call)
 		c.bytes -= size
 		c.mu.Unlock()
-	}()
+	})
+}
+
+func (c *callee) cancelAll() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, cancel := range c.running {
+		cancel()
+	}
 }
 
 // answer waits for room, since a goodbye promises that every call that ran was answered.

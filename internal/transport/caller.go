@@ -212,6 +212,7 @@ func (c *Caller) Call(ctx context.Context, to Target, req *wire.Request) (wire.R
 	l.mu.Lock()
 	l.last++
 	req.Call, req.Timeout, l.waiting[l.last] = l.last, time.Until(deadline), answer
+	l.out.calls.Store(int32(len(l.waiting)))
 	if len(l.waiting) == 1 {
 		l.watch.Ring()
 	}

@@ -2,7 +2,9 @@ package transport
 
 import (
 	"context"
+	"runtime"
 	"sync"
+	"sync/atomic"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -11,12 +13,14 @@ import (
 const (
 	frameBytes  = 1 << 20  // A frame takes no more messages once it is this large.
 	outboxBytes = 96 << 20 // Nor does an outbox.
+	crowd       = 8
 )
 
 // outbox gathers messages into frames while a stream is busy.
 type outbox struct {
 	bell    base.Bell
 	drained base.Signal
+	calls   atomic.Int32 // Under way on its stream, as of the last to start.
 
 	mu     sync.Mutex
 	frames [][]byte
@@ -83,6 +87,9 @@ func (o *outbox) pump(stream wire.Stream, stop <-chan struct{}) error {
 		case <-o.bell:
 		case <-stop:
 			stopped = true
+		}
+		if o.calls.Load() > crowd {
+			runtime.Gosched() // Others are about to add theirs, and a frame costs as much as ten calls.
 		}
 		frames = o.take(frames)
 		o.drained.Raise()
