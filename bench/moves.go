@@ -12,11 +12,11 @@ import (
 // no move waits for the last one's clean-up.
 func moveWorkloads() []workload {
 	return []workload{{
-		name: "move-follower", hosts: 5, run: moveFollower,
+		name: "move-follower", hosts: 5, noisy: true, run: moveFollower,
 		tuning: &tuning{rtt: 5},
 		rows: []row{
-			{figure: "p50", title: "Move a follower of a near-empty range, p50", unit: millis, times: 3, expected: [2]float64{16, 17}},
-			{figure: "p99", title: "The same, p99", unit: millis, times: 3, expected: [2]float64{26, 28}},
+			{figure: "p99", title: "Move a follower of a near-empty range, p99", unit: millis, times: 3, expected: [2]float64{26, 28}},
+			{figure: "p50", title: "The same, p50", unit: millis, times: 3, expected: [2]float64{16, 17}},
 		},
 	}, {
 		name: "move-many", hosts: 4, run: moveMany,
@@ -59,7 +59,7 @@ func moveFollower(t *trial) error {
 	}
 	return t.measure(func() error {
 		var times []float64
-		for range t.scale(150, 10) {
+		for range t.scale(300, 10) {
 			took, err := timed(func() error { return t.move(0, follower) })
 			if err != nil {
 				return err
@@ -88,6 +88,8 @@ func moveMany(t *trial) error {
 func scatterRanges(ranges int) func(*trial) error {
 	return func(t *trial) error {
 		if err := t.preload(nearEmpty(t.scale(ranges, ranges/50))); err != nil {
+			return err
+		} else if err := t.Sleep(); err != nil { // Just after the preload, the scatter would be paced.
 			return err
 		}
 		return t.measure(func() error {

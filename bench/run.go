@@ -61,7 +61,7 @@ func (p plan) run(ctx context.Context) (results, error) {
 
 // turns returns the next round. It alternates the sides, because a disk's speed drifts.
 func (p plan) turns(w workload, got results) (turns []series) {
-	if len(got) > 0 && !p.thorough {
+	if len(got) > 0 && !p.thorough && !w.noisy {
 		for _, s := range p.sidesOf(w) {
 			turns = append(turns, got.best(w, s))
 		}

@@ -55,6 +55,8 @@ type workload struct {
 	dialled bool
 	// slow work takes one round.
 	slow bool
+	// noisy work takes every round at every GOMAXPROCS, as one run cannot tell which is best.
+	noisy bool
 	// crawlsBelow is a GOMAXPROCS below which Dragonboat takes minutes over it, for no
 	// better a figure. Only -thorough tries those.
 	crawlsBelow int

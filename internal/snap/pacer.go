@@ -64,6 +64,14 @@ func (p *Pacer) WaitToMove(ctx context.Context) error {
 	return pause(ctx, wait)
 }
 
+// Sample keeps the pacer from taking requests that ended long ago for recent ones.
+// The store calls it regularly while it has any.
+func (p *Pacer) Sample() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.serving(time.Now())
+}
+
 // book takes d of the time from free on, and returns how long until that ends.
 func book(free *time.Time, now time.Time, d time.Duration) time.Duration {
 	if free.Before(now) {

@@ -23,6 +23,7 @@ func (s *Store) tick() {
 	if s.stalled() {
 		return
 	}
+	s.pacer.Sample()
 	var resting []*Range
 	for r := range s.awake {
 		if r.guard(r.tick); r.stopped == nil && r.group.Asleep() {
