@@ -116,10 +116,14 @@ func (r *Range) applyEntries(n int) {
 			x.callers[i] = r.claim(e)
 		}
 	}
-	if len(x.entries[n-1].GetData()) > 0 { // Not just a new leader's first entry.
-		r.store.load.requests.Add(int64(n))
+	x.job = job{r: r, busy: &r.applying, work: x.apply, then: x.record, otherwise: x.abandon}
+	if n == 1 && len(x.entries[0].GetData()) == 0 {
+		// A new leader's first entry runs no command, so it needs no worker.
+		x.err = x.apply(apply.New(nil))
+		x.end()
+		return
 	}
-	x.job = job{busy: &r.applying, work: x.apply, then: x.record, otherwise: x.abandon}
+	r.store.load.requests.Add(int64(n))
 	r.start(&x.job)
 }
 

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rangekit/rangekit/internal/admin"
@@ -32,6 +33,8 @@ type Upkeep struct {
 	changed      *rangeSet
 	planner      *planner
 	stopPlanning context.CancelFunc
+
+	sharedIn atomic.Uint64 // The last term of range 1 in which this node shared the record.
 
 	mu       sync.Mutex
 	cleaning map[*store.Range]error // The last failure of each clean-up under way.
@@ -69,7 +72,7 @@ func (u *Upkeep) Close() {
 func (u *Upkeep) Changed(r *store.Range) {
 	u.cleanUp(r)
 	u.changed.add(r)
-	if r.ID() == 1 {
+	if st := r.Status(); r.ID() == 1 && st.Leading && u.sharedIn.Swap(st.Term) != st.Term {
 		u.tasks.Go(func() { u.shareRecord(r) })
 	}
 }
@@ -79,8 +82,10 @@ func (u *Upkeep) Changed(r *store.Range) {
 func (u *Upkeep) shareRecord(r *store.Range) {
 	ctx, cancel := context.WithTimeout(u.ctx, route.RequestTimeout)
 	defer cancel()
-	if record, err := r.Record(ctx); err == nil { // If not, the range has a new leader, which will.
+	if record, err := r.Record(ctx); err == nil {
 		u.router.Directory().Learn(wire.Directory{Record: record})
+	} else {
+		u.sharedIn.Store(0) // The range's next change, or its next leader, tries again.
 	}
 }
 
