@@ -41,8 +41,8 @@ func openStoredNode(t *testing.T, dir string) *rangekit.Node {
 
 var tallyOnce = rangekit.Request{Span: rangedesc.Point([]byte("tally")), Payload: []byte("tally"), ID: []byte("once")}
 
-// TestWriteStore makes a store with some of every kind of record, in a table and
-// in the log. It runs by hand, once for each format. Released ones never change.
+// TestWriteStore makes a store with some of every kind of record, in a table, in
+// Pebble's log and in the journal. It runs by hand, once for each format. Released ones never change.
 func TestWriteStore(t *testing.T) {
 	if *writeStore == "" {
 		t.Skip("it needs -write-store")

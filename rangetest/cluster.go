@@ -48,7 +48,8 @@ type Options struct {
 	// run, so a failure may need a few runs to come back.
 	Seed uint64
 	// Large has a little data act like a lot: every snapshot that is not empty is
-	// streamed and ingested, and logs are truncated as soon as they may be.
+	// streamed, all but the smallest flushes of applied writes are ingested,
+	// and logs are truncated as soon as they may be.
 	Large bool
 }
 

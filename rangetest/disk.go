@@ -10,6 +10,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/rangekit/rangekit/internal/disk"
+	"github.com/rangekit/rangekit/internal/group"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
@@ -44,6 +45,7 @@ func (c *Cluster) FailWrites(store rangedesc.StoreID) {
 // FailReads makes every read of a store's data fail, until its node next starts.
 // It first flushes the store, so that the data has to be read.
 func (c *Cluster) FailReads(store rangedesc.StoreID) {
+	time.Sleep(3 * group.Tick) // Replicas that have gone quiet flush what they have applied.
 	if s := c.store(store); s != nil {
 		_ = s.Use(func(d *disk.Disk) error { // If that fails, the store is broken already.
 			flushed, err := d.AsyncFlush()
@@ -60,7 +62,7 @@ func (c *Cluster) FailReads(store rangedesc.StoreID) {
 	c.breakDisk(store, func(f *diskFault) { f.reads = true })
 }
 
-// StallDisk makes a store's syncs of its log wait for the gate.
+// StallDisk makes a store's syncs of its logs wait for the gate.
 func (c *Cluster) StallDisk(store rangedesc.StoreID) *Gate {
 	g := c.newGate()
 	c.breakDisk(store, func(f *diskFault) { f.stall = g })

@@ -82,7 +82,7 @@ func (h *host) start(first bool) error {
 			c.atStep(ctx, l, Step{store, id, step})
 		},
 	}
-	env.Tuning.SegmentBytes = 16 << 10 // So that the journal goes round often.
+	env.Tuning.SegmentBytes, env.Tuning.BacklogBytes = 16<<10, 32<<20 // So that tests reach them.
 	if o.Large {
 		env.IngestBytes = 256
 		env.Tuning.SmallSnapshotBytes, env.Tuning.Retention = 1, group.Retention{MinBytes: 1, MaxBytes: 1 << 10, Entries: 1}

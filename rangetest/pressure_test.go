@@ -89,10 +89,10 @@ func TestLogStaysBoundedWhileAFollowerIsDown(t *testing.T) {
 }
 
 // The leader pushes back only for its own machine. A follower whose machine is
-// slower goes on taking entries.
-func TestSlowFollowerKeepsItsBacklogOnDisk(t *testing.T) {
-	runGuest(t, rangetest.Options{Voters: []rangedesc.StoreID{1, 2}}, func(t *testing.T, g *guest) {
-		const size, backlog = 1 << 20, 24 << 20
+// slower takes a bounded backlog, and keeps most of it on its disk.
+func TestSlowFollowerKeepsABoundedBacklogOnDisk(t *testing.T) {
+	runGuest(t, rangetest.Options{}, func(t *testing.T, g *guest) {
+		const size, backlog = 1 << 20, 32 << 20
 		var runs atomic.Int32
 		stuck := make(chan struct{})
 		release := sync.OnceFunc(func() { close(stuck) })
@@ -105,13 +105,78 @@ func TestSlowFollowerKeepsItsBacklogOnDisk(t *testing.T) {
 			return nil, nil
 		}))
 		write := g.padded(size)
-		for range backlog / size {
+		for range backlog * 3 / 2 / size {
 			_, err := g.Node(1).Write(t.Context(), write)
 			g.must(err)
 			time.Sleep(100 * time.Millisecond)
 		}
-		if stored, cached := g.logBytes(2); stored < backlog || cached > backlog*3/4 {
+		stored, cached := g.logBytes(2)
+		if other, otherCached := g.logBytes(3); other > stored { // Either follower may be the slow one.
+			stored, cached = other, otherCached
+		}
+		if stored < backlog || stored > backlog+4*size || cached > backlog/2 {
 			t.Errorf("the follower has %d MiB of log, %d MiB of it in memory", stored>>20, cached>>20)
+		}
+		release()
+		g.must(g.Check())
+	})
+}
+
+func TestFollowerWithASlowDiskTakesABoundedBacklog(t *testing.T) {
+	runGuest(t, rangetest.Options{}, func(t *testing.T, g *guest) {
+		const size, unsynced = 1 << 20, 8 << 20
+		stall, write := g.StallDisk(3), g.padded(size)
+		for range 3 * unsynced / size {
+			_, err := g.Node(1).Write(t.Context(), write)
+			g.must(err)
+		}
+		if stored, _ := g.logBytes(3); stored < unsynced || stored > unsynced+3*size {
+			t.Errorf("the follower took %d MiB while its disk stood still", stored>>20)
+		}
+		stall.Release()
+		time.Sleep(5 * time.Second)
+		if stored, _ := g.logBytes(1); stored != 0 {
+			t.Errorf("the leader still keeps %d bytes of log for it", stored)
+		}
+	})
+}
+
+func TestRestingRangeKeepsNoEntriesInMemory(t *testing.T) {
+	runGuest(t, rangetest.Options{}, func(t *testing.T, g *guest) {
+		g.Crash(3) // So that the log is kept for it.
+		time.Sleep(5 * time.Second)
+		_, err := g.client.Write(t.Context(), g.padded(4<<10))
+		g.must(err)
+		time.Sleep(5 * time.Second)
+		for _, s := range []rangedesc.StoreID{1, 2} {
+			if stored, cached := g.logBytes(s); stored < 4<<10 || cached != 0 {
+				t.Errorf("%v has %d bytes of log, %d of them in memory", s, stored, cached)
+			}
+		}
+	})
+}
+
+func TestMovesAreNotPacedForRequestsThatHaveEnded(t *testing.T) {
+	runGuest(t, rangetest.Options{}, func(t *testing.T, g *guest) {
+		wait := func() time.Duration {
+			began := time.Now()
+			for range 3 {
+				g.must(g.InnerStore(1).WaitToMove(t.Context()))
+			}
+			return time.Since(began)
+		}
+		burst := func() {
+			for range 200 {
+				_, err := g.Node(1).Write(t.Context(), g.padded(0))
+				g.must(err)
+			}
+		}
+		if burst(); wait() == 0 {
+			t.Error("moves are not paced just after a burst of writes")
+		}
+		burst()
+		if time.Sleep(time.Second); wait() != 0 {
+			t.Error("moves are paced a second after it")
 		}
 	})
 }

@@ -2,7 +2,6 @@ package raftlog
 
 import (
 	"bytes"
-	"log/slog"
 	"math/rand/v2"
 	"testing"
 
@@ -50,7 +49,7 @@ func (b *bench) ids() (ids []rangedesc.RangeID) {
 }
 
 func (b *bench) open() (err error) {
-	b.disk, err = disk.Open(disk.Options{FS: b.files, Dir: "store", Logger: slog.New(slog.DiscardHandler), MemTableBytes: 1 << 20, CacheBytes: 8 << 20})
+	b.disk, err = disk.Open(disktest.Options(b.files))
 	disktest.Check(b.t, err)
 	b.batch, b.reclaims = b.disk.Batch(), 0
 	if b.logs, err = Load(b.disk, b.ids()); err == nil {

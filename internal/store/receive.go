@@ -15,15 +15,11 @@ import (
 	"github.com/rangekit/rangekit/replica"
 )
 
-const (
-	// maxUninitialised bounds the replicas that exist only because of a message.
-	maxUninitialised = 1 << 16
-	// While the disk is this far behind, entries are dropped. Raft sends them again.
-	maxUnsyncedBytes = 64 << 20
-)
+// maxUninitialised bounds the replicas that exist only because of a message.
+const maxUninitialised = 1 << 16
 
 func (s *Store) receive(m *wire.RaftMessage) {
-	if m.To.StoreID != s.ID() || len(m.Entries) > 0 && s.journal.Pending() >= maxUnsyncedBytes {
+	if m.To.StoreID != s.ID() {
 		return
 	}
 	err := cmp.Or(group.Validate(m), s.checkEntries(m.Entries))
@@ -64,6 +60,9 @@ func (r *Range) receive(m *wire.RaftMessage) error {
 		r.tellRemoved(m.From)
 		return nil
 	}
+	if len(m.Entries) > 0 && r.overloaded() {
+		return nil // Raft sends them again. Until then the leader waits for this replica, or does without it.
+	}
 	var err error
 	if m.Probe == 0 {
 		if r.group.DrainFirst(m) {
@@ -78,6 +77,14 @@ func (r *Range) receive(m *wire.RaftMessage) error {
 		r.Progressed()
 	}
 	return err
+}
+
+// overloaded reports whether the disk, or the state machine, is too far behind to
+// be given more entries.
+func (r *Range) overloaded() bool {
+	s := r.store
+	unapplied := r.log.BytesAfter(r.applied.Last.Index) - r.log.BytesAfter(r.group.Hard().Commit)
+	return unapplied >= s.cfg.BacklogBytes || int64(s.journal.Pending()) >= s.cfg.BacklogBytes/4
 }
 
 // recipient returns the replica that m is for, which it creates if need be.

@@ -88,6 +88,9 @@ type Tuning struct {
 	SnapshotRate int64
 	// WriteBytes bounds the writes that are accepted and not yet applied.
 	WriteBytes int64
+	// BacklogBytes bounds what a follower has committed and not applied. A quarter
+	// of it bounds what all of them have waiting for the journal.
+	BacklogBytes int64
 	// SegmentBytes is the size of each of the journal's segments.
 	SegmentBytes int64
 }
@@ -98,6 +101,7 @@ func (t Tuning) withDefaults() Tuning {
 		SmallSnapshotBytes: cmp.Or(t.SmallSnapshotBytes, 1<<20),
 		SnapshotRate:       cmp.Or(t.SnapshotRate, 2<<30),
 		WriteBytes:         cmp.Or(t.WriteBytes, 128<<20),
+		BacklogBytes:       cmp.Or(t.BacklogBytes, 256<<20),
 		SegmentBytes:       cmp.Or(t.SegmentBytes, 16<<20),
 	}
 }

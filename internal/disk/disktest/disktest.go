@@ -22,10 +22,15 @@ func Files() vfs.FS {
 	return files
 }
 
+// Options are those of a small disk, which ingests all but the smallest writes.
+func Options(files vfs.FS) disk.Options {
+	return disk.Options{FS: files, Dir: "store", Logger: slog.New(slog.DiscardHandler), MemTableBytes: 1 << 20, CacheBytes: 8 << 20, IngestBytes: 256}
+}
+
 // On is New on the given file system.
 func On(t testing.TB, files vfs.FS) *disk.Disk {
 	t.Helper()
-	d, err := disk.Open(disk.Options{FS: files, Dir: "store", Logger: slog.New(slog.DiscardHandler), MemTableBytes: 1 << 20, CacheBytes: 8 << 20})
+	d, err := disk.Open(Options(files))
 	Check(t, err)
 	t.Cleanup(func() { Check(t, d.Close()) })
 	return d
