@@ -1,6 +1,7 @@
 package rangetest
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -80,9 +81,14 @@ func (c *Cluster) HoldIngests(store rangedesc.StoreID) *Gate {
 // SlowDisk makes each sync of a log on a node take so long, until Heal. It
 // outlasts a restart.
 func (c *Cluster) SlowDisk(store rangedesc.StoreID, sync time.Duration) {
-	h := c.host(store)
-	h.syncTime.Store(int64(sync))
-	c.onHeal(func() { h.syncTime.Store(0) })
+	c.setSyncTimes(store, sync, sync)
+	c.onHeal(func() { c.setSyncTimes(store, 0, 0) })
+}
+
+func (c *Cluster) setSyncTimes(store rangedesc.StoreID, journal, pebble time.Duration) {
+	times := &c.host(store).syncTimes
+	times.journal.Store(int64(journal))
+	times.pebble.Store(int64(pebble))
 }
 
 // CrashAtSync crashes a node at the nth sync of a store from now, counted from
@@ -108,16 +114,25 @@ func (l *life) inject(op errorfs.Op) error {
 			fault.syncsLeft--
 		}
 	}
+	failed := l.failed[name]
 	l.mu.Unlock()
 
 	if isSync && f.syncsLeft == 1 {
 		l.cutPower()
 	}
 	if isSync && strings.HasSuffix(op.Path, ".log") {
-		time.Sleep(time.Duration(l.syncTime.Load()))
-		l.pass(f.stall)
+		takes := &l.syncTimes.pebble
+		if strings.Contains(op.Path, "journal") {
+			takes = &l.syncTimes.journal
+		}
+		if d := time.Duration(takes.Load()); d > 0 {
+			slow, cancel := context.WithTimeout(context.Background(), d)
+			l.wait(slow.Done(), failed)
+			cancel()
+		}
+		l.pass(f.stall, failed)
 	} else if op.Kind == errorfs.OpLink && strings.Contains(op.Path, string(disk.Received)) {
-		l.pass(f.ingest)
+		l.pass(f.ingest, failed)
 	}
 	isWrite := op.Kind.ReadOrWrite() == errorfs.OpIsWrite && op.Kind != errorfs.OpFileClose
 	switch {
@@ -130,12 +145,19 @@ func (l *life) inject(op errorfs.Op) error {
 	}
 }
 
-// pass waits for a gate, if there is one, while the power lasts.
-func (l *life) pass(g *Gate) {
+// pass waits for a gate, if there is one.
+func (l *life) pass(g *Gate, failed <-chan struct{}) {
 	if g != nil && g.reach() {
-		select {
-		case <-g.released:
-		case <-l.power.Done():
-		}
+		l.wait(g.released, failed)
+	}
+}
+
+// wait holds a disk up only while it works. Once it has failed, Pebble retries
+// without a pause until it is closed, so no virtual time would pass.
+func (l *life) wait(until, failed <-chan struct{}) {
+	select {
+	case <-until:
+	case <-failed:
+	case <-l.power.Done():
 	}
 }

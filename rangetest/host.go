@@ -25,7 +25,7 @@ type host struct {
 	name, locality string
 	stores         []rangedesc.StoreID
 	life           atomic.Pointer[life]
-	syncTime       atomic.Int64 // A time.Duration.
+	syncTimes      syncTimes
 
 	// turn is held through a start or a stop. A mutex would not do, since virtual
 	// time stands still while a goroutine waits for one.
@@ -33,9 +33,12 @@ type host struct {
 	files *vfs.MemFS
 }
 
+// syncTimes are how long a sync of each of a store's logs takes.
+type syncTimes struct{ journal, pebble atomic.Int64 }
+
 // life is a host from one start to the next.
 type life struct {
-	syncTime *atomic.Int64 // Its host's.
+	syncTimes *syncTimes // Its host's.
 
 	public *rangekit.Node
 	node   *node.Node
@@ -45,8 +48,9 @@ type life struct {
 	end    context.CancelFunc
 	gone   bool // Its node has been stopped. Guarded by host.turn.
 
-	mu    sync.Mutex
-	disks map[string]*diskFault // By directory.
+	mu     sync.Mutex
+	disks  map[string]*diskFault      // By directory.
+	failed map[string]<-chan struct{} // Likewise, once the node is open.
 }
 
 func newHost(c *Cluster, name, locality string) *host {
@@ -72,12 +76,12 @@ func (h *host) start(first bool) error {
 	}
 	h.bury()
 	c, o := h.c, h.c.options
-	l := &life{net: c.net.Host(h.name), files: h.files, syncTime: &h.syncTime, disks: map[string]*diskFault{}}
+	l := &life{net: c.net.Host(h.name), files: h.files, syncTimes: &h.syncTimes, disks: map[string]*diskFault{}}
 	l.power, l.end = context.WithCancel(context.Background())
 	l.files.TestingSetDiskUsage(vfs.DiskUsage{AvailBytes: diskBytes, TotalBytes: diskBytes})
 	env := node.Env{
 		Network: l.net, FS: errorfs.Wrap(l.files, errorfs.InjectorFunc(l.inject)), MemTableBytes: 1 << 20, VirtualTime: true,
-		Opened: func(n *node.Node) { l.node = n },
+		Opened: l.opened,
 		OnStep: func(ctx context.Context, store rangedesc.StoreID, id rangedesc.RangeID, step string) {
 			c.atStep(ctx, l, Step{store, id, step})
 		},
@@ -105,6 +109,15 @@ func (h *host) start(first bool) error {
 		h.life.Store(l)
 	}
 	return err
+}
+
+func (l *life) opened(n *node.Node) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.node, l.failed = n, map[string]<-chan struct{}{}
+	for _, s := range n.Stores {
+		l.failed[s.Disk().Dir] = s.Disk().Failed()
+	}
 }
 
 func (h *host) stop() error {

@@ -1,6 +1,9 @@
 package rangetest
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // SharePower puts the running nodes on one circuit: when one loses its power, so
 // do the others, at the same virtual instant.
@@ -17,5 +20,13 @@ func (c *Cluster) SharePower() {
 				other.cutPower()
 			}
 		})
+	}
+}
+
+// SkewSyncs has every store's journal and Pebble take so long over a sync, so that
+// one overtakes the other.
+func (c *Cluster) SkewSyncs(journal, pebble time.Duration) {
+	for _, s := range c.Stores() {
+		c.setSyncTimes(s, journal, pebble)
 	}
 }

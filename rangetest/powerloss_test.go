@@ -148,6 +148,7 @@ func (cut powerCut) try(t *testing.T, op powerCase, seed int) (met bool) {
 	rangetest.Run(t, o, func(t *testing.T, c *rangetest.Cluster) {
 		x.t, x.c = t, c
 		x.setUp(op)
+		c.SkewSyncs([]time.Duration{0, 0, time.Millisecond}[seed%3], []time.Duration{0, time.Millisecond, 0}[seed%3])
 		// Every other run, the rest have time to elect a leader and go on alone.
 		var err error
 		if met, err = x.strike(cut, op, time.Duration(seed%2)*4*time.Second); !met {

@@ -74,6 +74,7 @@ func torment(t *testing.T, seed uint64) {
 		if err := c.Client().SetPolicy(t.Context(), rangekit.Policy{MaxRangeBytes: 1 << 10, MinRangeBytes: 300, DeadAfter: time.Second}); err != nil {
 			t.Fatal(err)
 		}
+		c.SkewSyncs([]time.Duration{0, 0, 3 * time.Millisecond}[seed%3], []time.Duration{0, 40 * time.Millisecond, 0}[seed%3])
 		x.run()
 		if err := c.Check(); err != nil {
 			t.Fatal(err)

@@ -42,12 +42,13 @@ func (r *Range) Flushed(f *Flush) {
 
 // Write makes one atomic write. It may run while the range applies more entries.
 // After an error nothing was written, or the disk has failed. The replica must halt.
-func (f *Flush) Write() error {
-	write := f.writeBatch
+func (f *Flush) Write(ctx context.Context) (err error) {
 	if f.writes.spans == 0 && f.disk.WorthIngesting(f.writes.bytes) {
-		write = f.writeTables
+		err = f.writeTables(ctx)
+	} else {
+		err = f.writeBatch()
 	}
-	if err := write(); err != nil {
+	if err != nil {
 		return &StorageError{err}
 	}
 	return nil
@@ -69,9 +70,9 @@ func (f *Flush) writeBatch() (err error) {
 
 // writeTables gives each kind of key its own tables, so that they span no keys of
 // other ranges.
-func (f *Flush) writeTables() (err error) {
+func (f *Flush) writeTables(ctx context.Context) error {
 	t := f.disk.NewTables(disk.Flushed)
-	defer func() { err = errors.Join(err, t.Discard()) }()
+	defer func() { _ = t.Discard() }() // What it leaves goes when the store is next opened.
 	var kind byte
 	var room int
 	add := func(w write) error {
@@ -93,7 +94,7 @@ func (f *Flush) writeTables() (err error) {
 	} else if err := t.Set(keys.Applied.Of(f.id), wire.Encode(&f.Applied)); err != nil {
 		return err
 	}
-	return t.Ingest(context.Background(), keys.Bounds{})
+	return t.Ingest(ctx, keys.Bounds{})
 }
 
 // replace accounts for a stored key that a write does away with.

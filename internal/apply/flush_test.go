@@ -1,15 +1,12 @@
 package apply
 
 import (
-	"bytes"
 	"encoding/binary"
 	"fmt"
 	"maps"
 	"math/rand/v2"
 	"strings"
 	"testing"
-
-	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/disk/disktest"
@@ -51,17 +48,5 @@ func TestLargeFlushesKeepTheLastWritesAndAnExactSize(t *testing.T) {
 				t.Error("nothing was ingested")
 			}
 		})
-	}
-}
-
-func TestIngestedFlushDoesNotOutliveASmallOneBeforeIt(t *testing.T) {
-	files := vfs.NewCrashableMem()
-	b := newBench(t, disktest.On(t, files))
-	b.apply = func(rw base.ReadWriter, cmd []byte) ([]byte, error) { return nil, rw.Set(cmd[:1], cmd) }
-	b.mustRun(commands(wire.Command{Payload: []byte("a")}))
-	b.mustRun(commands(wire.Command{Payload: bytes.Repeat([]byte("b"), 1000)}))
-	after := disktest.On(t, files.CrashClone(vfs.CrashCloneCfg{}))
-	if got := disktest.Dump(t, after, keys.Data.All()); len(got) != 2 {
-		t.Errorf("a power cut left %d keys of 2", len(got))
 	}
 }

@@ -62,17 +62,17 @@ func (b *bench) run(entries ...wire.Entry) ([]Result, error) {
 		}
 		if done += n; first == nil {
 			if first = b.StartFlush(); early {
-				disktest.Check(b.t, first.Write())
+				disktest.Check(b.t, first.Write(b.t.Context()))
 				stored = first.Applied
 			}
 		}
 	}
 	if !early {
-		disktest.Check(b.t, first.Write())
+		disktest.Check(b.t, first.Write(b.t.Context()))
 	}
 	b.Flushed(first)
 	rest := b.StartFlush()
-	disktest.Check(b.t, rest.Write())
+	disktest.Check(b.t, rest.Write(b.t.Context()))
 	b.Flushed(rest)
 	return slices.Concat(results...), nil
 }

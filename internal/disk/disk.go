@@ -15,6 +15,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/rangekit/rangekit/internal/base"
 )
 
 // Options say where and how to open a disk.
@@ -33,6 +35,7 @@ type Options struct {
 type Disk struct {
 	*pebble.DB
 	*latch
+	ingests
 	FS  vfs.FS // Not latched: an error is its caller's alone.
 	Dir string
 
@@ -48,6 +51,7 @@ type Disk struct {
 // Open opens a store's directory, and makes one of a missing or empty directory.
 func Open(o Options) (*Disk, error) {
 	d := &Disk{FS: o.FS, Dir: o.Dir, latch: newLatch(), ingestBytes: cmp.Or(o.IngestBytes, 4<<20)}
+	d.IngestEnded = base.NewBell()
 	if err := d.open(o); err != nil {
 		return nil, fmt.Errorf("opening %q: %w", o.Dir, errors.Join(err, d.Close()))
 	}
@@ -74,6 +78,7 @@ func (d *Disk) open(o Options) (err error) {
 	if d.DB, err = pebble.Open(o.Dir, d.options); err != nil {
 		return err
 	}
+	d.count.Store(0) // Opening has flushed what was queued before.
 	return d.Err()
 }
 
@@ -110,6 +115,7 @@ func (d *Disk) pebbleOptions(o Options) *pebble.Options {
 			BackgroundError: func(err error) { d.Fail(fmt.Errorf("background work: %w", err)) },
 		},
 	}
+	d.listen(p.EventListener)
 	if o.MemTableBytes != 0 {
 		p.MemTableSize = o.MemTableBytes
 	}

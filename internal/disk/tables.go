@@ -1,7 +1,6 @@
 package disk
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,8 +9,6 @@ import (
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"golang.org/x/sync/errgroup"
-
-	"github.com/rangekit/rangekit/internal/keys"
 )
 
 // TableBytes is the size at which a table should end.
@@ -23,26 +20,36 @@ const TableBytes = 16 << 20
 type Tables struct {
 	*sstable.Writer // Of the table that is open.
 
-	disk    *Disk
-	source  Source
-	name    uint64
-	paths   []string
-	closing errgroup.Group // Full tables are synced while the next one fills.
+	disk     *Disk
+	source   Source
+	name     uint64
+	paths    []string
+	reserved bool
+	closing  errgroup.Group // Full tables are synced while the next one fills.
 }
 
 // Source is where the keys of tables come from. It starts their names.
 type Source string
 
-// The sources. Nobody is about to read what was received, so it stays out of the page cache.
 const (
+	// Received tables stay out of the page cache, as nobody is about to read them.
+	// An error in writing them fails only their snapshot.
 	Received Source = "snapshot"
-	Flushed  Source = "flush"
+	// Flushed tables are the store's own writes, so an error fails the disk.
+	Flushed Source = "flush"
 )
+
+// Large reports whether a write of this size takes long.
+func (d *Disk) Large(size int) bool { return size >= d.ingestBytes }
 
 // WorthIngesting reports whether a write of this size should be made as Tables.
 // Pebble holds back only other writes when its compactions fall behind, so then none is.
 func (d *Disk) WorthIngesting(size int) bool {
-	return size >= d.ingestBytes && int(d.Metrics().Levels[0].Sublevels) < d.options.L0StopWritesThreshold
+	if !d.Large(size) {
+		return false
+	}
+	defer d.takeTurn()()
+	return int(d.Metrics().Levels[0].Sublevels) < d.options.L0StopWritesThreshold
 }
 
 // NewTables returns an empty write, which the caller must Discard.
@@ -57,7 +64,11 @@ func (t *Tables) Next() error {
 	t.seal()
 	d := t.disk
 	path := d.FS.PathJoin(d.Staging(), fmt.Sprintf("%s-%016x-%d.sst", t.source, t.name, len(t.paths)))
-	f, err := d.FS.Create(path, vfs.WriteCategoryUnspecified)
+	files := d.FS
+	if t.source == Flushed {
+		files = d.options.FS
+	}
+	f, err := files.Create(path, vfs.DiskWriteCategory(t.source))
 	if err != nil {
 		return err
 	}
@@ -79,23 +90,9 @@ func (t *Tables) Finish() error {
 	return t.closing.Wait()
 }
 
-// Ingest makes the write, atomically and durably. If wipe is not zero, all that
-// was within it goes.
-func (t *Tables) Ingest(ctx context.Context, wipe keys.Bounds) error {
-	if err := t.Finish(); err != nil {
-		return err
-	}
-	// An ingest is no barrier for the log of writes, and must not outlive any
-	// write that came before it.
-	if err := t.disk.Write(t.disk.Batch(), true); err != nil {
-		return err
-	}
-	t.disk.Fail(t.disk.ingest(ctx, t.paths, wipe)) // There is no telling how much of it happened.
-	return t.disk.Err()
-}
-
 // Discard removes whatever was not ingested.
 func (t *Tables) Discard() error {
+	t.release()
 	_ = t.Finish() // The tables are not wanted, or it has been reported.
 	var errs []error
 	for _, path := range t.paths {

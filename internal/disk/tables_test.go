@@ -7,7 +7,10 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"os"
+	"strings"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
@@ -43,21 +46,68 @@ func TestTablesOfSeveralPiecesOnARealDisk(t *testing.T) {
 }
 
 func TestTableThatLostAPieceIsNotIngested(t *testing.T) {
-	var writes int
-	d, err := open(errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
-		if op.Kind == errorfs.OpFileWrite && bytes.Contains([]byte(op.Path), []byte(Flushed)) {
-			if writes++; writes == 1 {
+	for _, source := range []Source{Received, Flushed} {
+		var failed atomic.Bool
+		d, err := open(errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+			if op.Kind == errorfs.OpFileWrite && strings.Contains(op.Path, string(source)) && !failed.Swap(true) {
 				return errorfs.ErrInjected
 			}
+			return nil
+		})))
+		check(t, err)
+		tables := d.NewTables(source)
+		check(t, errors.Join(tables.Next(), tables.Set([]byte("k"), make([]byte, 2*len(piece{})))))
+		if err := tables.Ingest(t.Context(), keys.Bounds{}); !errors.Is(err, errorfs.ErrInjected) || (d.Err() != nil) != (source == Flushed) {
+			t.Errorf("%s: got %v, and the disk has %v", source, err, d.Err())
 		}
-		return nil
-	})))
-	check(t, err)
-	defer func() { check(t, d.Close()) }()
-	tables := d.NewTables(Flushed)
-	check(t, errors.Join(tables.Next(), tables.Set([]byte("k"), make([]byte, 2*len(piece{})))))
-	if err := tables.Ingest(t.Context(), keys.Bounds{}); !errors.Is(err, errorfs.ErrInjected) || d.Err() != nil {
-		t.Errorf("got %v, and the disk has %v", err, d.Err())
+		check(t, errors.Join(tables.Discard(), d.Close()))
 	}
-	check(t, tables.Discard())
+}
+
+// Inside Pebble, it would wait for a flush that a failed disk never ends.
+func TestIngestWaitsOutsidePebbleForOneThatIsQueued(t *testing.T) {
+	for _, fails := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			held := make(chan struct{})
+			d, err := open(errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+				if op.Kind == errorfs.OpCreate && strings.HasSuffix(op.Path, ".sst") && !strings.Contains(op.Path, "staging") {
+					<-held // The memtable's flush.
+				}
+				return nil
+			})))
+			check(t, err)
+			check(t, put(d, "k"))
+			ingest := func() error {
+				tables := d.NewTables(Flushed)
+				return errors.Join(tables.Next(), tables.Set([]byte("k"), nil), tables.Ingest(t.Context(), keys.Bounds{}), tables.Discard())
+			}
+			check(t, ingest())
+			second := make(chan error, 1)
+			go func() { second <- ingest() }()
+			if synctest.Wait(); len(second) > 0 || d.NewTables(Received).Reserve() {
+				t.Error("a second ingest went ahead")
+			}
+			if fails {
+				d.Fail(errorfs.ErrInjected)
+				synctest.Wait()
+			}
+			close(held)
+			if err := <-second; errors.Is(err, errorfs.ErrInjected) != fails || (err != nil) != fails {
+				t.Errorf("with a disk that fails=%v, it gave %v", fails, err)
+			}
+			check(t, d.Close())
+		})
+	}
+}
+
+func TestIngestDoesNotOutliveAnEarlierWrite(t *testing.T) {
+	files := vfs.NewCrashableMem()
+	d, err := open(files)
+	check(t, err)
+	b, tables := d.Batch(), d.NewTables(Flushed)
+	b.PutNumber([]byte("earlier"), 1)
+	check(t, errors.Join(d.Write(b, false), tables.Next(), tables.Set([]byte("later"), nil), tables.Ingest(t.Context(), keys.Bounds{})))
+	after := files.CrashClone(vfs.CrashCloneCfg{})
+	check(t, d.Close())
+	wantKey(t, after, "earlier")
 }

@@ -107,7 +107,7 @@ var entries = target{
 				t.Fatalf("%x gave %v, and changed the disk", data, err)
 			} else if err == nil {
 				f := r.StartFlush()
-				disktest.Check(t, f.Write())
+				disktest.Check(t, f.Write(t.Context()))
 				r.Flushed(f)
 			}
 		}

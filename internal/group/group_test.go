@@ -143,3 +143,27 @@ func TestFarewellTellsAFollowerWhoseAnswerIsLate(t *testing.T) {
 		t.Errorf("the follower committed %d of %d", got, at.Index)
 	}
 }
+
+func TestHeirIsToldOfTheCommitBeforeItIsInvited(t *testing.T) {
+	f := newLeader(t, voters(3))
+	at, _ := f.Propose([]byte("x"), nil)
+	f.settle()
+	f.receive(2, raftpb.MsgAppResp, wire.RaftMessage{Term: at.Term, Index: at.Index})
+	f.settle()
+	f.sent = nil
+	f.HandOver(2)
+	if f.settle(); len(f.sent) != 2 || f.sent[0].Commit != at.Index || f.sent[1].Type != int32(raftpb.MsgTimeoutNow) {
+		t.Errorf("it sent %+v", f.sent)
+	}
+}
+
+func TestReplicaOnItsWayOutIsSentNothing(t *testing.T) {
+	f := newLeader(t, []rangedesc.ReplicaType{rangedesc.Voter, rangedesc.Voter, rangedesc.VoterDemotingToLearner, rangedesc.VoterIncoming})
+	f.Reconfigure(f.desc.Leave(), wire.EntryID{Index: f.last, Term: f.Term()})
+	f.settle()
+	f.sent = nil
+	f.Propose([]byte("x"), nil)
+	if f.settle(); f.appendsTo(3) || !f.appendsTo(2) || !f.appendsTo(4) {
+		t.Errorf("it sent %+v", f.sent)
+	}
+}

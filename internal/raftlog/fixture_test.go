@@ -125,5 +125,6 @@ func (b *bench) seal() Frame {
 func (b *bench) syncJournal() {
 	if b.journal.Pending() > 0 {
 		disktest.Check(b.t, b.seal().Write())
+		b.journal.Synced()
 	}
 }

@@ -35,6 +35,7 @@ const (
 type Journal struct {
 	disk  *disk.Disk
 	head  wire.JournalHead
+	moved bool // The head has, since it was saved.
 	files [Segments]*segmentFile
 
 	open    Frame
@@ -87,7 +88,7 @@ func StartJournal(d *disk.Disk, logs []*Log, segmentBytes int64) (*Journal, erro
 		l.Spill(b, AllSegments)
 		l.Release()
 	}
-	b.PutRecord(keys.Journal.Key(), &j.head)
+	j.saveHead(b)
 	return j, d.Write(b, true)
 }
 
@@ -154,7 +155,25 @@ func (j *Journal) Seal() (f Frame, reclaim uint64) {
 // Reclaimed adds to b that the segments up to this one no longer count.
 func (j *Journal) Reclaimed(b disk.Batch, segment uint64) {
 	j.head.First = segment + 1
+	j.saveHead(b)
+}
+
+// Synced says that the last frame to be sealed is durable.
+func (j *Journal) Synced() {
+	j.head.SyncedSegment, j.head.SyncedOffset, j.moved = j.open.at.segment, j.open.at.offset, true
+}
+
+// SaveEnd writes how far the journal is durable, if that has moved. A journal that
+// is later found shorter is then known to be damaged, and not just torn.
+func (j *Journal) SaveEnd(batch func() disk.Batch) {
+	if j.moved {
+		j.saveHead(batch())
+	}
+}
+
+func (j *Journal) saveHead(b disk.Batch) {
 	b.PutRecord(keys.Journal.Key(), &j.head)
+	j.moved = false
 }
 
 // Write makes the frame durable.

@@ -99,6 +99,7 @@ func (p *promises) step() {
 	case n < 84:
 		p.logs[i].Spill(p.batch, AllSegments)
 	case n < 90:
+		p.journal.SaveEnd(p.Batch)
 		p.write(false)
 	case n < 99:
 		if l, applied := p.logs[i], p.versions[i][0].hard.Commit; applied > l.Truncated() {
@@ -169,8 +170,33 @@ func TestTruncatedEntriesNeverReachPebble(t *testing.T) {
 	}
 }
 
+func TestReplayDoesNotTakeBackALaterVote(t *testing.T) {
+	b := newBench(t, 0)
+	l := b.create(1)
+	b.appendFrames(l, 1)
+	voted := wire.HardState{Replica: 1, Term: l.Hard().Term + 1, Vote: 2}
+	l.Save(b, voted, b.entries(l.Last()+1, 1, voted.Term))
+	b.spill(AllSegments) // It overtakes the journal.
+	b.syncDisk()
+	if b.crash(); b.logs[0].Hard() != voted {
+		t.Errorf("got %+v with an entry of term %d", b.logs[0].Hard(), voted.Term)
+	}
+}
+
+func TestGapBetweenPebbleAndTheJournalIsRefused(t *testing.T) {
+	b := newBench(t, 0)
+	l := b.create(1)
+	b.appendFrames(l, 3*Segments+1)
+	b.batch.Drop(keys.Log.At(1, l.spilled))
+	b.syncDisk()
+	b.cutPower()
+	if err, want := b.open(), fmt.Sprint("entry ", l.spilled, " of r1"); err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("got %v, want it to name %s", err, want)
+	}
+}
+
 func TestDamagedJournalIsRefused(t *testing.T) {
-	const frames = 7 // Three to a segment.
+	const frames = 9 // Three to a segment.
 	flip := func(segment uint64, offset int64) func(*bench) error {
 		return func(b *bench) error {
 			f, err := b.files.OpenReadWrite(segmentPath(b.disk, segment), vfs.WriteCategoryUnspecified)
@@ -189,11 +215,20 @@ func TestDamagedJournalIsRefused(t *testing.T) {
 		"a length":               {flip(1, pageBytes+8), "damaged at byte 4096 of store/journal/1.log"},
 		"a segment's last frame": {flip(2, 2*pageBytes+20), "damaged at byte 8192 of store/journal/2.log"},
 		"a lost file":            {func(b *bench) error { return b.files.Remove(segmentPath(b.disk, 3)) }, "journal/3.log"},
-		"the very last frame":    {flip(3, 20), ""}, // It cannot be told from a torn one.
+		"a file emptied": {func(b *bench) error {
+			f, err := b.files.Create(segmentPath(b.disk, 3), vfs.WriteCategoryUnspecified)
+			return errors.Join(err, f.Close())
+		}, "damaged at byte 0 of store/journal/3.log"},
+		"the last frame that the head knows of": {flip(3, 20), "damaged at byte 0 of store/journal/3.log"},
+		"a later one, with one after it":        {flip(3, pageBytes+20), "damaged at byte 4096 of store/journal/3.log"},
+		"the very last frame":                   {flip(3, 2*pageBytes+20), ""}, // It cannot be told from a torn one.
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := newBench(t, 0)
-			b.appendFrames(b.create(1), frames)
+			b.appendFrames(b.create(1), frames-2)
+			b.journal.SaveEnd(b.Batch)
+			b.syncDisk()
+			b.appendFrames(b.logs[0], 2)
 			b.cutPower()
 			disktest.Check(t, c.damage(b))
 			if err := b.open(); c.refusal != "" && (err == nil || !strings.Contains(err.Error(), c.refusal)) {

@@ -1,10 +1,12 @@
 package raftlog
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"slices"
 
 	"go.etcd.io/raft/v3/raftpb"
@@ -75,7 +77,8 @@ func newEntry(index, term uint64, kind raftpb.EntryType, data []byte) *raftpb.En
 // readJournal visits the journal's records in order.
 //
 // The first frame that is not whole ends it: that one was being written. A frame
-// is begun only when the one before is durable, so a later one proves damage.
+// is begun only when the one before is durable, so a later one proves damage. So does
+// an end that is short of where the head says that the journal had got to.
 func readJournal(d *disk.Disk, visit func(segment uint64, r *wire.LogRecord) error) error {
 	var head wire.JournalHead
 	if found, err := d.Record(keys.Journal.Key(), &head); !found {
@@ -85,17 +88,21 @@ func readJournal(d *disk.Disk, visit func(segment uint64, r *wire.LogRecord) err
 	var end *position
 	for segment := head.First; segment < head.First+Segments; segment++ {
 		var err error
-		if data, err = readFile(d, segmentPath(d, segment), data); err != nil {
+		if data, err = readFile(d, segmentPath(d, segment), data); errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("the journal has lost %s: %s", segmentPath(d, segment), remedy)
+		} else if err != nil {
 			return fmt.Errorf("reading the journal: %w", err)
 		}
 		for at := (position{segment: segment}); at.offset < head.SegmentBytes; {
 			records, whole := frameAt(data[min(at.offset, int64(len(data))):], stamp(head, at))
 			switch {
 			case !whole && end == nil:
-				end = new(at)
+				if end = new(at); cmp.Or(cmp.Compare(at.segment, head.SyncedSegment), cmp.Compare(at.offset, head.SyncedOffset)) < 0 {
+					return damagedAt(d, at)
+				}
 			case !whole:
 			case end != nil:
-				return fmt.Errorf("the journal is damaged at byte %d of %s", end.offset, segmentPath(d, end.segment))
+				return damagedAt(d, *end)
 			default:
 				if err := visitRecords(segment, records, visit); err != nil {
 					return err
@@ -105,6 +112,13 @@ func readJournal(d *disk.Disk, visit func(segment uint64, r *wire.LogRecord) err
 		}
 	}
 	return nil
+}
+
+// remedy ends the error of a journal that has lost what it acknowledged.
+const remedy = "wipe this store's directory to have it join as a new store, and drain the old one"
+
+func damagedAt(d *disk.Disk, at position) error {
+	return fmt.Errorf("the journal is damaged at byte %d of %s: %s", at.offset, segmentPath(d, at.segment), remedy)
 }
 
 func frameAt(data []byte, stamp uint64) (records []byte, whole bool) {

@@ -81,7 +81,8 @@ func (r *Range) advanceFlush() bool {
 	default:
 		f := r.data.StartFlush()
 		r.restartFlushClock()
-		r.start(&job{busy: &r.flushing, work: func(*apply.Applier) error { return f.Write() }, then: func() {
+		write := func(*apply.Applier) error { return f.Write(r.store.ctx) }
+		r.start(&job{busy: &r.flushing, long: r.store.disk.Large(r.buffered), work: write, then: func() {
 			r.written, r.stored, r.visible = f, f.Applied.Last.Index, max(r.visible, f.Applied.Last.Index)
 			r.setSize(f.Applied.Stats)
 			r.releaseReads()

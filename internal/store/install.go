@@ -73,7 +73,7 @@ func (s *Store) consider(ctx context.Context, in *incoming, install bool) (index
 	if err != nil || !install {
 		return 0, true, err
 	}
-	if r != nil && !s.idle(append(replaced, r)...) || !s.idle(replaced...) {
+	if r != nil && !s.idle(append(replaced, r)...) || !s.idle(replaced...) || in.tables != nil && !in.tables.Reserve() {
 		return 0, false, nil
 	}
 	if hard.Commit = at.Index; hard.Term < in.Term {

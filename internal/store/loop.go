@@ -114,6 +114,7 @@ func (s *Store) runLoop() {
 		}
 		select {
 		case <-s.inbox.bell:
+		case <-s.disk.IngestEnded:
 		case <-ticker.C:
 			s.tick()
 		case <-sweep.C:
@@ -215,6 +216,7 @@ func (s *Store) shutDown() {
 		s.log.Error("the store has stopped", "err", err)
 		base.Emit(s.cfg.Events.Halt, base.HaltEvent{Store: s.ID(), Err: err})
 	}
+	s.journal.SaveEnd(s.pending)
 	s.commit()
 	close(s.journalLane.work)
 	close(s.diskLane.work)

@@ -21,7 +21,7 @@ const stallAfter = 5 * time.Second
 // syncState is the loop's account of what is durable.
 //
 // Appends go to the journal and all else to Pebble, and each is synced in a lane
-// of its own. So a write never waits for the state machine's data to be synced.
+// of its own. So an append does not wait for Pebble's sync of the machine's data.
 type syncState struct {
 	batch                 disk.Batch
 	journalLane, diskLane lane
@@ -160,7 +160,9 @@ func (s *Store) runLane(l *lane) {
 	})
 	watchdog.Stop()
 	ended := func() {
-		l.ended++
+		if l.ended++; l == &s.journalLane {
+			s.journal.Synced()
+		}
 		s.releaseWaiters()
 	}
 	for sync := range l.work {

@@ -30,6 +30,7 @@ func (s *Store) tick() {
 			resting = append(resting, r)
 		}
 	}
+	s.journal.SaveEnd(s.pending)
 	s.spill(resting, raftlog.AllSegments) // So that an idle replica keeps no entries in memory.
 	s.diskWanted = s.diskWanted || s.unsynced
 }

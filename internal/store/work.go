@@ -14,6 +14,9 @@ import (
 type job struct {
 	r    *Range
 	busy *bool // Set until it has ended.
+	// A long job gets a goroutine of its own, so that a few cannot hold every worker.
+	// It must not need an applier. Each has megabytes to flush, which bounds them.
+	long bool
 	// work runs on the worker. After it the loop runs then, or if the replica has
 	// stopped, otherwise, which may be nil.
 	work            func(*apply.Applier) error
@@ -24,9 +27,13 @@ type job struct {
 func (s *Store) runWorker() {
 	applier := apply.New(s.cfg.Machine)
 	for j := range s.jobs {
-		j.err = j.work(applier)
-		s.post(j.end)
+		j.run(applier)
 	}
+}
+
+func (j *job) run(a *apply.Applier) {
+	j.err = j.work(a)
+	j.r.store.post(j.end)
 }
 
 func (j *job) end() {
@@ -44,7 +51,11 @@ func (j *job) end() {
 // start gives j to a worker. Only the loop does that, and it has seen room.
 func (r *Range) start(j *job) {
 	j.r, *j.busy = r, true
-	r.store.jobs <- j
+	if j.long {
+		r.store.tasks.Go(func() { j.run(nil) })
+	} else {
+		r.store.jobs <- j
+	}
 }
 
 // dispatch starts whatever the workers can do for the replica now.

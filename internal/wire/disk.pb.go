@@ -49,6 +49,9 @@ type JournalHead struct {
 	// First is the oldest segment.
 	First        uint64
 	SegmentBytes int64
+	// The frames before this offset in this segment are known to have been durable.
+	SyncedSegment uint64
+	SyncedOffset  int64
 }
 
 // JournalFrame is the records of one sync.
@@ -416,6 +419,16 @@ func (m *JournalHead) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if m.SyncedOffset != 0 {
+		i = encodeVarintDisk(dAtA, i, uint64(m.SyncedOffset))
+		i--
+		dAtA[i] = 0x28
+	}
+	if m.SyncedSegment != 0 {
+		i = encodeVarintDisk(dAtA, i, uint64(m.SyncedSegment))
+		i--
+		dAtA[i] = 0x20
+	}
 	if m.SegmentBytes != 0 {
 		i = encodeVarintDisk(dAtA, i, uint64(m.SegmentBytes))
 		i--
@@ -1681,6 +1694,12 @@ func (m *JournalHead) Size() (n int) {
 	if m.SegmentBytes != 0 {
 		n += 1 + sovDisk(uint64(m.SegmentBytes))
 	}
+	if m.SyncedSegment != 0 {
+		n += 1 + sovDisk(uint64(m.SyncedSegment))
+	}
+	if m.SyncedOffset != 0 {
+		n += 1 + sovDisk(uint64(m.SyncedOffset))
+	}
 	return n
 }
 
@@ -2680,6 +2699,44 @@ func (m *JournalHead) Unmarshal(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.SegmentBytes |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 4:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SyncedSegment", wireType)
+			}
+			m.SyncedSegment = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowDisk
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.SyncedSegment |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 5:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SyncedOffset", wireType)
+			}
+			m.SyncedOffset = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowDisk
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.SyncedOffset |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
