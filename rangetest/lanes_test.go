@@ -49,3 +49,55 @@ func TestAcknowledgedWritesOutlastALaggingPebble(t *testing.T) {
 		}
 	}
 }
+
+func TestStalledFlushesLeaveTheWorkersFree(t *testing.T) {
+	runGuest(t, rangetest.Options{Nodes: 1, Large: true}, func(t *testing.T, g *guest) {
+		const ranges = 17 // More than a store has workers.
+		key := func(i int) string { return fmt.Sprintf("k%02d", i) }
+		for i := range ranges + 1 {
+			g.must(g.client.Split(t.Context(), []byte(key(i))))
+		}
+		time.Sleep(time.Second)
+		g.SkewSyncs(0, 4*time.Second) // An ingest first syncs Pebble.
+		defer g.SkewSyncs(0, 0)
+		for i := range ranges {
+			g.set(key(i), strings.Repeat("v", 1<<10))
+		}
+		time.Sleep(time.Second)
+		began := time.Now()
+		if g.set(key(ranges), "v"); time.Since(began) > 10*time.Millisecond {
+			t.Errorf("a write waited %v for other ranges' flushes", time.Since(began))
+		}
+	})
+}
+
+// Entries that replace others go to Pebble, so their acknowledgement must wait for it.
+func TestReplacedEntriesAreSyncedBeforeTheyCount(t *testing.T) {
+	for seed := range uint64(6) {
+		rangetest.Run(t, rangetest.Options{Machine: ledger{}, Manual: true, Seed: seed}, func(t *testing.T, c *rangetest.Cluster) {
+			g := &guest{Cluster: c, t: t}
+			write := func(text string) rangekit.Request {
+				return rangekit.Request{Span: rangedesc.Point([]byte("k")), Payload: []byte(text)}
+			}
+			c.Partition(1)
+			_, err := c.Node(1).Write(g.within(100*time.Millisecond), write("lost"))
+			g.wantError(err, rangekit.ErrAmbiguous, "")
+			time.Sleep(5 * time.Second)
+			g.must(c.Node(2).TransferLeader(t.Context(), []byte("k"), 2))
+
+			c.Crash(3)
+			c.SkewSyncs(0, 900*time.Millisecond)
+			c.Heal()
+			_, err = c.Node(2).Write(t.Context(), write("kept"))
+			g.must(err)
+			c.Crash(1)
+			c.Crash(2)
+			c.SkewSyncs(0, 0)
+			c.Start(1)
+			c.Start(3)
+			if got, err := c.Node(3).Read(t.Context(), write("")); string(got) != "kept" {
+				t.Errorf("seed %d: got %q, %v", seed, got, err)
+			}
+		})
+	}
+}

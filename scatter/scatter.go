@@ -159,12 +159,13 @@ var errMoreToDo = errors.New("the planner still wants another change")
 type journey struct {
 	*loop
 	RangeResult
-	now    Range
-	change learner.Options
-	avoid  []rangedesc.StoreID
-	failed error               // Of the last move.
-	from   rangedesc.Placement // Where that move started.
-	stuck  bool                // The planner has no way round that failure.
+	now     Range
+	change  learner.Options
+	avoid   []rangedesc.StoreID
+	failed  error               // Of the last move.
+	from    rangedesc.Placement // Where that move started.
+	stuck   bool                // The planner has no way round that failure.
+	setback error               // Of the last move that failed, which used up an attempt.
 }
 
 // settle is the loop for one range.
@@ -211,10 +212,11 @@ func (j *journey) attempt(ctx context.Context) error {
 		return nil
 	}
 	if j.failed = j.move(ctx, to); j.failed != nil {
+		j.setback = j.failed
 		return j.failed
 	}
 	if _, wanted, err = j.plan(j.now, j.avoid); wanted {
-		return errMoreToDo
+		return errors.Join(errMoreToDo, j.setback)
 	}
 	return err
 }

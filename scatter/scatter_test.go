@@ -180,6 +180,13 @@ func TestRunEarnsNoAttemptsByProgress(t *testing.T) {
 		if got := report.Ranges[0]; err == nil || got.Attempts != 6 || got.After.Generation != 1+6*4 {
 			t.Errorf("got %v after %d attempts: %v", got.After, got.Attempts, err)
 		}
+		h.before = func(context.Context, scatter.Range, learner.Options) error {
+			h.before = nil
+			return replica.ErrDescriptorChanged
+		}
+		if _, err := h.run(restless, scatter.Options{MaxAttempts: 2}); !errors.Is(err, replica.ErrDescriptorChanged) {
+			t.Errorf("got %v, which does not say what used up an attempt", err)
+		}
 	})
 }
 
