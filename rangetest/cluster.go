@@ -21,6 +21,7 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/rangekit/rangekit"
 	"github.com/rangekit/rangekit/internal/memnet"
@@ -104,6 +105,7 @@ func (c *Cluster) start(ctx context.Context) {
 		o.Voters = firsts[:min(len(firsts), 3)]
 	}
 	c.must("placing the first range", client.Relocate(ctx, nil, rangedesc.Placement{Voters: o.Voters}))
+	time.Sleep(time.Millisecond) // Until the followers hear that it has ended, they still need the first store.
 }
 
 func (c *Cluster) close() {

@@ -64,10 +64,17 @@ func (r *Router) Operate(ctx context.Context, kind wire.Kind, key []byte, args w
 	defer cancel()
 	req := &wire.Request{Kind: kind, Span: rangedesc.Span{Start: key}, Admin: &args}
 	// A merge can get in between an operation's turn and its entry. One that names
-	// no descriptor has not been made wrong by that.
+	// no descriptor has not been made wrong by that. A scatter's move names one, and
+	// waits to learn what the merge has made of it.
 	conflict := func(err error) bool {
-		return args.Expected == nil && !args.Yield && base.IsAny(err, base.ErrDescriptorChanged, base.ErrBusy) &&
-			!base.IsAny(err, base.ErrAmbiguous, context.DeadlineExceeded)
+		switch {
+		case args.Yield || base.IsAny(err, base.ErrAmbiguous, context.DeadlineExceeded):
+			return false
+		case args.Expected == nil:
+			return base.IsAny(err, base.ErrDescriptorChanged, base.ErrBusy)
+		default:
+			return kind == wire.KindRelocate && errors.Is(err, base.ErrBusy) && !errors.Is(err, base.ErrSnapshotFailed)
+		}
 	}
 	var report wire.Report
 	err := retry.Do(ctx, retry.Options{AttemptTimeout: o.ChangeTimeout, Retryable: conflict}, func(ctx context.Context) (err error) {

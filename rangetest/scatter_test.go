@@ -1,0 +1,42 @@
+package rangetest_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/rangekit/rangekit"
+	"github.com/rangekit/rangekit/internal/route"
+	"github.com/rangekit/rangekit/learner"
+	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/rangetest"
+)
+
+// A freeze needs no turn, so it can land on a range that a move already owns. The
+// move must end in the error that a scatter plans again for.
+func TestScattersMoveWaitsOutAMerge(t *testing.T) {
+	runGuest(t, rangetest.Options{Nodes: 4}, func(t *testing.T, g *guest) {
+		ctx, router := t.Context(), g.DialRouter()
+		defer router.Close()
+		g.must(g.client.Split(ctx, []byte("m")))
+		right, err := router.Lookup(ctx, []byte("m"))
+		g.must(err)
+		pause := func(step string) *rangetest.Gate { return g.PauseAt(rangetest.Step{Name: step}) }
+		freeze, add, commit := pause("freeze"), pause("add"), pause("commit")
+		merged, moved := make(chan error), make(chan error, 1)
+		go func() { merged <- g.client.Merge(ctx, nil) }()
+		<-freeze.Reached()
+		go func() {
+			to := rangedesc.Placement{Voters: []rangedesc.StoreID{1, 2, 4}}
+			_, err := route.Mover{Router: router}.Move(ctx, right, to, learner.Options{})
+			moved <- err
+		}()
+		<-add.Reached()
+		freeze.Release()
+		<-commit.Reached()
+		add.Release()
+		time.Sleep(100 * time.Millisecond)
+		commit.Release()
+		g.must(<-merged)
+		g.wantError(<-moved, rangekit.ErrDescriptorChanged, "")
+	})
+}
