@@ -70,13 +70,13 @@ func TestNothingIsMetWithoutFigures(t *testing.T) {
 
 func TestBadFlagsAreNamed(t *testing.T) {
 	for args, want := range map[string]string{
-		"-side etcd":                    "-side",
-		"-procs 2,x":                    "-procs",
-		"-rounds 0":                     "-rounds",
-		"-run (":                        "-run",
-		"-run wide -side Dragonboat":    "no workload",
-		"-run write-1 -cpuprofile prof": "one run",
-		"write-1":                       "unexpected argument",
+		"-side etcd":                      "-side",
+		"-procs 2,x":                      "-procs",
+		"-rounds 0":                       "-rounds",
+		"-run (":                          "-run",
+		"-run wide/idle -side Dragonboat": "no workload",
+		"-run write-1 -cpuprofile prof":   "one run",
+		"write-1":                         "unexpected argument",
 	} {
 		if _, err := parse(flag.NewFlagSet("", flag.ContinueOnError), strings.Fields(args)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", args, err, want)

@@ -8,9 +8,9 @@ import (
 	"github.com/rangekit/rangekit"
 )
 
-// wideWorkloads are rangekit alone, on inputs that it was not tuned to.
+// wideWorkloads are on inputs that rangekit was not tuned to. Most run it alone.
 func wideWorkloads() []workload {
-	all := slices.Concat(bothWays(valueWorkloads()), sizeWorkloads(), bothWays(clientWorkloads()))
+	all := slices.Concat(sustainedWorkloads(), bothWays(valueWorkloads()), sizeWorkloads(), bothWays(clientWorkloads()))
 	for i := range all {
 		all[i].name, all[i].slow = "wide/"+all[i].name, true
 	}
@@ -27,6 +27,20 @@ func bothWays(embedded []workload) (all []workload) {
 		}
 		w.name += "/embedded"
 		all = append(all, w, dialled)
+	}
+	return all
+}
+
+// sustainedWorkloads write for long enough that flushes and compactions weigh in fully.
+func sustainedWorkloads() (all []workload) {
+	for _, ranges := range []int{1, 64} {
+		all = append(all, workload{
+			name: fmt.Sprint("sustained-", ranges), hosts: 3, tuning: &tuning{rtt: 100}, run: writes(ranges, 256, 10*window),
+			rows: []row{
+				{figure: "rate", title: fmt.Sprintf("Write 128 B for %v, 256 clients, ranges: %d", 10*window, ranges), unit: perSecond},
+				{figure: "p99", title: "The same, p99", unit: millis},
+			},
+		})
 	}
 	return all
 }
