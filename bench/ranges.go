@@ -2,6 +2,7 @@ package main
 
 import (
 	"runtime"
+	"runtime/debug"
 	"time"
 )
 
@@ -47,8 +48,9 @@ func idleRanges(ranges int) func(*trial) error {
 		t.figures["heap"] = (liveHeapBytes() - empty) / float64(voters*ranges) / kib
 		t.figures["goroutines"] = float64(runtime.NumGoroutine())
 		return t.measure(func() error {
+			debug.FreeOSMemory() // Or the runtime would be doing that for the set-up, a little at a time.
 			var shares []float64
-			for range t.scale(3, 1) {
+			for range t.scale(5, 1) {
 				shares = append(shares, cpuPercent(time.Second))
 			}
 			t.figures["cpu"] = median(shares)
