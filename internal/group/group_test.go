@@ -167,3 +167,20 @@ func TestReplicaOnItsWayOutIsSentNothing(t *testing.T) {
 		t.Errorf("it sent %+v", f.sent)
 	}
 }
+
+func TestReadLeavesSleepingFollowersAlone(t *testing.T) {
+	f := newLeader(t, voters(3))
+	heartbeatsUntilAsleep := func() (n int) {
+		for f.sent = nil; !f.Asleep(); f.settle() {
+			f.Tick(Load{}, DefaultRetention())
+		}
+		return len(slices.DeleteFunc(f.sent, func(m wire.RaftMessage) bool { return m.Sleep == 0 }))
+	}
+	first := heartbeatsUntilAsleep()
+	f.answer(2, f.Probe(), f.Term(), f.Term())
+	afterRead := heartbeatsUntilAsleep()
+	f.Wake()
+	if afterWake := heartbeatsUntilAsleep(); first != 2 || afterRead != 0 || afterWake != 2 {
+		t.Errorf("it sent %d, %d after a read, and %d after it woke", first, afterRead, afterWake)
+	}
+}

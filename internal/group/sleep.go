@@ -16,6 +16,7 @@ const idleTicks = 3
 // and in the incarnation that sent it to sleep.
 type sleep struct {
 	asleep bool
+	told   bool   // On a leader, its followers were sent to sleep, and only reads have come since.
 	idle   int    // On a leader, ticks since it last had work.
 	under  uint64 // On a follower, the incarnation that told it to sleep, or zero.
 	silent int    // Ticks since it last led or heard from a leader.
@@ -71,10 +72,11 @@ func (g *Group) Tick(load Load, keep Retention) (behind []rangedesc.Replica) {
 		if g.sleep.idle++; !rested {
 			g.sleep.idle = 0
 		}
-		if g.sleep.asleep = g.sleep.idle >= idleTicks && g.maySleep(); g.sleep.asleep {
+		if g.sleep.asleep = g.sleep.idle >= idleTicks && g.maySleep(); g.sleep.asleep && !g.sleep.told {
 			incarnation, _ := g.host.Live(g.self)
 			g.heartbeat(incarnation)
 		}
+		g.sleep.told = g.sleep.asleep
 	} else {
 		g.sleep.asleep = rested && g.sleep.under != 0 && g.leaderStands()
 		// A replica that cannot campaign would name its lost leader for ever.
@@ -112,6 +114,7 @@ func (g *Group) leaderStands() bool {
 // PeerChanged tells the group that a node has gone, come back or restarted. It
 // reports whether that has given the group work.
 func (g *Group) PeerChanged(node rangedesc.NodeID) bool {
+	g.sleep.told = false
 	switch {
 	case g.leader == 0 && g.hard.Vote == uint64(g.self.ReplicaID) && g.desc.HasQuorum(g.live):
 		// It probably led last, so after a restart it alone need not wait its turn.

@@ -34,6 +34,9 @@ func (p *planner) reshape(r *store.Range, cuts [][]byte) *task {
 		t.run = func(ctx context.Context) error { return p.halve(ctx, r, policy.MaxRangeBytes) }
 	case size >= policy.MinRangeBytes || len(desc.Span.End) == 0 || m.keptAt == desc.Generation+1:
 		return nil
+	case p.view.Directed: // Nothing would come of asking for its neighbour, which a scatter may be moving.
+		p.waiting[r] = time.Now().Add(passEvery)
+		return nil
 	case time.Now().Before(m.lookAt):
 		p.waiting[r] = m.lookAt
 		return nil
