@@ -34,8 +34,7 @@ func (p *planner) reshape(r *store.Range, cuts [][]byte) *task {
 		t.run = func(ctx context.Context) error { return p.halve(ctx, r, policy.MaxRangeBytes) }
 	case size >= policy.MinRangeBytes || len(desc.Span.End) == 0 || m.keptAt == desc.Generation+1:
 		return nil
-	case p.view.Directed: // Nothing would come of asking for its neighbour, which a scatter may be moving.
-		p.waiting[r] = time.Now().Add(passEvery)
+	case p.view.Directed: // Nothing merges meanwhile, and every range is considered when that ends.
 		return nil
 	case time.Now().Before(m.lookAt):
 		p.waiting[r] = m.lookAt
