@@ -64,7 +64,7 @@ func (r *Router) Operate(ctx context.Context, kind wire.Kind, key []byte, args w
 	defer cancel()
 	req := &wire.Request{Kind: kind, Span: rangedesc.Span{Start: key}, Admin: &args}
 	// A merge can get in between an operation's turn and its entry. One that names
-	// no descriptor has not been made wrong by that. A scatter's move names one, and
+	// no descriptor has not been made wrong by that. One that names one
 	// waits to learn what the merge has made of it.
 	conflict := func(err error) bool {
 		switch {
@@ -73,7 +73,7 @@ func (r *Router) Operate(ctx context.Context, kind wire.Kind, key []byte, args w
 		case args.Expected == nil:
 			return base.IsAny(err, base.ErrDescriptorChanged, base.ErrBusy)
 		default:
-			return kind == wire.KindRelocate && errors.Is(err, base.ErrBusy) && !errors.Is(err, base.ErrSnapshotFailed)
+			return errors.Is(err, base.ErrBusy) && !errors.Is(err, base.ErrSnapshotFailed)
 		}
 	}
 	var report wire.Report
