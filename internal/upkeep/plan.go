@@ -137,8 +137,6 @@ func (p *planner) pass(timed bool) {
 			m.looks, m.lookAt = 0, time.Time{}
 		}
 		p.consider(p.led())
-	} else if old.Directed && !view.Directed {
-		p.consider(p.led())
 	}
 	var due []*store.Range
 	for r, at := range p.waiting {
