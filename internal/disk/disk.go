@@ -45,6 +45,7 @@ type Disk struct {
 	files       []vfs.File
 	turn        chan struct{} // Nil in real time.
 	pieces      sync.Pool     // Of *piece.
+	loans       loans
 	closing     sync.Once
 }
 
@@ -157,7 +158,7 @@ func (d *Disk) Close() (err error) {
 
 func (d *Disk) close() error {
 	var err error
-	if d.DB != nil {
+	if d.loans.recall(); d.DB != nil {
 		err = d.DB.Close()
 	}
 	for _, f := range d.files {

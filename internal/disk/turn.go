@@ -23,18 +23,21 @@ func (d *Disk) takeTurn() (end func()) {
 
 // Apply is Pebble's.
 func (d *Disk) Apply(b *pebble.Batch, o *pebble.WriteOptions) error {
+	defer d.loans.writes.Add(1)
 	defer d.takeTurn()()
 	return d.DB.Apply(b, o)
 }
 
 // StartSync commits b and starts to sync. The caller must call its SyncWait.
 func (d *Disk) StartSync(b Batch) error {
+	defer d.loans.writes.Add(1)
 	defer d.takeTurn()()
 	_ = b.LogData(nil, nil) // Pebble skips an empty batch.
 	return d.ApplyNoSyncWait(b.Batch, pebble.Sync)
 }
 
 func (d *Disk) ingest(ctx context.Context, tables []string, wipe keys.Bounds) error {
+	defer d.loans.writes.Add(1)
 	defer d.takeTurn()()
 	if wipe.Start == nil {
 		return d.Ingest(ctx, tables)
