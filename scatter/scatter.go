@@ -12,10 +12,11 @@
 //	⌈n / Concurrency⌉ × MaxAttempts × (ChangeTimeout + RollbackTimeout + 2 s)
 //
 // whatever its context, where the second second allows for a remote reply and
-// ChangeTimeout is that of the largest range.
+// ChangeTimeout is that of the largest range. For the default Concurrency, take 16.
 package scatter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,7 +24,7 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/learner"
@@ -38,7 +39,8 @@ type Options struct {
 	// default, never "no limit": see learner.Options.
 	ChangeTimeout, RollbackTimeout time.Duration
 	// MaxAttempts is for each range, and defaults to 6. Backoff runs from 50 ms,
-	// doubling to 1 s. Concurrency is how many ranges move at once, by default 16.
+	// doubling to 1 s. Concurrency is how many ranges move at once. By default it
+	// is 16, and up to 64 if they are small.
 	MaxAttempts, Concurrency int
 	// MaxBytes, if positive, leaves larger ranges alone and reports them as skipped.
 	MaxBytes int64
@@ -59,6 +61,22 @@ func (o Options) Validate() error {
 }
 
 func (o Options) skips(r Range) bool { return o.MaxBytes > 0 && r.Bytes > o.MaxBytes }
+
+// By default the ranges that move at once fill defaultSlots, each taking one for each
+// slotBytes, and mostSlots at most. A small range's move is all round trips and syncs,
+// and the more there are to share those, the less each costs.
+const defaultSlots, mostSlots, slotBytes = 64, 4, 256 << 10
+
+func (o Options) slots(r Range) int64 {
+	switch {
+	case o.Concurrency > 0:
+		return 1
+	case r.Leader == 0: // Its size is not known.
+		return mostSlots
+	default:
+		return min(1+max(r.Bytes, 0)/slotBytes, mostSlots)
+	}
+}
 
 // Range is a range as its leader sees it.
 type Range struct {
@@ -126,21 +144,19 @@ func Run(ctx context.Context, m Mover, ranges []Range, plan Planner, o Options) 
 	if m == nil || plan == nil {
 		return Report{}, fmt.Errorf("%w: scatter needs a Mover and a Planner", replica.ErrInvalidChange)
 	}
-	if o.Concurrency == 0 {
-		o.Concurrency = 16
-	}
 	l := &loop{Options: o, mover: m, planner: plan}
 	report := Report{Ranges: make([]RangeResult, len(ranges))}
-	var g errgroup.Group
-	g.SetLimit(o.Concurrency)
+	var all sync.WaitGroup
+	free := semaphore.NewWeighted(int64(cmp.Or(o.Concurrency, defaultSlots)))
 	for i, r := range ranges {
-		g.Go(func() error {
+		_ = free.Acquire(context.WithoutCancel(ctx), o.slots(r)) // Each range gets its own result, and ends in time.
+		all.Go(func() {
+			defer free.Release(o.slots(r))
 			report.Ranges[i] = l.settle(ctx, r)
 			l.ended(len(ranges))
-			return nil
 		})
 	}
-	_ = g.Wait() // Errors are in the report.
+	all.Wait()
 	return report, report.Err()
 }
 

@@ -252,6 +252,38 @@ func TestRunOutlastsARangeWithNoQuorum(t *testing.T) {
 	})
 }
 
+func TestRunMovesMoreAtOnceOnlyIfTheyAreSmall(t *testing.T) {
+	for _, c := range []struct {
+		bytes             int64
+		leader            rangedesc.StoreID
+		concurrency, want int
+	}{{0, 1, 0, 64}, {300 << 10, 1, 0, 32}, {1 << 20, 1, 0, 16}, {1 << 40, 1, 0, 16}, {0, 0, 0, 16}, {0, 1, 5, 5}, {1 << 40, 1, 70, 70}} {
+		withLoopHost(t, 80, func(t *testing.T, h *loopHost) {
+			var moving atomic.Int32
+			proceed := make(chan struct{})
+			h.before = func(context.Context, scatter.Range, learner.Options) error {
+				moving.Add(1)
+				<-proceed
+				return replica.ErrInvalidChange
+			}
+			ranges := h.ranges()
+			for i := range ranges {
+				ranges[i].Bytes, ranges[i].Leader = c.bytes, c.leader
+			}
+			go func() {
+				_, _ = scatter.Run(t.Context(), h, ranges, firstOf(votersOn(4)), scatter.Options{Concurrency: c.concurrency})
+			}()
+			if synctest.Wait(); int(moving.Load()) != c.want {
+				t.Errorf("%+v: %d ranges move at once", c, moving.Load())
+			}
+			close(proceed)
+			if synctest.Wait(); int(moving.Load()) != len(ranges) {
+				t.Errorf("%+v: only %d ranges had their turn", c, moving.Load())
+			}
+		})
+	}
+}
+
 func TestRunWorstCase(t *testing.T) {
 	withLoopHost(t, 5, func(t *testing.T, h *loopHost) {
 		o := scatter.Options{ChangeTimeout: 7 * time.Second, RollbackTimeout: 3 * time.Second, MaxAttempts: 4, Concurrency: 2}

@@ -63,9 +63,9 @@ func (r *Router) Operate(ctx context.Context, kind wire.Kind, key []byte, args w
 	ctx, cancel := context.WithTimeout(ctx, o.ChangeTimeout)
 	defer cancel()
 	req := &wire.Request{Kind: kind, Span: rangedesc.Span{Start: key}, Admin: &args}
-	// A merge can get in between an operation's turn and its entry. One that names
-	// no descriptor has not been made wrong by that. One that names one
-	// waits to learn what the merge has made of it.
+	// A merge can get in between an operation's turn and its entry. If the operation
+	// expects no descriptor, it is still right. If it does, it waits for the merge to
+	// end, which may leave the descriptor as it was.
 	conflict := func(err error) bool {
 		switch {
 		case args.Yield || base.IsAny(err, base.ErrAmbiguous, context.DeadlineExceeded):

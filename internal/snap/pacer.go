@@ -51,7 +51,8 @@ func (p *Pacer) Wait(ctx context.Context, n int) error {
 }
 
 // WaitToMove spaces out the moves of a scatter or of balancing while the store
-// serves requests. However small, a move costs as much as a hundred of those.
+// serves requests. However small, a move costs as much as a hundred of those. The
+// wait takes at most a quarter of the time that ctx has left.
 func (p *Pacer) WaitToMove(ctx context.Context) error {
 	var wait time.Duration
 	p.mu.Lock()
@@ -61,6 +62,9 @@ func (p *Pacer) WaitToMove(ctx context.Context) error {
 		}
 	}
 	p.mu.Unlock()
+	if deadline, ok := ctx.Deadline(); ok {
+		wait = min(wait, time.Until(deadline)/4)
+	}
 	return pause(ctx, wait)
 }
 

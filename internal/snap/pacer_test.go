@@ -76,12 +76,20 @@ func TestPacerSpacesOutMovesOnlyWhileTheStoreServes(t *testing.T) {
 		for _, c := range []struct {
 			p     *Pacer
 			moves int
+			have  time.Duration
 			want  time.Duration
-		}{{idle, 1000, 0}, {serving, 11, 10 * servingMoveEvery}, {serving, 1000, longestMoveWait + 5*time.Millisecond}} {
+		}{
+			{idle, 1000, time.Hour, 0},
+			{serving, 11, time.Hour, 10 * servingMoveEvery},
+			{serving, 1000, time.Hour, longestMoveWait + 5*time.Millisecond},
+			{serving, 1000, time.Second, time.Second / 4},
+		} {
 			start := time.Now()
+			ctx, cancel := context.WithTimeout(t.Context(), c.have)
+			defer cancel()
 			var all sync.WaitGroup
 			for range c.moves {
-				all.Go(func() { _ = c.p.WaitToMove(t.Context()) })
+				all.Go(func() { _ = c.p.WaitToMove(ctx) })
 			}
 			if all.Wait(); time.Since(start) != c.want {
 				t.Errorf("%d moves took %v to start, want %v", c.moves, time.Since(start), c.want)
