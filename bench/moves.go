@@ -30,7 +30,7 @@ func moveWorkloads() []workload {
 			{figure: "rate", title: "Scatter 1,000 ranges from three hosts over six", unit: movesPerSecond, times: 1, versus: reference{"move-many", "rate"}},
 		},
 	}, {
-		name: "move-large", hosts: 4, slow: true, run: moveLarge(kibValues(256), 3),
+		name: "move-large", hosts: 4, slow: true, run: moveLarge(kibValues(256)),
 		tuning: &tuning{rtt: 25, startFirst: true},
 		rows: []row{
 			{figure: "speed", title: "Move a 256 MiB range of 1 KiB random values", unit: mibPerSecond, times: 2, expected: [2]float64{120, 240}},
@@ -121,15 +121,16 @@ func (t *trial) preloadLarge(s shape) error {
 	return t.preload(s)
 }
 
-// moveLarge records the median speed of some moves, and the most heap that one took.
-func moveLarge(s shape, moves int) func(*trial) error {
+// moveLarge records the speed of the first of three moves, their median, and the most
+// heap that one took.
+func moveLarge(s shape) func(*trial) error {
 	return func(t *trial) error {
 		if err := t.preloadLarge(s); err != nil {
 			return err
 		}
 		return t.measure(func() error {
 			var speeds []float64
-			for i := range moves {
+			for i := range 3 {
 				var took time.Duration
 				extra, err := extraHeap(heapBytes, func() (err error) {
 					took, err = timed(func() error { return t.move(0, follower) })
@@ -142,7 +143,7 @@ func moveLarge(s shape, moves int) func(*trial) error {
 				t.figures["heap"] = max(t.figures["heap"], extra/mib)
 				awaitCalm()
 			}
-			t.figures["speed"] = median(speeds)
+			t.figures["first"], t.figures["speed"] = speeds[0], median(speeds)
 			return nil
 		})
 	}
@@ -150,9 +151,9 @@ func moveLarge(s shape, moves int) func(*trial) error {
 
 // moveLargeHeld adds to moveLarge the heap that a move holds on to. The collector
 // lets garbage grow with the whole process's heap, so for this one it runs all the time.
-func moveLargeHeld(s shape, moves int) func(*trial) error {
+func moveLargeHeld(s shape) func(*trial) error {
 	return func(t *trial) error {
-		if err := moveLarge(s, moves)(t); err != nil {
+		if err := moveLarge(s)(t); err != nil {
 			return err
 		}
 		held, err := extraHeap(heldHeapBytes, func() error { return t.move(0, follower) })

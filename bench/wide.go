@@ -69,27 +69,28 @@ func valueWorkloads() (all []workload) {
 func sizeWorkloads() []workload {
 	const noise = 0.9 // As fast, within what two runs differ by.
 	speed := func(title string) row { return row{figure: "speed", title: title, unit: mibPerSecond} }
+	first := row{figure: "first", title: "The same, the first move alone", unit: mibPerSecond}
 	held := row{figure: "held", title: "The same, peak extra Go heap of all nodes together", unit: mebibytes, limit: 64}
 	heap := row{figure: "heap", title: "The same, garbage included", unit: mebibytes}
 	compressible := kibValues(256)
 	compressible.compressible = true
 	return []workload{{
-		name: "move-256MiB", hosts: 4, run: moveLargeHeld(kibValues(256), 3),
-		rows: []row{speed("Move 256 MiB of 1 KiB random values"), held, heap},
+		name: "move-256MiB", hosts: 4, run: moveLargeHeld(kibValues(256)),
+		rows: []row{speed("Move 256 MiB of 1 KiB random values"), first, held, heap},
 	}, {
-		name: "move-compressible", hosts: 4, run: moveLargeHeld(compressible, 3),
-		rows: []row{speed("Move 256 MiB of 1 KiB compressible values"), held, heap},
+		name: "move-compressible", hosts: 4, run: moveLargeHeld(compressible),
+		rows: []row{speed("Move 256 MiB of 1 KiB compressible values"), first, held, heap},
 	}, {
-		name: "move-1MiB-values", hosts: 4, run: moveLargeHeld(shape{ranges: 1, keys: 256, valueBytes: mib}, 3),
-		rows: []row{speed("Move 256 MiB of 1 MiB random values"), held, heap},
+		name: "move-1MiB-values", hosts: 4, run: moveLargeHeld(shape{ranges: 1, keys: 256, valueBytes: mib}),
+		rows: []row{speed("Move 256 MiB of 1 MiB random values"), first, held, heap},
 	}, {
-		name: "move-tiny-keys", hosts: 4, run: moveLargeHeld(shape{ranges: 1, keys: 3_000_000, valueBytes: 8}, 3),
-		rows: []row{speed("Move 3,000,000 pairs of 16 B"), held, heap},
+		name: "move-tiny-keys", hosts: 4, run: moveLargeHeld(shape{ranges: 1, keys: 3_000_000, valueBytes: 8}),
+		rows: []row{speed("Move 3,000,000 pairs of 16 B"), first, held, heap},
 	}, {
 		name: "move-2.5GiB", hosts: 4, run: moveHuge,
 		rows: []row{
 			{figure: "speed", title: "Move 2.5 GiB of 1 KiB random values", unit: mibPerSecond, times: noise, versus: reference{"wide/move-256MiB", "speed"}},
-			held, heap,
+			first, held, heap,
 		},
 	}, {
 		name: "scatter-1000", hosts: 6, run: scatterRanges(1000),
@@ -157,7 +158,7 @@ func moveHuge(t *trial) error {
 	if err := t.rangekit.client(0).SetPolicy(background, rangekit.Policy{MaxRangeBytes: 4096 * mib}); err != nil {
 		return err
 	}
-	return moveLargeHeld(kibValues(2560), 1)(t)
+	return moveLargeHeld(kibValues(2560))(t)
 }
 
 func foregroundOfMove(t *trial) error {

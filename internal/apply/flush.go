@@ -68,19 +68,12 @@ func (f *Flush) writeBatch() (err error) {
 	return f.disk.Write(b, false)
 }
 
-// writeTables gives each kind of key its own tables, so that they span no keys of
-// other ranges.
 func (f *Flush) writeTables(ctx context.Context) error {
 	t := f.disk.NewTables(disk.Flushed)
 	defer func() { _ = t.Discard() }() // What it leaves goes when the store is next opened.
-	var kind byte
-	var room int
 	add := func(w write) error {
-		if room -= len(w.data); room < 0 || w.data[0] != kind {
-			if err := t.Next(); err != nil {
-				return err
-			}
-			kind, room = w.data[0], 2*disk.TableBytes
+		if err := t.Fit(w.key(), w.value()); err != nil {
+			return err
 		}
 		if w.kind == del {
 			return t.Delete(w.key())

@@ -47,8 +47,7 @@ func (l *writeList) latest() []sortKey {
 	return kept
 }
 
-// sortByShort is a radix sort, which for a large flush is several times faster
-// than comparing.
+// sortByShort is a radix sort, so that a large flush takes linear time.
 func sortByShort(order []sortKey) []sortKey {
 	const few = 256
 	if len(order) < few {

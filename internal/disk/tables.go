@@ -24,6 +24,8 @@ type Tables struct {
 	source   Source
 	name     uint64
 	paths    []string
+	kind     byte // Of the keys that the open table takes by Fit, or zero.
+	room     int
 	reserved bool
 	closing  errgroup.Group // Full tables are synced while the next one fills.
 }
@@ -59,8 +61,29 @@ func (d *Disk) NewTables(source Source) *Tables {
 	return t
 }
 
-// Next ends the open table, if there is one, and opens another.
-func (t *Tables) Next() error {
+// Fit readies a table for the next pair. Each kind of key gets its own, so that
+// none spans the keys of other ranges.
+func (t *Tables) Fit(key, value []byte) (err error) {
+	if t.room <= 0 || key[0] != t.kind {
+		// For each large value, the columnar writer leaves as much garbage.
+		const largeValue = 128 << 10
+		format := t.disk.TableFormat()
+		if len(value) >= largeValue {
+			format = sstable.TableFormatPebblev4
+		}
+		err = t.open(format)
+		if t.kind, t.room = key[0], TableBytes; t.source == Flushed {
+			t.room *= 2 // Most flushes then make one.
+		}
+	}
+	t.room -= len(key) + len(value)
+	return err
+}
+
+// Next ends the open table, if there is one, and opens another, of any size.
+func (t *Tables) Next() error { return t.open(t.disk.TableFormat()) }
+
+func (t *Tables) open(format sstable.TableFormat) error {
 	t.seal()
 	d := t.disk
 	path := d.FS.PathJoin(d.Staging(), fmt.Sprintf("%s-%016x-%d.sst", t.source, t.name, len(t.paths)))
@@ -73,14 +96,14 @@ func (t *Tables) Next() error {
 		return err
 	}
 	t.paths = append(t.paths, path)
-	t.Writer = sstable.NewWriter(d.newTableFile(f, t.source == Received), d.options.MakeWriterOptions(0, d.TableFormat()))
+	t.Writer = sstable.NewWriter(d.newTableFile(f, t.source == Received), d.options.MakeWriterOptions(0, format))
 	return nil
 }
 
 func (t *Tables) seal() {
 	if t.Writer != nil {
 		t.closing.Go(t.Close)
-		t.Writer = nil
+		t.Writer, t.room = nil, 0
 	}
 }
 

@@ -45,6 +45,31 @@ func TestTablesOfSeveralPiecesOnARealDisk(t *testing.T) {
 	}
 }
 
+func TestFitStartsTablesByKindAndSize(t *testing.T) {
+	d, err := open(vfs.NewMem())
+	check(t, err)
+	defer func() { check(t, d.Close()) }()
+	tables, want := d.NewTables(Received), map[string]int{}
+	for _, c := range []struct {
+		key          string
+		size, tables int
+	}{{"a1", 1, 1}, {"a2", TableBytes, 1}, {"a3", 1 << 20, 2}, {"a4", 1, 2}, {"b1", 1, 3}} {
+		key, value := []byte(c.key), make([]byte, c.size)
+		check(t, tables.Fit(key, value))
+		check(t, tables.Set(key, value))
+		if want[c.key] = c.size; len(tables.paths) != c.tables {
+			t.Errorf("after %s there are %d tables, want %d", key, len(tables.paths), c.tables)
+		}
+	}
+	check(t, errors.Join(tables.Ingest(t.Context(), keys.Bounds{}), tables.Discard()))
+	check(t, d.Compact(t.Context(), []byte("a"), []byte("c"), false))
+	for key, size := range want {
+		if got, _, err := Get(d.DB, []byte(key)); len(got) != size {
+			t.Errorf("%s has %d bytes, want %d: %v", key, len(got), size, err)
+		}
+	}
+}
+
 func TestTableThatLostAPieceIsNotIngested(t *testing.T) {
 	for _, source := range []Source{Received, Flushed} {
 		var failed atomic.Bool

@@ -18,7 +18,6 @@ type Tables struct {
 	tables  *disk.Tables
 	span    rangedesc.Span
 	started bool
-	room    int // In the open table, for data.
 }
 
 // NewTables starts the tables of a snapshot of span. The caller must Discard them.
@@ -50,13 +49,11 @@ func (t *Tables) Put(key, value []byte) error {
 	if err := t.start(); err != nil {
 		return err
 	}
-	if keys.Kind(key[0]) == keys.Data && t.room <= 0 {
-		if err := t.tables.Next(); err != nil {
+	if keys.Kind(key[0]) == keys.Data {
+		if err := t.tables.Fit(key, value); err != nil {
 			return err
 		}
-		t.room = disk.TableBytes
 	}
-	t.room -= len(key) + len(value)
 	return t.tables.Set(key, value)
 }
 

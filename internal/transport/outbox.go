@@ -89,7 +89,7 @@ func (o *outbox) pump(stream wire.Stream, stop <-chan struct{}) error {
 			stopped = true
 		}
 		if o.calls.Load() > crowd {
-			runtime.Gosched() // Others are about to add theirs, and a frame costs as much as ten calls.
+			runtime.Gosched() // Others are about to add theirs, and can share the frame.
 		}
 		frames = o.take(frames)
 		o.drained.Raise()
