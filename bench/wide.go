@@ -12,7 +12,7 @@ import (
 func wideWorkloads() []workload {
 	all := slices.Concat(sustainedWorkloads(), bothWays(valueWorkloads()), sizeWorkloads(), bothWays(clientWorkloads()))
 	for i := range all {
-		all[i].name, all[i].slow = "wide/"+all[i].name, true
+		all[i].name, all[i].slow = "wide/"+all[i].name, !all[i].noisy
 	}
 	return all
 }
@@ -93,10 +93,10 @@ func sizeWorkloads() []workload {
 			first, held, heap,
 		},
 	}, {
-		name: "scatter-1000", hosts: 6, run: scatterRanges(1000),
+		name: "scatter-1000", hosts: 6, noisy: true, run: scatterRanges(1000),
 		rows: []row{{figure: "rate", title: "Scatter 1,000 ranges", unit: movesPerSecond}},
 	}, {
-		name: "scatter-10000", hosts: 6, run: scatterRanges(10_000),
+		name: "scatter-10000", hosts: 6, noisy: true, run: scatterRanges(10_000),
 		rows: []row{{figure: "rate", title: "Scatter 10,000 ranges", unit: movesPerSecond, times: noise, versus: reference{"wide/scatter-1000", "rate"}}},
 	}, {
 		name: "restart", hosts: 3, run: restartRanges,

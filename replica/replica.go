@@ -86,7 +86,7 @@ func (r *Replica) Applied(index, term uint64) {
 	newTerm := term != r.appliedTerm
 	r.applied, r.appliedTerm = index, term
 	if r.settle() || newTerm {
-		r.publish(*r.Status())
+		r.publish(new(*r.Status()))
 	}
 }
 
@@ -132,12 +132,13 @@ func (r *Replica) Progressed() { r.progressed.Raise() }
 func (r *Replica) update(change func(*Status)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	s := *r.Status()
-	change(&s)
+	s := new(*r.Status())
+	change(s)
 	r.publish(s)
 }
 
-func (r *Replica) publish(s Status) {
+// publish takes a fresh copy of the status.
+func (r *Replica) publish(s *Status) {
 	if s.Stopped != nil {
 		s.Leader = 0
 	}
@@ -149,11 +150,11 @@ func (r *Replica) publish(s Status) {
 	if p := cmp.Or(r.proposal, r.lost); p != nil && p.txn.Decides {
 		s.InDoubt = p.txn.Op
 	}
-	r.status.Store(&s)
-	if o := r.owner; o != nil && !o.holds(&s) {
+	r.status.Store(s)
+	if o := r.owner; o != nil && !o.holds(s) {
 		o.depose(s.NotLeader())
 		if o.successor == nil && s.Term > o.term && s.Leader != 0 {
-			o.successor = &s
+			o.successor = s
 		}
 	}
 	r.changed.Raise()

@@ -282,15 +282,15 @@ func (g *Group) peer(id rangedesc.ReplicaID) *peer {
 }
 
 // followers visits the other replicas, with what the leader knows of each.
-func (g *Group) followers(visit func(*peer, *tracker.Progress)) {
+func (g *Group) followers(visit func(*peer, tracker.Progress)) {
 	g.node.WithProgress(func(id uint64, _ raft.ProgressType, pr tracker.Progress) {
 		if p := g.peer(rangedesc.ReplicaID(id)); p != nil {
-			visit(p, &pr)
+			visit(p, pr)
 		}
 	})
 }
 
 // Followers visits each follower with its match index and its count of answers.
 func (g *Group) Followers(visit func(id rangedesc.ReplicaID, match, answers uint64)) {
-	g.followers(func(p *peer, pr *tracker.Progress) { visit(p.ReplicaID, pr.Match, p.answers) })
+	g.followers(func(p *peer, pr tracker.Progress) { visit(p.ReplicaID, pr.Match, p.answers) })
 }

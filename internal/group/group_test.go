@@ -168,6 +168,25 @@ func TestReplicaOnItsWayOutIsSentNothing(t *testing.T) {
 	}
 }
 
+func TestLeaderSleepsSoonerAfterAChangeThanAfterAWrite(t *testing.T) {
+	for change, want := range map[bool]int{false: idleTicks, true: 1} {
+		f := newLeader(t, voters(3))
+		if change {
+			f.Reconfigure(f.desc, f.applied)
+		}
+		if f.Tick(Load{Busy: true}, DefaultRetention()); f.Asleep() {
+			t.Fatal("it slept while it was busy")
+		}
+		ticks := 0
+		for ; !f.Asleep(); ticks++ {
+			f.Tick(Load{}, DefaultRetention())
+		}
+		if ticks != want {
+			t.Errorf("it took %d ticks, want %d", ticks, want)
+		}
+	}
+}
+
 func TestReadLeavesSleepingFollowersAlone(t *testing.T) {
 	f := newLeader(t, voters(3))
 	heartbeatsUntilAsleep := func() (n int) {

@@ -182,7 +182,7 @@ func (g *Group) message(to rangedesc.Replica, t raftpb.MessageType, term uint64)
 
 // Farewell has a leader that is about to halt tell its followers what is committed.
 func (g *Group) Farewell() {
-	g.followers(func(p *peer, _ *tracker.Progress) { g.tellCommit(p) })
+	g.followers(func(p *peer, _ tracker.Progress) { g.tellCommit(p) })
 }
 
 // tellCommit takes an append: a heartbeat commits only what the follower has acknowledged.
@@ -195,7 +195,7 @@ func (g *Group) tellCommit(p *peer) {
 }
 
 func (g *Group) heartbeat(sleep uint64) {
-	g.followers(func(p *peer, pr *tracker.Progress) {
+	g.followers(func(p *peer, pr tracker.Progress) {
 		if p.reachable() {
 			m := g.message(p.Replica, raftpb.MsgHeartbeat, g.hard.Term)
 			m.Commit, m.Sleep = min(pr.Match, g.hard.Commit), sleep

@@ -47,7 +47,7 @@ func (g *Group) hear(m *wire.RaftMessage) {
 }
 
 func (g *Group) caughtUp(id rangedesc.ReplicaID) (ok bool) {
-	g.followers(func(p *peer, pr *tracker.Progress) { ok = ok || p.ReplicaID == id && pr.Match == g.last })
+	g.followers(func(p *peer, pr tracker.Progress) { ok = ok || p.ReplicaID == id && pr.Match == g.last })
 	return ok
 }
 
@@ -72,7 +72,9 @@ func (g *Group) Tick(load Load, keep Retention) (behind []rangedesc.Replica) {
 		if g.sleep.idle++; !rested {
 			g.sleep.idle = 0
 		}
-		if g.sleep.asleep = g.sleep.idle >= idleTicks && g.maySleep(); g.sleep.asleep && !g.sleep.told {
+		// Writes come in runs. Changes do not, and a scatter makes thousands.
+		due := g.sleep.idle >= idleTicks || rested && g.conf.Index == g.last
+		if g.sleep.asleep = due && g.maySleep(); g.sleep.asleep && !g.sleep.told {
 			incarnation, _ := g.host.Live(g.self)
 			g.heartbeat(incarnation)
 		}
@@ -94,7 +96,7 @@ func (g *Group) Tick(load Load, keep Retention) (behind []rangedesc.Replica) {
 // maySleep reports whether the live replicas are a quorum and have the whole log.
 func (g *Group) maySleep() bool {
 	may := g.Leading() && !g.HandingOver() && !g.desc.Changing() && g.desc.HasQuorum(g.live)
-	g.followers(func(p *peer, pr *tracker.Progress) {
+	g.followers(func(p *peer, pr tracker.Progress) {
 		may = may && p.pin == 0 && (pr.Match == g.last || !g.live(p.Replica))
 	})
 	return may

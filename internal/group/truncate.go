@@ -25,7 +25,7 @@ func DefaultRetention() Retention {
 // them could catch the others up. It returns those that the log cannot reach.
 func (g *Group) survey(size int64, keep Retention) (behind []rangedesc.Replica) {
 	floor := g.applied.Index
-	g.followers(func(p *peer, pr *tracker.Progress) {
+	g.followers(func(p *peer, pr tracker.Progress) {
 		p.silent++
 		answering := p.answers > 0 && p.silent <= electionTicks
 		limit := min(max(size, keep.MinBytes), keep.MaxBytes)

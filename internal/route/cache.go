@@ -32,7 +32,8 @@ type entry struct {
 }
 
 func newCache() *cache {
-	c := &cache{tree: btree.NewG(16, func(a, b piece) bool { return bytes.Compare(a.span.Start, b.span.Start) < 0 })}
+	const degree = 4 // Low, since each change copies the nodes on its path.
+	c := &cache{tree: btree.NewG(degree, func(a, b piece) bool { return bytes.Compare(a.span.Start, b.span.Start) < 0 })}
 	c.published.Store(c.tree.Clone())
 	return c
 }

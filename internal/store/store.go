@@ -167,7 +167,8 @@ func Open(cfg Config) (*Store, error) {
 	s.inbox.bell, s.stalling = base.NewBell(), base.NewBell()
 	s.writeWave, s.readWave = newWaves(s.inbox.bell), newWaves(s.inbox.bell)
 	s.ranges, s.awake = map[rangedesc.RangeID]*Range{}, map[*Range]struct{}{}
-	s.tree = btree.NewG(16, func(a, b indexed) bool { return bytes.Compare(a.start, b.start) < 0 })
+	const degree = 4 // Low, since each change copies the nodes on its path.
+	s.tree = btree.NewG(degree, func(a, b indexed) bool { return bytes.Compare(a.start, b.start) < 0 })
 	s.journalLane, s.diskLane, s.ids.turn = newLane(), newLane(), semaphore.NewWeighted(1)
 	if err := s.loadRanges(); err != nil {
 		return nil, fmt.Errorf("loading %v from %q: %w", cfg.Ident.Store, cfg.Disk.Dir, err)

@@ -59,7 +59,7 @@ func (o *outbox) grow(frame []byte, n int) []byte {
 		return append(make([]byte, 0, size), frame...)
 	}
 	defer o.memory.Recycle(frame)
-	return append(o.memory.Spare(size), frame...)
+	return append(o.memory.Spare(max(size, pooledFrom)), frame...)
 }
 
 // take empties the outbox. It keeps spare for the next frames.
