@@ -91,6 +91,17 @@ func TestDirectoryThatIsNotOursIsLeftAlone(t *testing.T) {
 	awaitStores(t, c.nodes[0].Client, health, "n1/s1")
 }
 
+func TestJournalThatWasEmptiedAfterCloseIsRefused(t *testing.T) {
+	t.Parallel()
+	o := options(t, 1)
+	check(t, rangekit.Init(o.Dirs[0]))
+	n := open(t, o)
+	put(t, n.Client, "k", "v")
+	check(t, n.Close())
+	check(t, os.Truncate(filepath.Join(o.Dirs[0], "journal", "1.log"), 0))
+	wantError(t, tryOpen(t, o), nil, "journal is damaged", "wipe")
+}
+
 func TestInitOnAUsedDirectory(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, 1, 1)

@@ -11,6 +11,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/rangekit/rangekit"
+	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/group"
 	"github.com/rangekit/rangekit/internal/memnet"
 	"github.com/rangekit/rangekit/internal/node"
@@ -94,6 +95,11 @@ func (h *host) start(first bool) error {
 	options := rangekit.Options{
 		Listen: h.addr(), Join: c.addrs(), Locality: h.locality, CacheBytes: 8 << 20,
 		Machine: o.Machine, SplitKey: o.SplitKey, Manual: o.Manual, Logger: o.Logger, Events: o.Events,
+	}
+	options.Events.Halt = func(e rangekit.HaltEvent) {
+		if l.power.Err() == nil { // A machine with no power does not report its disk.
+			base.Emit(o.Events.Halt, e)
+		}
 	}
 	for i := range o.StoresPerNode {
 		options.Dirs = append(options.Dirs, dir(i))

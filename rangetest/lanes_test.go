@@ -4,9 +4,13 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/rangekit/rangekit"
+	"github.com/rangekit/rangekit/internal/keys"
+	"github.com/rangekit/rangekit/internal/snap"
+	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/rangetest"
 )
@@ -100,4 +104,84 @@ func TestReplacedEntriesAreSyncedBeforeTheyCount(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A small snapshot is one write to Pebble. Its sender hears of it only after a sync,
+// but another leader's entries can follow it at once.
+func TestEntriesAfterASnapshotWaitForItsSync(t *testing.T) {
+	story := func(t *testing.T, g *guest) {
+		g.Partition(3)
+		time.Sleep(3 * time.Second)
+		for range 8 {
+			_, err := g.client.Write(t.Context(), g.padded(1<<20))
+			g.must(err)
+			time.Sleep(time.Second)
+		}
+		g.Heal()
+		g.SkewSyncs(0, 4*time.Second)
+		for r := g.InnerStore(3); r.Find(nil).Bytes() == 0; {
+			time.Sleep(10 * time.Millisecond)
+		}
+		g.must(g.Node(2).TransferLeader(t.Context(), []byte("k"), 2))
+		g.Crash(1)
+		_, err := g.Node(2).Write(t.Context(), g.setting("k", "kept"))
+		g.must(err)
+		g.Crash(2)
+		g.Crash(3)
+		g.SkewSyncs(0, 0)
+		g.Start(1)
+		g.Start(3)
+		g.want("k", "kept")
+	}
+	for seed := range uint64(4) {
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { runGuest(t, rangetest.Options{Seed: seed}, story) })
+	}
+}
+
+// answers is a stream that drops what it is sent.
+type answers struct{ wire.Stream }
+
+func (answers) Send([]byte) error { return nil }
+
+// A replica whose log holds a snapshot's last entry says that it has the snapshot.
+func TestSnapshotThatTheLogHoldsIsAnsweredOnceThatIsSynced(t *testing.T) {
+	runGuest(t, rangetest.Options{}, func(t *testing.T, g *guest) {
+		const lag = 900 * time.Millisecond
+		g.SlowJournal(3, lag)
+		began := time.Now()
+		g.set("k", "v")
+		g.want("k", "v")
+		synctest.Wait()
+
+		st := g.InnerStore(1).Find(nil).Status()
+		source, err := snap.Open(g.InnerStore(1).Disk(), st.Desc)
+		g.must(err)
+		defer source.Close()
+		h := &wire.SnapshotHeader{Range: 1, Term: st.Term, Image: source.Image, Timeout: time.Minute, Whole: true}
+		h.From, _ = st.Desc.OnStore(1)
+		h.To, _ = st.Desc.OnStore(3)
+		g.must(source.Chunks(func(chunk []byte, _ wire.Stats) ([]byte, error) {
+			h.Data = chunk
+			return nil, nil
+		}))
+		if g.InnerStore(3).ReceiveSnapshot(answers{}, h); time.Since(began) < lag {
+			t.Errorf("it answered after %v", time.Since(began))
+		}
+	})
+}
+
+// So a journal that is cut short is not taken for one that a crash tore.
+func TestStoreSavesItsJournalsEndWhileItRuns(t *testing.T) {
+	runGuest(t, rangetest.Options{Nodes: 1}, func(t *testing.T, g *guest) {
+		end := func() (head wire.JournalHead) {
+			time.Sleep(time.Second)
+			_, err := g.InnerStore(1).Disk().Record(keys.Journal.Key(), &head)
+			g.must(err)
+			return head
+		}
+		before := end()
+		if g.set("k", "v"); end() == before {
+			t.Errorf("it is still %+v", before)
+		}
+	})
 }

@@ -3,6 +3,8 @@ package rangetest
 import (
 	"context"
 	"time"
+
+	"github.com/rangekit/rangekit/rangedesc"
 )
 
 // SharePower puts the running nodes on one circuit: when one loses its power, so
@@ -29,4 +31,9 @@ func (c *Cluster) SkewSyncs(journal, pebble time.Duration) {
 	for _, s := range c.Stores() {
 		c.setSyncTimes(s, journal, pebble)
 	}
+}
+
+// SlowJournal makes each sync of one store's journal take so long.
+func (c *Cluster) SlowJournal(store rangedesc.StoreID, sync time.Duration) {
+	c.setSyncTimes(store, sync, 0)
 }

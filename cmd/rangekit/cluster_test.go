@@ -4,6 +4,8 @@ import (
 	"crypto/rand"
 	"io"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -44,6 +46,10 @@ func TestStartServesUntilSIGTERM(t *testing.T) {
 	sh.addr = strings.TrimSpace(strings.TrimPrefix(again.stdout.String(), "Serving s1 at 127.0.0.1:")) // A bare port.
 	sh.ok("get pear", "^green$")
 	again.signal(syscall.SIGINT).exits(0)
+
+	sh.spawnNode(n.dir, "--locality nowhere").exits(exitFailed, "start --help")
+	must(t, os.Truncate(filepath.Join(n.dir, "journal", "1.log"), 0))
+	sh.spawnNode(n.dir, "").exits(exitFailed, `journal is damaged.*drain the old one\.?\n$`)
 }
 
 func TestAnyBytesGoInAndOut(t *testing.T) {

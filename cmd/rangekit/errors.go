@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -59,6 +60,16 @@ func takes(least, most int) cobra.PositionalArgs {
 		}
 		return nil
 	}
+}
+
+// startError sends the user to the command line only if that is what is wrong. An
+// error about a directory gives its own remedy.
+func startError(err error) error {
+	told, next := inFlags{err}, ""
+	if _, network := errors.AsType[*net.OpError](err); network || told.Error() != err.Error() {
+		next = `See "rangekit start --help". Each node needs its own DIR and --listen, and a new one needs --join.`
+	}
+	return advised{told, next}
 }
 
 // inFlags is an error about the library's options, told in the command's flags.

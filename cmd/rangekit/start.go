@@ -71,7 +71,7 @@ func (s *starter) serve(ctx context.Context) (err error) {
 	}
 	node, err := rangekit.Open(ctx, s.options)
 	if err != nil {
-		return advised{inFlags{err}, `See "rangekit start --help". Each node needs its own DIR and --listen, and a new one needs --join.`}
+		return startError(err)
 	}
 	defer func() { err = errors.Join(err, node.Close()) }()
 	ready := struct {
