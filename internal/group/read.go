@@ -1,6 +1,8 @@
 package group
 
 import (
+	"math"
+
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -30,6 +32,16 @@ func (g *Group) sendProbe() {
 	}
 }
 
+// rouse wakes a leader that sleeps in the belief that this follower does. One that
+// cannot campaign has no other way to. No follower wakes, and no answer counts.
+func (g *Group) rouse() {
+	for _, p := range g.peers {
+		m := g.message(p.Replica, 0, g.hard.Term)
+		m.Probe = math.MaxUint64
+		g.host.Send(m)
+	}
+}
+
 // Confirmed reports whether a quorum has answered a probe of this term.
 func (g *Group) Confirmed(probe uint64) bool {
 	return g.desc.HasQuorum(func(r rangedesc.Replica) bool {
@@ -45,8 +57,10 @@ func (g *Group) StepProbe(m *wire.RaftMessage) bool {
 		// A higher term that is not yet drained has not been told to anyone either.
 		answer := g.message(m.From, 0, max(g.hard.Term, m.Term))
 		answer.Probe, answer.Answer, answer.LogTerm = m.Probe, true, m.Term
-		g.host.Send(answer)
-		return false
+		if g.host.Send(answer); g.isLeader() {
+			g.Wake()
+		}
+		return g.isLeader()
 	}
 	p := g.peer(m.From.ReplicaID)
 	switch {

@@ -85,6 +85,9 @@ func (g *Group) Tick(load Load, keep Retention) (behind []rangedesc.Replica) {
 		if g.sleep.silent++; g.sleep.silent == 2*electionTicks {
 			_ = g.node.ForgetLeader() // It cannot fail.
 		}
+		if g.sleep.silent%electionTicks == 0 {
+			g.rouse()
+		}
 	}
 	g.truncate(load.Stored, keep)
 	if !g.sleep.asleep {
