@@ -40,7 +40,7 @@ type Options struct {
 	ChangeTimeout, RollbackTimeout time.Duration
 	// MaxAttempts is for each range, and defaults to 6. Backoff runs from 50 ms,
 	// doubling to 1 s. Concurrency is how many ranges move at once. By default it
-	// is 16, and up to 64 if they are small.
+	// is 16, and up to 64 if they are small and ChangeTimeout is not under 5 s.
 	MaxAttempts, Concurrency int
 	// MaxBytes, if positive, leaves larger ranges alone and reports them as skipped.
 	MaxBytes int64
@@ -72,6 +72,8 @@ func (o Options) slots(r Range) int64 {
 	case o.Concurrency > 0:
 		return 1
 	case r.Leader == 0: // Its size is not known.
+		return mostSlots
+	case o.ChangeTimeout > 0 && o.ChangeTimeout < 5*time.Second: // With more at once, each takes longer.
 		return mostSlots
 	default:
 		return min(1+max(r.Bytes, 0)/slotBytes, mostSlots)

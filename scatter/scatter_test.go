@@ -254,10 +254,21 @@ func TestRunOutlastsARangeWithNoQuorum(t *testing.T) {
 
 func TestRunMovesMoreAtOnceOnlyIfTheyAreSmall(t *testing.T) {
 	for _, c := range []struct {
-		bytes             int64
-		leader            rangedesc.StoreID
-		concurrency, want int
-	}{{0, 1, 0, 64}, {300 << 10, 1, 0, 32}, {1 << 20, 1, 0, 16}, {1 << 40, 1, 0, 16}, {0, 0, 0, 16}, {0, 1, 5, 5}, {1 << 40, 1, 70, 70}} {
+		bytes  int64
+		leader rangedesc.StoreID
+		o      scatter.Options
+		want   int
+	}{
+		{leader: 1, want: 64},
+		{leader: 1, bytes: 300 << 10, want: 32},
+		{leader: 1, bytes: 1 << 20, want: 16},
+		{leader: 1, bytes: 1 << 40, want: 16},
+		{want: 16},
+		{leader: 1, o: scatter.Options{ChangeTimeout: time.Second}, want: 16},
+		{leader: 1, o: scatter.Options{ChangeTimeout: time.Minute}, want: 64},
+		{leader: 1, o: scatter.Options{Concurrency: 5}, want: 5},
+		{leader: 1, bytes: 1 << 40, o: scatter.Options{Concurrency: 70}, want: 70},
+	} {
 		withLoopHost(t, 80, func(t *testing.T, h *loopHost) {
 			var moving atomic.Int32
 			proceed := make(chan struct{})
@@ -271,7 +282,7 @@ func TestRunMovesMoreAtOnceOnlyIfTheyAreSmall(t *testing.T) {
 				ranges[i].Bytes, ranges[i].Leader = c.bytes, c.leader
 			}
 			go func() {
-				_, _ = scatter.Run(t.Context(), h, ranges, firstOf(votersOn(4)), scatter.Options{Concurrency: c.concurrency})
+				_, _ = scatter.Run(t.Context(), h, ranges, firstOf(votersOn(4)), c.o)
 			}()
 			if synctest.Wait(); int(moving.Load()) != c.want {
 				t.Errorf("%+v: %d ranges move at once", c, moving.Load())

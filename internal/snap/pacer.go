@@ -52,7 +52,7 @@ func (p *Pacer) Wait(ctx context.Context, n int) error {
 
 // WaitToMove spaces out the moves of a scatter or of balancing while the store
 // serves requests. However small, a move costs as much as a hundred of those. The
-// wait takes at most a quarter of the time that ctx has left.
+// wait takes at most half of the time that ctx has left.
 func (p *Pacer) WaitToMove(ctx context.Context) error {
 	var wait time.Duration
 	p.mu.Lock()
@@ -63,7 +63,7 @@ func (p *Pacer) WaitToMove(ctx context.Context) error {
 	}
 	p.mu.Unlock()
 	if deadline, ok := ctx.Deadline(); ok {
-		wait = min(wait, time.Until(deadline)/4)
+		wait = min(wait, time.Until(deadline)/2)
 	}
 	return pause(ctx, wait)
 }

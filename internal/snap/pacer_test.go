@@ -82,7 +82,7 @@ func TestPacerSpacesOutMovesOnlyWhileTheStoreServes(t *testing.T) {
 			{idle, 1000, time.Hour, 0},
 			{serving, 11, time.Hour, 10 * servingMoveEvery},
 			{serving, 1000, time.Hour, longestMoveWait + 5*time.Millisecond},
-			{serving, 1000, time.Second, time.Second / 4},
+			{serving, 1000, time.Second, time.Second / 2},
 		} {
 			start := time.Now()
 			ctx, cancel := context.WithTimeout(t.Context(), c.have)
