@@ -16,6 +16,7 @@ import (
 // one would wait inside Pebble for that queue, which holds up every write, and
 // never ends if the disk fails. So the turn lasts until the queue is past it.
 type ingests struct {
+	first atomic.Int32 // How many are to have the turn before any that waits in Ingest.
 	count atomic.Int32 // The one that has the turn, and one that is queued.
 	ended base.Signal
 	// IngestEnded rings when Tables.Reserve may succeed where it has failed.
@@ -47,15 +48,28 @@ func (t *Tables) Reserve() bool {
 	return t.reserved
 }
 
+// GoFirst says whether those that wait in Ingest must leave the turn for Reserve.
+// They would otherwise always be quicker. Nothing that the caller waits for may
+// need an ingest meanwhile.
+func (t *Tables) GoFirst(first bool) {
+	if first && !t.first {
+		t.disk.first.Add(1)
+	} else if !first && t.first {
+		t.disk.first.Add(-1)
+		t.disk.ended.Raise()
+	}
+	t.first = first
+}
+
 func (t *Tables) release() {
-	if t.reserved {
+	if t.GoFirst(false); t.reserved {
 		t.reserved = false
 		t.disk.end()
 	}
 }
 
 func (t *Tables) awaitTurn(ctx context.Context) error {
-	for ended := t.disk.ended.Next(); !t.Reserve(); ended = t.disk.ended.Next() {
+	for ended := t.disk.ended.Next(); !t.reserved && (t.disk.first.Load() > 0 || !t.Reserve()); ended = t.disk.ended.Next() {
 		select {
 		case <-ended:
 		case <-t.disk.Failed():

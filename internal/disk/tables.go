@@ -27,6 +27,7 @@ type Tables struct {
 	kind     byte // Of the keys that the open table takes by Fit, or zero.
 	room     int
 	reserved bool
+	first    bool
 	closing  errgroup.Group // Full tables are synced while the next one fills.
 }
 

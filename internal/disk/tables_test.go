@@ -136,3 +136,25 @@ func TestIngestDoesNotOutliveAnEarlierWrite(t *testing.T) {
 	check(t, d.Close())
 	wantKey(t, after, "earlier")
 }
+
+func TestTablesThatGoFirstGetTheNextTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d, err := open(vfs.NewMem())
+		check(t, err)
+		defer func() { check(t, d.Close()) }()
+		for _, takesIt := range []bool{true, false} {
+			holder, first, flush := d.NewTables(Received), d.NewTables(Received), d.NewTables(Flushed)
+			holder.Reserve()
+			first.GoFirst(true)
+			flushed := make(chan error, 1)
+			go func() {
+				flushed <- errors.Join(flush.Next(), flush.Set([]byte("k"), nil), flush.Ingest(t.Context(), keys.Bounds{}))
+			}()
+			check(t, holder.Discard())
+			if synctest.Wait(); len(flushed) > 0 || takesIt && !first.Reserve() {
+				t.Error("a flush took the turn")
+			}
+			check(t, errors.Join(first.Discard(), <-flushed))
+		}
+	})
+}

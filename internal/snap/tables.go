@@ -63,6 +63,9 @@ func (t *Tables) Finish() error { return errors.Join(t.start(), t.tables.Finish(
 // Reserve reports whether Ingest can go ahead without waiting for another.
 func (t *Tables) Reserve() bool { return t.tables.Reserve() }
 
+// GoFirst is that of disk.Tables.
+func (t *Tables) GoFirst(first bool) { t.tables.GoFirst(first) }
+
 // Ingest replaces all that follows the keys in wipe, which starts with the
 // snapshot's span and covers it, and makes the writes of records, atomically.
 // records must hold only keys of replicas, and is closed.

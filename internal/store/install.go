@@ -24,7 +24,11 @@ func (s *Store) offer(ctx context.Context, in *incoming, install bool) (index ui
 		s.whenIdle(func() bool {
 			var decided bool
 			var err error
-			if index, decided, err = s.consider(ctx, in, install); !decided {
+			in.lacksTurn = false
+			if index, decided, err = s.consider(ctx, in, install); in.tables != nil {
+				in.tables.GoFirst(in.lacksTurn) // Not while it waits for a replica, which may be flushing.
+			}
+			if !decided {
 				return false
 			}
 			if err != nil || index == 0 {
@@ -73,7 +77,9 @@ func (s *Store) consider(ctx context.Context, in *incoming, install bool) (index
 	if err != nil || !install {
 		return 0, true, err
 	}
-	if r != nil && !s.idle(append(replaced, r)...) || !s.idle(replaced...) || in.tables != nil && !in.tables.Reserve() {
+	if r != nil && !s.idle(append(replaced, r)...) || !s.idle(replaced...) {
+		return 0, false, nil
+	} else if in.lacksTurn = in.tables != nil && !in.tables.Reserve(); in.lacksTurn {
 		return 0, false, nil
 	}
 	if hard.Commit = at.Index; hard.Term < in.Term {

@@ -23,6 +23,8 @@ type incoming struct {
 	*wire.SnapshotHeader
 	state  replica.State
 	tables *snap.Tables // Nil if the header has all the data.
+	// lacksTurn says that it waits for nothing but its turn to be ingested.
+	lacksTurn bool
 }
 
 // ReceiveSnapshot speaks the recipient's side of a stream that began with h.
