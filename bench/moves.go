@@ -25,9 +25,14 @@ func moveWorkloads() []workload {
 			{figure: "rate", title: "Move 200 ranges, 16 at a time", unit: movesPerSecond, times: 10, expected: [2]float64{80, 120}},
 		},
 	}, {
-		name: "scatter", hosts: 6, run: scatterRanges(1000),
+		name: "scatter", hosts: 6, run: scatterRanges(1000, scatter.Options{}),
 		rows: []row{
 			{figure: "rate", title: "Scatter 1,000 ranges from three hosts over six", unit: movesPerSecond, times: 1, versus: reference{"move-many", "rate"}},
+		},
+	}, {
+		name: "scatter-16", hosts: 6, run: scatterRanges(1000, scatter.Options{Concurrency: 16}),
+		rows: []row{
+			{figure: "rate", title: "The same, held to 16 at a time", unit: movesPerSecond, versus: reference{"move-many", "rate"}},
 		},
 	}, {
 		name: "move-large", hosts: 4, slow: true, run: moveLarge(kibValues(256)),
@@ -85,7 +90,7 @@ func moveMany(t *trial) error {
 	})
 }
 
-func scatterRanges(ranges int) func(*trial) error {
+func scatterRanges(ranges int, o scatter.Options) func(*trial) error {
 	return func(t *trial) error {
 		if err := t.preload(nearEmpty(t.scale(ranges, ranges/50))); err != nil {
 			return err
@@ -94,7 +99,7 @@ func scatterRanges(ranges int) func(*trial) error {
 		}
 		return t.measure(func() error {
 			began := time.Now()
-			moved, err := t.scatter()
+			moved, err := t.scatter(o)
 			t.figures["rate"] = float64(moved) / time.Since(began).Seconds()
 			return err
 		})
@@ -103,8 +108,8 @@ func scatterRanges(ranges int) func(*trial) error {
 
 // scatter returns how many replicas changed stores, as one does in each move of the
 // other workloads. Changes of leader come on top.
-func (t *trial) scatter() (moved int, err error) {
-	report, err := t.rangekit.client(0).Scatter(background, everything, scatter.Options{})
+func (t *trial) scatter(o scatter.Options) (moved int, err error) {
+	report, err := t.rangekit.client(0).Scatter(background, everything, o)
 	for _, r := range report.Ranges {
 		moved += len(r.Before.ChangesTo(r.After.Placement(0))) / 2
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/rangekit/rangekit"
+	"github.com/rangekit/rangekit/scatter"
 )
 
 // wideWorkloads are on inputs that rangekit was not tuned to. Most run it alone.
@@ -93,10 +94,10 @@ func sizeWorkloads() []workload {
 			first, held, heap,
 		},
 	}, {
-		name: "scatter-1000", hosts: 6, noisy: true, run: scatterRanges(1000),
+		name: "scatter-1000", hosts: 6, noisy: true, run: scatterRanges(1000, scatter.Options{}),
 		rows: []row{{figure: "rate", title: "Scatter 1,000 ranges", unit: movesPerSecond}},
 	}, {
-		name: "scatter-10000", hosts: 6, noisy: true, run: scatterRanges(10_000),
+		name: "scatter-10000", hosts: 6, noisy: true, run: scatterRanges(10_000, scatter.Options{}),
 		rows: []row{{figure: "rate", title: "Scatter 10,000 ranges", unit: movesPerSecond, times: noise, versus: reference{"wide/scatter-1000", "rate"}}},
 	}, {
 		name: "restart", hosts: 3, run: restartRanges,
@@ -173,7 +174,7 @@ func foregroundOfScatter(t *trial) error {
 		return err
 	}
 	return t.foreground(func() error {
-		_, err := t.scatter()
+		_, err := t.scatter(scatter.Options{})
 		return err
 	})
 }
