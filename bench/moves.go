@@ -19,7 +19,7 @@ func moveWorkloads() []workload {
 			{figure: "p50", title: "The same, p50", unit: millis, times: 3, expected: [2]float64{16, 17}},
 		},
 	}, {
-		name: "move-many", hosts: 4, run: moveMany,
+		name: "move-many", hosts: 4, noisy: true, run: moveMany,
 		tuning: &tuning{rtt: 25, queues: 64, env: []string{"GOGC=50", "GODEBUG=madvdontneed=0"}},
 		rows: []row{
 			{figure: "rate", title: "Move 200 ranges, 16 at a time", unit: movesPerSecond, times: 10, expected: [2]float64{80, 120}},
