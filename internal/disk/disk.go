@@ -116,7 +116,7 @@ func (d *Disk) pebbleOptions(o Options) *pebble.Options {
 			BackgroundError: func(err error) { d.Fail(fmt.Errorf("background work: %w", err)) },
 		},
 	}
-	// The default scheduler wakes ten times a second, which is most of what an idle
+	// The default scheduler wakes ten times a second, which is half of what an idle
 	// store costs, to see whether it may run more compactions. Here that never changes.
 	p.CompactionConcurrencyRange = func() (lower, upper int) { return 1, 1 }
 	p.Experimental.CompactionScheduler = pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest()
