@@ -119,7 +119,8 @@ func TestEntriesAfterASnapshotWaitForItsSync(t *testing.T) {
 		}
 		g.Heal()
 		g.SkewSyncs(0, 4*time.Second)
-		for r := g.InnerStore(3); r.Find(nil).Bytes() == 0; {
+		for patience := g.within(time.Minute); g.InnerStore(3).Find(nil).Bytes() == 0; {
+			g.must(patience.Err())
 			time.Sleep(10 * time.Millisecond)
 		}
 		g.must(g.Node(2).TransferLeader(t.Context(), []byte("k"), 2))

@@ -45,6 +45,7 @@ func TestStartServesUntilSIGTERM(t *testing.T) {
 	again.until(func() bool { return strings.HasSuffix(again.stdout.String(), "\n") })
 	sh.addr = strings.TrimSpace(strings.TrimPrefix(again.stdout.String(), "Serving s1 at 127.0.0.1:")) // A bare port.
 	sh.ok("get pear", "^green$")
+	sh.spawnNode(t.TempDir(), "--join 127.0.0.1:"+sh.addr+" --listen 127.0.0.1:"+sh.addr).exits(exitFailed, "in use", "start --help")
 	again.signal(syscall.SIGINT).exits(0)
 
 	sh.spawnNode(n.dir, "--locality nowhere").exits(exitFailed, "start --help")

@@ -130,7 +130,7 @@ func (d *Disk) pebbleOptions(o Options) *pebble.Options {
 	if o.VirtualTime {
 		d.turn, p.FlushDelayDeleteRange = make(chan struct{}, 1), 0 // That flush would take no turn.
 	}
-	p.TargetFileSizes[0] = TableBytes
+	p.TargetFileSizes[0] = tableBytes
 	for i := range p.Levels {
 		p.Levels[i] = pebble.LevelOptions{
 			BlockSize: 32 << 10, IndexBlockSize: 256 << 10, FilterPolicy: bloom.FilterPolicy(10),

@@ -2,11 +2,13 @@ package disk
 
 import (
 	"errors"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/rangekit/rangekit/internal/keys"
 )
@@ -66,6 +68,31 @@ func TestLoansAreRecalled(t *testing.T) {
 		}
 		if long.Return(); long.Iterator != nil {
 			t.Error("an iterator that was recalled is open after its return")
+		}
+	})
+}
+
+func TestLoanThatMetAnErrorIsClosed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var broken atomic.Bool
+		d, err := open(errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+			if op.Kind == errorfs.OpFileReadAt && broken.Load() {
+				return errorfs.ErrInjected
+			}
+			return nil
+		})))
+		check(t, err)
+		defer func() { check(t, d.Close()) }()
+		check(t, errors.Join(put(d, "k"), d.Flush()))
+		synctest.Wait() // Pebble has read the new table's statistics.
+		broken.Store(true)
+		l, err := d.Borrow()
+		check(t, err)
+		if l.SeekPrefixGE([]byte("k")); !errors.Is(l.Error(), errorfs.ErrInjected) {
+			t.Errorf("the read gave %v", l.Error())
+		}
+		if l.Return(); l.Iterator != nil {
+			t.Error("it is kept for another loan")
 		}
 	})
 }

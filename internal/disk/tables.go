@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// TableBytes is the size at which a table should end.
-const TableBytes = 16 << 20
+// tableBytes is the size at which a table should end.
+const tableBytes = 16 << 20
 
 // Tables is a large write that is built in the staging directory and ingested
 // whole, so that it passes through neither Pebble's log nor a memtable. Its tables
@@ -73,7 +73,7 @@ func (t *Tables) Fit(key, value []byte) (err error) {
 			format = sstable.TableFormatPebblev4
 		}
 		err = t.open(format)
-		if t.kind, t.room = key[0], TableBytes; t.source == Flushed {
+		if t.kind, t.room = key[0], tableBytes; t.source == Flushed {
 			t.room *= 2 // Most flushes then make one.
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
@@ -45,6 +46,19 @@ func TestTablesOfSeveralPiecesOnARealDisk(t *testing.T) {
 	}
 }
 
+func formatOf(t *testing.T, d *Disk, path string) sstable.TableFormat {
+	t.Helper()
+	f, err := d.FS.Open(path)
+	check(t, err)
+	file, err := sstable.NewSimpleReadable(f)
+	check(t, err)
+	r, err := sstable.NewReader(t.Context(), file, d.options.MakeReaderOptions())
+	check(t, err)
+	format, err := r.TableFormat()
+	check(t, errors.Join(err, r.Close()))
+	return format
+}
+
 func TestFitStartsTablesByKindAndSize(t *testing.T) {
 	d, err := open(vfs.NewMem())
 	check(t, err)
@@ -53,12 +67,18 @@ func TestFitStartsTablesByKindAndSize(t *testing.T) {
 	for _, c := range []struct {
 		key          string
 		size, tables int
-	}{{"a1", 1, 1}, {"a2", TableBytes, 1}, {"a3", 1 << 20, 2}, {"a4", 1, 2}, {"b1", 1, 3}} {
+	}{{"a1", 1, 1}, {"a2", tableBytes, 1}, {"a3", 1 << 20, 2}, {"a4", 1, 2}, {"b1", 1, 3}} {
 		key, value := []byte(c.key), make([]byte, c.size)
 		check(t, tables.Fit(key, value))
 		check(t, tables.Set(key, value))
 		if want[c.key] = c.size; len(tables.paths) != c.tables {
 			t.Errorf("after %s there are %d tables, want %d", key, len(tables.paths), c.tables)
+		}
+	}
+	check(t, tables.Finish())
+	for i, want := range []sstable.TableFormat{d.TableFormat(), sstable.TableFormatPebblev4, d.TableFormat()} {
+		if got := formatOf(t, d, tables.paths[i]); got != want {
+			t.Errorf("table %d has the format %v, want %v", i, got, want)
 		}
 	}
 	check(t, errors.Join(tables.Ingest(t.Context(), keys.Bounds{}), tables.Discard()))
