@@ -2,9 +2,8 @@ package rangekit
 
 import (
 	"context"
-	"errors"
-	"fmt"
 
+	"github.com/cockroachdb/errors"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rangekit/rangekit/rangedesc"
@@ -31,7 +30,7 @@ func (c *Client) CheckConsistency(ctx context.Context, span rangedesc.Span) ([]C
 	g.SetLimit(atOnce)
 	for i, r := range ranges {
 		g.Go(func() error {
-			results[i] = CheckResult{Desc: r.Desc.Clone(), Err: fmt.Errorf("%w: it has no leader", ErrUnavailable)}
+			results[i] = CheckResult{Desc: r.Desc.Clone(), Err: errors.Newf("%w: it has no leader", ErrUnavailable)}
 			if r.Leader != 0 {
 				results[i] = CheckResult(c.router.Check(ctx, r))
 			}
@@ -41,7 +40,7 @@ func (c *Client) CheckConsistency(ctx context.Context, span rangedesc.Span) ([]C
 	_ = g.Wait() // Errors are in the results.
 	var differ, unchecked []error
 	for _, r := range results {
-		if err := fmt.Errorf("%v: %w", r.Desc.RangeID, r.Err); len(r.Differing) > 0 {
+		if err := errors.Wrapf(r.Err, "%v", r.Desc.RangeID); len(r.Differing) > 0 {
 			differ = append(differ, err)
 		} else if r.Err != nil {
 			unchecked = append(unchecked, err)
@@ -51,5 +50,5 @@ func (c *Client) CheckConsistency(ctx context.Context, span rangedesc.Span) ([]C
 	if len(failed) == 0 {
 		return results, listing
 	}
-	return results, fmt.Errorf("%d of %d ranges failed the check: %w", len(failed), len(results), errors.Join(failed[:min(len(failed), shown)]...))
+	return results, errors.Wrapf(errors.Join(failed[:min(len(failed), shown)]...), "%d of %d ranges failed the check", len(failed), len(results))
 }

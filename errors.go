@@ -1,6 +1,8 @@
 package rangekit
 
-import "github.com/rangekit/rangekit/internal/base"
+import (
+	"github.com/rangekit/rangekit/internal/base"
+)
 
 // The errors that callers act on. They match under errors.Is, locally and across
 // the wire. A call that ran out of time also matches the context's error.
@@ -38,6 +40,8 @@ var (
 	ErrTooLarge = base.ErrTooLarge
 	// ErrRefused says that a peer is of another cluster, or failed a check of identity.
 	ErrRefused = base.ErrRefused
+	// ErrNoCluster says that Open found neither a store to start nor a cluster to join.
+	ErrNoCluster = base.ErrNoCluster
 	// ErrClosed says that the client or its node has been closed.
 	ErrClosed = base.ErrClosed
 	// ErrHalt is for Apply to return when it meets a command that it cannot apply
@@ -48,6 +52,9 @@ var (
 // DescriptorChangedError is [ErrDescriptorChanged] with its Expected and Actual
 // descriptors. Get it with errors.As.
 type DescriptorChangedError = base.DescriptorChangedError
+
+// OptionError is an Option that Open or Dial cannot work with, and its Problem.
+type OptionError = base.OptionError
 
 // MachineError is an error that the state machine returned, of which the text
 // survives as Message. It matches none of this library's errors. Under errors.Is

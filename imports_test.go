@@ -25,7 +25,7 @@ var layers = []string{
 	"scatter", "learner", "replica",
 	"internal/group", "internal/snap", "internal/apply", "internal/raftlog", "internal/disk/disktest", "internal/disk",
 	"internal/placement", "internal/wire", "internal/keys", "internal/base",
-	"rangedesc", "retry",
+	"rangedesc", "retry", "internal/errs",
 }
 
 // sourceFiles parses the module's files, other than tests, for every platform. The

@@ -2,7 +2,8 @@ package rangekit
 
 import (
 	"context"
-	"fmt"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -43,9 +44,9 @@ func (c *Client) Merge(ctx context.Context, key []byte) error {
 // is completed, and reported as a success.
 func (c *Client) ChangeReplicas(ctx context.Context, expected rangedesc.Descriptor, changes ...rangedesc.Change) (rangedesc.Descriptor, error) {
 	if expected.RangeID < 1 {
-		return rangedesc.Descriptor{}, fmt.Errorf("%w: the expected descriptor is empty: take it from Ranges", ErrInvalidChange)
+		return rangedesc.Descriptor{}, errors.Newf("%w: the expected descriptor is empty: take it from Ranges", ErrInvalidChange)
 	} else if len(changes) > 4*rangedesc.MaxReplicas {
-		return rangedesc.Descriptor{}, fmt.Errorf("%w: %d changes, and a range has at most %d replicas", ErrInvalidChange, len(changes), rangedesc.MaxReplicas)
+		return rangedesc.Descriptor{}, errors.Newf("%w: %d changes, and a range has at most %d replicas", ErrInvalidChange, len(changes), rangedesc.MaxReplicas)
 	}
 	report, err := c.router.Direct(ctx, wire.KindChange, expected.Span.Start, wire.Admin{Expected: &expected, Changes: changes}, caller)
 	return report.Desc.Clone(), err

@@ -2,10 +2,11 @@ package rangekit
 
 import (
 	"context"
-	"fmt"
 	"math"
 	"slices"
 	"time"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/cluster"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -105,7 +106,7 @@ func (c *Client) Drain(ctx context.Context, store rangedesc.StoreID) error {
 // have gone. The count never falls, though splits may add to the total.
 func (c *Client) DrainWithProgress(ctx context.Context, store rangedesc.StoreID, progress func(done, total int)) error {
 	if store < 1 {
-		return fmt.Errorf("%w: unknown store %v", ErrInvalidChange, store)
+		return errors.Newf("%w: unknown store %v", ErrInvalidChange, store)
 	}
 	return c.router.Drain(ctx, store, progress)
 }
@@ -113,7 +114,7 @@ func (c *Client) DrainWithProgress(ctx context.Context, store rangedesc.StoreID,
 // Undrain lets a store take replicas again.
 func (c *Client) Undrain(ctx context.Context, store rangedesc.StoreID) error {
 	if store < 1 {
-		return fmt.Errorf("%w: unknown store %v", ErrInvalidChange, store)
+		return errors.Newf("%w: unknown store %v", ErrInvalidChange, store)
 	}
 	_, err := c.router.Record(ctx, &wire.RecordChange{Undrain: store})
 	return err

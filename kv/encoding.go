@@ -2,8 +2,9 @@ package kv
 
 import (
 	"encoding/binary"
-	"errors"
 	"math"
+
+	"github.com/cockroachdb/errors"
 )
 
 // A payload is a header and a body. The key is the start of the request's span.

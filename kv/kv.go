@@ -9,7 +9,8 @@ package kv
 import (
 	"context"
 	"crypto/rand"
-	"fmt"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit"
 )
@@ -76,7 +77,7 @@ func (c *Client) CompareAndSwap(ctx context.Context, key, old, next []byte) (swa
 
 func checkValue(value []byte) error {
 	if len(value) > MaxValueBytes {
-		return fmt.Errorf("%w: the value has %d bytes, and the limit is %d", rangekit.ErrTooLarge, len(value), MaxValueBytes)
+		return errors.Newf("%w: the value has %d bytes, and the limit is %d", rangekit.ErrTooLarge, len(value), MaxValueBytes)
 	}
 	return nil
 }

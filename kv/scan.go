@@ -3,9 +3,10 @@ package kv
 import (
 	"context"
 	"encoding/binary"
-	"errors"
 	"iter"
 	"slices"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit"
 	"github.com/rangekit/rangekit/rangedesc"

@@ -18,8 +18,9 @@ package learner
 
 import (
 	"context"
-	"fmt"
 	"time"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
@@ -114,7 +115,7 @@ func (op *operation) decide(ctx context.Context, changes []rangedesc.Change) err
 	if plan.Added.Generation != start.Generation {
 		op.owner.Step(ctx, StepAdd)
 		if err := op.owner.Reconfigure(ctx, plan.Added, false); err != nil {
-			return fmt.Errorf("adding learners: %w", err)
+			return errors.Wrap(err, "adding learners")
 		}
 	}
 
@@ -128,7 +129,7 @@ func (op *operation) decide(ctx context.Context, changes []rangedesc.Change) err
 		return err
 	}
 	if err := op.owner.Reconfigure(ctx, plan.Swapped, true); err != nil {
-		return fmt.Errorf("swapping voters: %w", err)
+		return errors.Wrap(err, "swapping voters")
 	}
 	return nil
 }
@@ -150,14 +151,14 @@ func (op *operation) finish(ctx context.Context) error {
 		op.owner.Step(ctx, StepLeave)
 		desc = desc.Leave()
 		if err := op.owner.Reconfigure(ctx, desc, false); err != nil {
-			return fmt.Errorf("leaving the joint configuration: %w", err)
+			return errors.Wrap(err, "leaving the joint configuration")
 		}
 	}
 
 	if desc.Changing() {
 		op.owner.Step(ctx, StepRemove)
 		if err := op.owner.Reconfigure(ctx, desc.RemoveLearners(), false); err != nil {
-			return fmt.Errorf("removing learners: %w", err)
+			return errors.Wrap(err, "removing learners")
 		}
 	}
 	return nil

@@ -2,10 +2,11 @@ package learner
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"time"
 
+	"github.com/cockroachdb/errors"
+
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
 )
@@ -39,7 +40,7 @@ func (op *operation) check(start rangedesc.Descriptor, changes []rangedesc.Chang
 }
 
 func notLive(store rangedesc.StoreID) error {
-	return fmt.Errorf("%w: %w", replica.ErrUnsafeChange, &StoreError{Store: store, Err: errors.New("the store is not live")})
+	return errs.Classify(replica.ErrUnsafeChange, &StoreError{Store: store, Err: errors.New("the store is not live")})
 }
 
 func (op *operation) live(r rangedesc.Replica) bool {
@@ -74,7 +75,7 @@ func (op *operation) poll(
 		})
 		cancel()
 		if err != nil && (ctx.Err() != nil || !errors.Is(err, context.DeadlineExceeded)) {
-			return nil, fmt.Errorf("checking who is live: %w", err)
+			return nil, errors.Wrap(err, "checking who is live")
 		}
 	}
 	if !enough(op.live) {
@@ -90,5 +91,5 @@ func unsafe(d rangedesc.Descriptor, up func(rangedesc.Replica) bool) error {
 			down = append(down, r.StoreID)
 		}
 	}
-	return fmt.Errorf("%w: %v would lose its live quorum, as %v do not answer", replica.ErrUnsafeChange, d.RangeID, down)
+	return errors.Newf("%w: %v would lose its live quorum, as %v do not answer", replica.ErrUnsafeChange, d.RangeID, down)
 }

@@ -2,13 +2,13 @@ package learner
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 
+	"github.com/cockroachdb/errors"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
 )
@@ -48,16 +48,16 @@ func (op *operation) fill(ctx context.Context, plan rangedesc.Plan) error {
 
 func fillError(ctx context.Context, r rangedesc.Replica, err error) error {
 	switch {
-	case err == nil || errors.Is(err, replica.ErrNotLeader):
+	case err == nil || base.Bounced(err):
 		return err
 	case errors.Is(ctx.Err(), context.Canceled):
-		return fmt.Errorf("filling %v: %w", r.StoreID, ctx.Err())
+		return errors.Wrapf(ctx.Err(), "filling %v", r.StoreID)
 	case ctx.Err() != nil:
 		err = ctx.Err()
 	default:
-		err = errors.New(err.Error()) // The recipient's troubles are not the caller's classes.
+		err = errors.Handled(err) // The recipient's troubles are not the caller's classes.
 	}
-	return fmt.Errorf("%w: %w", replica.ErrSnapshotFailed, &StoreError{Store: r.StoreID, Err: err})
+	return errs.Classify(replica.ErrSnapshotFailed, &StoreError{Store: r.StoreID, Err: err})
 }
 
 // catchUp waits until r holds all that was committed when the wait began. If

@@ -2,11 +2,12 @@ package learner
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"time"
 
+	"github.com/cockroachdb/errors"
+
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
 )
@@ -21,9 +22,9 @@ func (op *operation) transfer(ctx context.Context, store rangedesc.StoreID) erro
 	_, known := op.owner.Group().Store(store)
 	switch {
 	case !present && !known:
-		return fmt.Errorf("%w: unknown store %v", replica.ErrInvalidChange, store)
+		return errors.Newf("%w: unknown store %v", replica.ErrInvalidChange, store)
 	case !present || !to.Type.VotesAfter():
-		return fmt.Errorf("%w: %v is absent from the voters of %v", replica.ErrInvalidChange, store, s.Desc.RangeID)
+		return errors.Newf("%w: %v is absent from the voters of %v", replica.ErrInvalidChange, store, s.Desc.RangeID)
 	case s.Leader == to.ReplicaID:
 		return nil
 	case !s.Leading:
@@ -36,7 +37,7 @@ func (op *operation) transfer(ctx context.Context, store rangedesc.StoreID) erro
 			return err
 		}
 	}
-	return fmt.Errorf("%w: %w", replica.ErrUnsafeChange, &StoreError{Store: store, Err: errors.New("it did not take the leadership")})
+	return errs.Classify(replica.ErrUnsafeChange, &StoreError{Store: store, Err: errors.New("it did not take the leadership")})
 }
 
 // abdicate passes the leadership to any voter of the new configuration, the
@@ -44,7 +45,7 @@ func (op *operation) transfer(ctx context.Context, store rangedesc.StoreID) erro
 // left of the change is the next leader's work.
 func (op *operation) abdicate(ctx context.Context, desc rangedesc.Descriptor) error {
 	voters := desc.Placement(op.heir).Voters
-	err := fmt.Errorf("%w: no voter of %v is live", replica.ErrUnsafeChange, desc)
+	err := errors.Newf("%w: no voter of %v is live", replica.ErrUnsafeChange, desc)
 	for _, store := range slices.Concat(voters, voters) {
 		to, _ := desc.OnStore(store)
 		if !op.live(to) {
@@ -80,7 +81,7 @@ func (op *operation) handOver(ctx context.Context, to rangedesc.Replica) error {
 		return s.NotLeader()
 	}
 	if err != nil {
-		return fmt.Errorf("handing over to %v: %w", to.StoreID, err)
+		return errors.Wrapf(err, "handing over to %v", to.StoreID)
 	}
 	return nil
 }

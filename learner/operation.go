@@ -2,8 +2,8 @@ package learner
 
 import (
 	"context"
-	"errors"
-	"fmt"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -39,9 +39,9 @@ func run(
 	case err != nil && decided:
 		err = op.follow(ctx, s.Desc.Generation)
 	case err != nil && s.InDoubt == op.ID:
-		err = base.Reclass(replica.ErrAmbiguous, err)
+		err = errors.Newf("%w: %v", replica.ErrAmbiguous, err)
 	case err != nil:
-		err = fmt.Errorf("finishing an earlier change: %w", interrupted(err))
+		err = errors.Wrap(interrupted(err), "finishing an earlier change")
 	case !decided:
 		if op.Precondition != nil {
 			err = op.Precondition(s)
@@ -79,7 +79,7 @@ func CleanUp(ctx context.Context, r *replica.Replica, o Options) error {
 		o.Reason = "clean-up"
 	}
 	_, err := run(ctx, r, o, func(context.Context, *operation) error { return nil })
-	if errors.Is(err, replica.ErrNotLeader) && !r.Status().Leading {
+	if base.Bounced(err) && !r.Status().Leading {
 		return nil // It is the next leader's work now.
 	}
 	return err
@@ -123,7 +123,7 @@ func Relocate(
 			return nil // This replica may be gone by now, and know of no leader.
 		}
 		if err := op.transfer(ctx, op.heir); err != nil {
-			return fmt.Errorf("the replicas have moved, but not the leadership: %w", err)
+			return errors.Wrap(err, "the replicas have moved, but not the leadership")
 		}
 		return nil
 	})

@@ -2,11 +2,11 @@ package learner
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"strings"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/replica"
 )
 
@@ -24,12 +24,12 @@ func (op *operation) conclude(ctx context.Context, cause error) error {
 		return op.follow(ctx, s.Desc.Generation)
 	}
 	if s.InDoubt == op.ID {
-		return cause
+		return errs.Classify(replica.ErrAmbiguous, cause)
 	}
 	cause = interrupted(cause)
-	if err != nil && (s.Leading || !errors.Is(cause, replica.ErrNotLeader)) {
+	if err != nil && (s.Leading || !base.Bounced(cause)) {
 		// Only quoted: the caller acts on the class of the cause.
-		return fmt.Errorf("%w; the rollback failed too, and falls to the range's leader: %s", cause, interrupted(err).Error())
+		return errors.Newf("%w; the rollback failed too, and falls to the range's leader: %v", cause, err)
 	}
 	return cause
 }
@@ -40,13 +40,12 @@ func interrupted(err error) error {
 	if !errors.Is(err, replica.ErrAmbiguous) {
 		return err
 	}
-	text := strings.ReplaceAll(err.Error(), replica.ErrAmbiguous.Error()+": ", "")
 	for _, class := range []error{context.DeadlineExceeded, context.Canceled} {
 		if errors.Is(err, class) {
-			return base.Restate(class, text)
+			return errs.Mark(errors.Handled(err), class)
 		}
 	}
-	return base.Restate(replica.ErrNotLeader, text)
+	return errs.Mark(errors.Handled(err), replica.ErrNotLeader)
 }
 
 // follow waits for another leader to finish a change that has been decided.
@@ -55,8 +54,7 @@ func (op *operation) follow(ctx context.Context, seen int64) error {
 	// At most a leave and a removal are left, so anything later is not ours.
 	_, err := op.r.Await(ctx, func(s *replica.Status) bool { return !s.Desc.Changing() || s.Desc.Generation >= seen+2 })
 	if err != nil {
-		return base.Reclass(replica.ErrAmbiguous,
-			fmt.Errorf("the change is decided, but was not seen to end; the range's leader will finish it: %w", err))
+		return errors.Newf("%w: the change is decided, but was not seen to end; the range's leader will finish it: %v", replica.ErrAmbiguous, err)
 	}
 	return nil
 }

@@ -4,10 +4,11 @@
 package rangedesc
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/cockroachdb/errors"
 )
 
 // ErrInvalidChange marks a change or a descriptor that breaks a rule of this
@@ -18,7 +19,7 @@ var ErrInvalidChange = errors.New("invalid change")
 const MaxReplicas = 64
 
 func invalid(format string, args ...any) error {
-	return fmt.Errorf("%w: "+format, append([]any{ErrInvalidChange}, args...)...)
+	return errors.Newf("%w: "+format, append([]any{ErrInvalidChange}, args...)...)
 }
 
 // Validate checks the invariants of a descriptor:

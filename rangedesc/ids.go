@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/cockroachdb/errors"
 )
 
 // NodeID names a process. IDs start at one and are never reused.
@@ -37,7 +39,7 @@ func ParseRangeID(text string) (RangeID, error) {
 func parseID(text, noun string, bits int) (int64, error) {
 	id, err := strconv.ParseInt(strings.TrimPrefix(strings.ToLower(strings.TrimSpace(text)), noun[:1]), 10, bits)
 	if err != nil || id < 1 {
-		return 0, fmt.Errorf("%q is not a %s: write it as %c3 or 3", text, noun, noun[0])
+		return 0, errors.Newf("%q is not a %s: write it as %c3 or 3", text, noun, noun[0])
 	}
 	return id, nil
 }

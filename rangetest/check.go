@@ -4,11 +4,12 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit"
 	"github.com/rangekit/rangekit/internal/disk"
@@ -41,7 +42,7 @@ func (c *Cluster) Check() error {
 			h.crash()
 		}
 		if err := h.start(false); err != nil {
-			return fmt.Errorf("rangetest: starting a node: %w", err)
+			return errors.Wrap(err, "rangetest: starting a node")
 		}
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 2*restWithin)
@@ -53,7 +54,7 @@ func (c *Cluster) Check() error {
 		if err == nil {
 			return nil
 		} else if errors.As(err, &lasting) || time.Since(began) > restWithin {
-			return fmt.Errorf("rangetest: %w%s", err, c.describe())
+			return errors.Newf("rangetest: %w%s", err, c.describe())
 		}
 		time.Sleep(wait)
 	}
@@ -85,13 +86,13 @@ func (c *Cluster) inspect(ctx context.Context) error {
 	var next []byte
 	for i, r := range ranges {
 		if !bytes.Equal(r.Desc.Span.Start, next) || (len(r.Desc.Span.End) == 0) != (i == len(ranges)-1) {
-			return fmt.Errorf("the ranges do not tile the key space at %v", r)
+			return errors.Newf("the ranges do not tile the key space at %v", r)
 		}
 		next = r.Desc.Span.End
 	}
 	for _, id := range c.Stores() {
 		if err := inspectStore(ctx, c.store(id), ranges); err != nil {
-			return fmt.Errorf("%v: %w", id, err)
+			return errors.Wrapf(err, "%v", id)
 		}
 	}
 	for _, r := range ranges {
@@ -129,20 +130,20 @@ func inspectStore(ctx context.Context, s *store.Store, ranges []rangekit.RangeIn
 		case st.Stopped != nil:
 			return st.Stopped
 		case !st.Desc.Equal(own[r.ID()]):
-			return fmt.Errorf("it holds %v, which is not current", st.Desc)
+			return errors.Newf("it holds %v, which is not current", st.Desc)
 		case st.Desc.Changing() || st.Merging() || owned:
-			return fmt.Errorf("%v is still being changed: %+v", st.Desc, r.Report())
+			return errors.Newf("%v is still being changed: %+v", st.Desc, r.Report())
 		}
 	}
 	if len(held) != len(own) {
-		return fmt.Errorf("it holds %d replicas of its %d", len(held), len(own))
+		return errors.Newf("it holds %d replicas of its %d", len(held), len(own))
 	}
 	h, err := s.Holdings(ctx)
 	if err != nil || h.Uninitialised+h.Snapshots+h.Pins > 0 {
-		return errors.Join(fmt.Errorf("it is not at rest: %+v", h), err)
+		return errors.Join(errors.Newf("it is not at rest: %+v", h), err)
 	}
 	if files, err := s.Disk().FS.List(s.Disk().Staging()); err != nil || len(files) > 0 {
-		return errors.Join(fmt.Errorf("it has the files of snapshots: %q", files), err)
+		return errors.Join(errors.Newf("it has the files of snapshots: %q", files), err)
 	}
 	return findOrphan(s, own)
 }
@@ -166,7 +167,7 @@ func findOrphan(s *store.Store, own map[rangedesc.RangeID]rangedesc.Descriptor) 
 			_, owned = own[keys.RangeID(key)]
 		}
 		if !owned {
-			orphan = fmt.Errorf("it has the orphaned key %q", key)
+			orphan = errors.Newf("it has the orphaned key %q", key)
 		}
 		return owned
 	})
@@ -191,7 +192,7 @@ func (c *Cluster) compare(r rangekit.RangeInfo) error {
 			err = first.differs(next)
 		}
 		if err != nil {
-			return fmt.Errorf("%v: %w", r, err)
+			return errors.Wrapf(err, "%v", r)
 		}
 		first = cmp.Or(first, next)
 	}
@@ -212,14 +213,14 @@ func read(s *store.Store, desc rangedesc.Descriptor) (*image, error) {
 		})
 	})
 	if err = cmp.Or(err, decoder.End()); err != nil {
-		return nil, fmt.Errorf("the data on %v does not match its size: %w", s.ID(), err)
+		return nil, errors.Wrapf(err, "the data on %v does not match its size", s.ID())
 	}
 	return m, nil
 }
 
 func (a *image) differs(b *image) error {
 	if a.Applied.Last != b.Applied.Last {
-		return fmt.Errorf("%v has applied %+v and %v has applied %+v", a.store, a.Applied.Last, b.store, b.Applied.Last)
+		return errors.Newf("%v has applied %+v and %v has applied %+v", a.store, a.Applied.Last, b.store, b.Applied.Last)
 	}
 	describe := func(m *image, i int) string {
 		if i == len(m.pairs) {
@@ -231,12 +232,12 @@ func (a *image) differs(b *image) error {
 	}
 	for i := range max(len(a.pairs), len(b.pairs)) {
 		if i == len(a.pairs) || i == len(b.pairs) || !slices.EqualFunc(a.pairs[i][:], b.pairs[i][:], bytes.Equal) {
-			return &divergence{fmt.Errorf("its replicas differ, so the state machine may not be deterministic: %v has %.300s where %v has %.300s",
+			return &divergence{errors.Newf("its replicas differ, so the state machine may not be deterministic: %v has %.300s where %v has %.300s",
 				a.store, describe(a, i), b.store, describe(b, i))}
 		}
 	}
 	if !bytes.Equal(wire.Encode(&a.Image), wire.Encode(&b.Image)) {
-		return &divergence{fmt.Errorf("its state differs: %v has %+v and %v has %+v", a.store, a.Image, b.store, b.Image)}
+		return &divergence{errors.Newf("its state differs: %v has %+v and %v has %+v", a.store, a.Image, b.store, b.Image)}
 	}
 	return nil
 }

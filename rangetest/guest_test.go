@@ -146,7 +146,7 @@ func TestGuestPanicInQueryIsThatReadsError(t *testing.T) {
 		_, err := g.read(g.point("k"), func(r rangekit.Reader) ([]byte, error) {
 			return nil, r.Scan(r.Span(), func(_, _ []byte) bool { panic("oops") })
 		})
-		if g.wantError(err, nil, "panic in Query: oops"); base.IsAny(err, base.Classes()...) {
+		if g.wantError(err, nil, "panic in Query: oops"); isAny(err, base.Classes()...) {
 			t.Errorf("%v is one of the library's errors", err)
 		}
 		g.want("k", "v")
@@ -210,7 +210,7 @@ func TestGuestErrorDiscardsItsWritesAndIsItsOwn(t *testing.T) {
 				out, err := client.Write(t.Context(), r)
 				_, isMachine := errors.AsType[*rangekit.MachineError](err)
 				if !isMachine || out != nil || err.Error() != "paying: "+cause.Error() ||
-					base.IsAny(err, base.Classes()...) || errors.Is(err, own) != errors.Is(cause, own) {
+					isAny(err, base.Classes()...) || errors.Is(err, own) != errors.Is(cause, own) {
 					t.Errorf("a machine that returned %q gave %q, %#v", cause, out, err)
 				}
 			}

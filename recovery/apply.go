@@ -4,11 +4,11 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"slices"
 	"sort"
 	"time"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/apply"
 	"github.com/rangekit/rangekit/internal/disk"
@@ -29,11 +29,11 @@ func (p *Plan) Apply(ctx context.Context, dir string) error {
 		case err != nil:
 			return err
 		case !listed || c.Ident.Cluster != p.steps.Cluster:
-			return fmt.Errorf("its store, %v, is not among the plan's survivors", c.Ident.Store)
+			return errors.Newf("its store, %v, is not among the plan's survivors", c.Ident.Store)
 		case len(p.steps.Ranges) == 0 || p.steps.appliedTo(c):
 			return nil
 		case incarnation != c.Incarnation:
-			return fmt.Errorf("%v has run since it was inspected: stop every node and make a new plan", c.Ident.Store)
+			return errors.Newf("%v has run since it was inspected: stop every node and make a new plan", c.Ident.Store)
 		}
 		w := &rewriter{steps: &p.steps, disk: d, batch: d.Batch(), contents: c}
 		if err := errors.Join(w.rewrite(stored), w.remember()); err != nil {

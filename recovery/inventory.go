@@ -14,11 +14,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"log/slog"
 	"math"
 
+	"github.com/cockroachdb/errors"
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/rangekit/rangekit/internal/disk"
@@ -72,7 +71,7 @@ func Inspect(ctx context.Context, dir string) (inv Inventory, err error) {
 func withDisk(ctx context.Context, dir string, readOnly bool, work func(*disk.Disk) error) error {
 	files := node.FS(ctx)
 	if isStore, err := disk.IsStore(files, dir); err != nil || !isStore {
-		return fmt.Errorf("%q: %w", dir, cmp.Or(err, errors.New("the directory is missing or empty, not a rangekit store")))
+		return errors.Wrapf(cmp.Or(err, errors.New("the directory is missing or empty, not a rangekit store")), "%q", dir)
 	} else if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -81,7 +80,7 @@ func withDisk(ctx context.Context, dir string, readOnly bool, work func(*disk.Di
 		return err
 	}
 	if err := errors.Join(work(d), d.Close()); err != nil {
-		return fmt.Errorf("%q: %w", dir, err)
+		return errors.Wrapf(err, "%q", dir)
 	}
 	return nil
 }
@@ -113,7 +112,7 @@ func read(d *disk.Disk) (c contents, stored []store.Stored, err error) {
 	for _, r := range stored {
 		s, err := replay(c.Ident.Store, r)
 		if err != nil {
-			return c, nil, fmt.Errorf("%v: %w", r.State.Desc.RangeID, err)
+			return c, nil, errors.Wrapf(err, "%v", r.State.Desc.RangeID)
 		}
 		c.Replicas = append(c.Replicas, s)
 	}
@@ -181,14 +180,14 @@ func check(survivors []Inventory) error {
 		case inv.Format != disk.Format || id < 1:
 			return errors.New("an inventory is damaged, or was made by another version")
 		case inv.Ident.Cluster != survivors[0].Ident.Cluster:
-			return fmt.Errorf("%v is of another cluster than %v", id, survivors[0].Store())
+			return errors.Newf("%v is of another cluster than %v", id, survivors[0].Store())
 		case seen[id]:
-			return fmt.Errorf("%v is listed twice", id)
+			return errors.Newf("%v is listed twice", id)
 		}
 		seen[inv.Store()] = true
 		for _, r := range inv.Replicas {
 			if len(r.States) == 0 || r.Store != inv.Store() || r.desc().Validate() != nil {
-				return fmt.Errorf("the inventory of %v is damaged", inv.Store())
+				return errors.Newf("the inventory of %v is damaged", inv.Store())
 			}
 		}
 	}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cockroachdb/errors"
+
 	"github.com/rangekit/rangekit/internal/store"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -178,14 +180,14 @@ func (p *steps) bar(s *survey) error {
 	members := slices.Clone(p.Record.Stores)
 	for id, last := rangedesc.StoreID(len(members)+1), slices.Max(slices.Collect(maps.Keys(known))); id <= last; id++ {
 		if len(members) > len(p.Record.Stores)+margin {
-			return fmt.Errorf("an inventory is damaged: it names store %v", last)
+			return errors.Newf("an inventory is damaged: it names store %v", last)
 		}
 		members = append(members, wire.Member{Store: id, Node: known[id]})
 	}
 	for i, m := range members {
 		switch _, survives := s.stores[m.Store]; {
 		case survives && m.Barred:
-			return fmt.Errorf("an earlier recovery gave %v up for lost, so leave it out", m.Store)
+			return errors.Newf("an earlier recovery gave %v up for lost, so leave it out", m.Store)
 		case !survives && !m.Barred:
 			members[i].Barred, p.Lost = true, append(p.Lost, m.Store)
 		}

@@ -2,10 +2,11 @@ package replica
 
 import (
 	"context"
-	"fmt"
 	"time"
 
-	"github.com/rangekit/rangekit/internal/base"
+	"github.com/cockroachdb/errors"
+
+	"github.com/rangekit/rangekit/internal/errs"
 )
 
 // proposal is a transaction on its way through the log. A timeout proves
@@ -36,7 +37,7 @@ func (r *Replica) settle() bool {
 	if r.proposal == nil || !r.passed(r.proposal) {
 		return false
 	}
-	r.resolve(fmt.Errorf("%w: the transaction lost its place in the log", ErrNotLeader))
+	r.resolve(errors.Newf("%w: the transaction lost its place in the log", ErrNotLeader))
 	return true
 }
 
@@ -58,8 +59,14 @@ func (r *Replica) settleBySnapshot(state State) {
 func (r *Replica) lose(why string) {
 	if r.proposal != nil {
 		r.lost = r.proposal
-		r.resolve(fmt.Errorf("%w: the replica %s", ErrAmbiguous, why))
+		r.resolve(inDoubt(errors.Newf("the replica %s", why)))
 	}
+}
+
+// inDoubt is the error of a transaction whose fate is unknown. Its text leaves
+// open whether the operation's is too, which only the operation can tell.
+func inDoubt(cause error) error {
+	return errs.Mark(errors.Wrap(cause, "the transaction was not seen to commit"), ErrAmbiguous)
 }
 
 // Commit runs a Freeze or a Thaw. They need no owner, because they come from
@@ -68,7 +75,7 @@ func (r *Replica) Commit(ctx context.Context, txn Txn) error {
 	s := r.Status()
 	switch {
 	case txn.Kind != Freeze && txn.Kind != Thaw:
-		return fmt.Errorf("%w: only the range's owner may run a transaction of kind %d", ErrInvalidChange, txn.Kind)
+		return errors.Newf("%w: only the range's owner may run a transaction of kind %d", ErrInvalidChange, txn.Kind)
 	case txn.Kind == Thaw && s.Desc.Generation > txn.Generation:
 		return nil
 	}
@@ -92,7 +99,7 @@ func (r *Replica) commit(ctx context.Context, term uint64, txn Txn) error {
 		return claimed || !leads
 	})
 	if err != nil {
-		return fmt.Errorf("waiting for an earlier transaction: %w", err)
+		return errors.Wrap(err, "waiting for an earlier transaction")
 	} else if !claimed {
 		return s.NotLeader()
 	}
@@ -109,9 +116,9 @@ func (r *Replica) commit(ctx context.Context, term uint64, txn Txn) error {
 	}
 	if _, err := r.Await(ctx, func(*Status) bool { return p.resolved }); err != nil {
 		if ctx.Err() != nil {
-			return fmt.Errorf("%w: the transaction has not committed: %w", ErrAmbiguous, ctx.Err())
+			return inDoubt(ctx.Err())
 		}
-		return base.Reclass(ErrAmbiguous, err)
+		return inDoubt(errors.Handled(err))
 	}
 	return p.err
 }

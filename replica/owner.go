@@ -3,11 +3,12 @@ package replica
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"time"
 
+	"github.com/cockroachdb/errors"
+
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
@@ -73,7 +74,7 @@ type Owner struct {
 // caller must Release it. It fails with ErrNotLeader unless this replica leads.
 func (r *Replica) Acquire(ctx context.Context, op Op) (*Owner, error) {
 	if n := len(op.Reason) + len(op.Details); n > maxNoteBytes {
-		return nil, fmt.Errorf("%w: the reason and details have %d bytes, and the limit is %d", ErrInvalidChange, n, maxNoteBytes)
+		return nil, errors.Newf("%w: the reason and details have %d bytes, and the limit is %d", ErrInvalidChange, n, maxNoteBytes)
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -100,11 +101,11 @@ func (r *Replica) Acquire(ctx context.Context, op Op) (*Owner, error) {
 	case s.Leader != s.ID:
 		return nil, errors.Join(s.NotLeader(), ctx.Err())
 	case err == nil:
-		return nil, fmt.Errorf("%w: %v is held by %s", ErrBusy, s.Desc.RangeID, obstacle)
+		return nil, errors.Newf("%w: %v is held by %s", ErrBusy, s.Desc.RangeID, obstacle)
 	case obstacle == "":
-		return nil, fmt.Errorf("waiting for the first commit of %v's new leader: %w", s.Desc.RangeID, err)
+		return nil, errors.Wrapf(err, "waiting for the first commit of %v's new leader", s.Desc.RangeID)
 	default:
-		return nil, fmt.Errorf("%w: %v was waiting for %s: %w", ErrBusy, s.Desc.RangeID, obstacle, err)
+		return nil, errs.Classify(ErrBusy, errors.Wrapf(err, "%v was waiting for %s", s.Desc.RangeID, obstacle))
 	}
 }
 
@@ -112,7 +113,7 @@ func (r *Replica) enqueue(o *Owner) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(r.queue) >= maxQueue {
-		return fmt.Errorf("%w: %d operations are waiting for it", ErrBusy, len(r.queue))
+		return errors.Newf("%w: %d operations are waiting for it", ErrBusy, len(r.queue))
 	}
 	r.queue = append(r.queue, o)
 	return nil
@@ -237,7 +238,7 @@ func (o *Owner) Settle(ctx context.Context) (*Status, error) {
 		return true
 	})
 	if err != nil {
-		return s, fmt.Errorf("waiting for the fate of a transaction: %w", err)
+		return s, errors.Wrap(err, "waiting for the fate of a transaction")
 	}
 	return s, ambiguous
 }

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cockroachdb/errors"
+
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -58,7 +60,7 @@ func (s *Status) LeaderStore() rangedesc.StoreID {
 func (s *Status) NotLeader() error {
 	err := &base.NotLeaderError{Desc: s.Desc, Leader: s.LeaderStore()}
 	if s.Stopped != nil {
-		return fmt.Errorf("%w (%s)", err, s.Stopped.Error())
+		return errors.Newf("%w (%v)", err, s.Stopped)
 	}
 	return err
 }

@@ -1,10 +1,10 @@
 package replica
 
 import (
-	"fmt"
 	"math/rand/v2"
 	"slices"
 
+	"github.com/cockroachdb/errors"
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
@@ -63,7 +63,7 @@ func (s State) Apply(txn Txn) (Effect, error) {
 	case CommitMerge, AbortMerge, ClearMerge:
 		err = e.mergeLeft(txn)
 	default:
-		err = fmt.Errorf("%w: transaction of unknown kind %d", base.ErrHalt, txn.Kind)
+		err = errors.Newf("%w: transaction of unknown kind %d", base.ErrHalt, txn.Kind)
 	}
 	if err != nil {
 		return Effect{}, err
@@ -81,7 +81,7 @@ func (s State) admit(txn Txn) error {
 		return &DescriptorChangedError{Expected: expected, Actual: s.Desc.Clone()}
 	}
 	if s.Merging() {
-		return fmt.Errorf("%w: %v is being merged", ErrBusy, s.Desc.RangeID)
+		return errors.Newf("%w: %v is being merged", ErrBusy, s.Desc.RangeID)
 	}
 	return nil
 }
@@ -123,11 +123,11 @@ func (e *Effect) mergeRight(txn Txn) error {
 		}
 		return nil
 	case txn.MergeID == 0:
-		return fmt.Errorf("%w: a freeze needs a merge ID", ErrInvalidChange)
+		return errors.Newf("%w: a freeze needs a merge ID", ErrInvalidChange)
 	case s.FrozenBy == txn.MergeID:
 		return nil
 	case s.Manual && !txn.Manual:
-		return fmt.Errorf("%w: the start of %v was split by hand", ErrInvalidChange, s.Desc.RangeID)
+		return errors.Newf("%w: the start of %v was split by hand", ErrInvalidChange, s.Desc.RangeID)
 	}
 	err := s.admit(txn)
 	s.FrozenBy = txn.MergeID
@@ -138,7 +138,7 @@ func (e *Effect) mergeRight(txn Txn) error {
 func (e *Effect) mergeLeft(txn Txn) (err error) {
 	s := &e.State
 	if s.Merge == nil || s.Merge.ID != txn.MergeID || s.Merge.Aborted != (txn.Kind == ClearMerge) {
-		return fmt.Errorf("%w: that merge of %v has already ended", ErrInvalidChange, s.Desc.RangeID)
+		return errors.Newf("%w: that merge of %v has already ended", ErrInvalidChange, s.Desc.RangeID)
 	}
 	merge := *s.Merge
 	s.Merge = nil
@@ -191,7 +191,7 @@ func DecodeTxn(entry *raftpb.Entry) (Txn, error) {
 		err = txn.Unmarshal(cc.GetContext())
 	}
 	if err != nil {
-		return Txn{}, fmt.Errorf("decoding the transaction at index %d: %w", entry.GetIndex(), err)
+		return Txn{}, errors.Wrapf(err, "decoding the transaction at index %d", entry.GetIndex())
 	}
 	return txn, nil
 }

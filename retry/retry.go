@@ -7,10 +7,12 @@ package retry
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"math/rand/v2"
 	"time"
+
+	"github.com/cockroachdb/errors"
+
+	"github.com/rangekit/rangekit/internal/errs"
 )
 
 // Options bound a loop. A field that is zero or negative takes its default.
@@ -52,13 +54,13 @@ func Do(ctx context.Context, o Options, attempt func(ctx context.Context) error)
 		case err == nil, o.Retryable != nil && !o.Retryable(err):
 			return err
 		case n == o.MaxAttempts:
-			return fmt.Errorf("gave up after %d attempts: %w", n, err)
+			return errors.Wrapf(err, "gave up after %d attempts", n)
 		}
 		if stop := o.Wait(ctx, n); stop != nil {
 			if errors.Is(err, stop) {
 				return err
 			}
-			return fmt.Errorf("%w after %d attempts: %w", stop, n, err)
+			return errs.Mark(errors.Wrapf(err, "%v after %d attempts", stop, n), stop)
 		}
 	}
 }

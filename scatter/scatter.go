@@ -18,12 +18,11 @@ package scatter
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/cockroachdb/errors"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/rangekit/rangekit/internal/base"
@@ -54,7 +53,7 @@ type Options struct {
 // Validate refuses negative options.
 func (o Options) Validate() error {
 	if o.ChangeTimeout < 0 || o.RollbackTimeout < 0 || o.MaxAttempts < 0 || o.Concurrency < 0 || o.MaxBytes < 0 {
-		return fmt.Errorf("%w: scatter options cannot be negative: ChangeTimeout %v, RollbackTimeout %v, MaxAttempts %d, Concurrency %d, MaxBytes %d",
+		return errors.Newf("%w: scatter options cannot be negative: ChangeTimeout %v, RollbackTimeout %v, MaxAttempts %d, Concurrency %d, MaxBytes %d",
 			replica.ErrInvalidChange, o.ChangeTimeout, o.RollbackTimeout, o.MaxAttempts, o.Concurrency, o.MaxBytes)
 	}
 	return nil
@@ -127,13 +126,13 @@ func (r Report) Err() error {
 	var errs []error
 	for _, result := range r.Ranges {
 		if result.Err != nil {
-			errs = append(errs, fmt.Errorf("%v: %w", result.Before.RangeID, result.Err))
+			errs = append(errs, errors.Wrapf(result.Err, "%v", result.Before.RangeID))
 		}
 	}
 	if len(errs) == 0 {
 		return nil
 	}
-	return fmt.Errorf("%d of %d ranges failed: %w", len(errs), len(r.Ranges), errors.Join(errs[:min(len(errs), shown)]...))
+	return errors.Wrapf(errors.Join(errs[:min(len(errs), shown)]...), "%d of %d ranges failed", len(errs), len(r.Ranges))
 }
 
 // Run moves each range to where plan wants it. One range's failure does not
@@ -144,7 +143,7 @@ func Run(ctx context.Context, m Mover, ranges []Range, plan Planner, o Options) 
 		return Report{}, err
 	}
 	if m == nil || plan == nil {
-		return Report{}, fmt.Errorf("%w: scatter needs a Mover and a Planner", replica.ErrInvalidChange)
+		return Report{}, errors.Newf("%w: scatter needs a Mover and a Planner", replica.ErrInvalidChange)
 	}
 	l := &loop{Options: o, mover: m, planner: plan}
 	report := Report{Ranges: make([]RangeResult, len(ranges))}
@@ -225,7 +224,7 @@ func (j *journey) attempt(ctx context.Context) error {
 	}
 	if !wanted {
 		if j.stuck = storeFailed(j.failed) && j.now.Desc.Placement(0).SameStores(j.from); j.stuck {
-			return fmt.Errorf("the planner has no other store for it: %w", j.failed)
+			return errors.Wrap(j.failed, "the planner has no other store for it")
 		}
 		return nil
 	}
@@ -262,7 +261,7 @@ func storeFailed(err error) bool {
 // retryable is true of a store's failure, a changed descriptor and a changed leader.
 func retryable(err error) bool {
 	return !errors.Is(err, base.ErrUnavailable) &&
-		(storeFailed(err) || base.IsAny(err, errMoreToDo, replica.ErrDescriptorChanged, replica.ErrNotLeader))
+		(storeFailed(err) || base.Bounced(err) || errors.IsAny(err, errMoreToDo, replica.ErrDescriptorChanged))
 }
 
 func (l *loop) plan(r Range, avoid []rangedesc.StoreID) (to rangedesc.Placement, wanted bool, err error) {

@@ -3,12 +3,11 @@ package main
 import (
 	"bytes"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/cockroachdb/errors"
 	"github.com/spf13/cobra"
 
 	"github.com/rangekit/rangekit"
@@ -112,7 +111,7 @@ func (c *client) change(ctx context.Context, doing string, span rangedesc.Span, 
 	err := operation()
 	end()
 	if err != nil && ctx.Err() == nil {
-		return fmt.Errorf("%s: %w", doing, err)
+		return errors.Wrapf(err, "%s", doing)
 	} else if err == nil && ctx.Err() != nil {
 		c.warnf("it was too late to stop %s, so it was completed", doing)
 	}
@@ -128,10 +127,10 @@ func (c *client) change(ctx context.Context, doing string, span rangedesc.Span, 
 	case err == nil:
 		return nil
 	case errors.Is(err, rangekit.ErrAmbiguous):
-		return fmt.Errorf("%s: %w", doing, err)
+		return errors.Wrapf(err, "%s", doing)
 	case listErr != nil || slices.ContainsFunc(ranges, func(r rangekit.RangeInfo) bool { return r.Desc.Changing() }):
-		return fmt.Errorf("%s was stopped, and the range's leader will clear what is left of it: %w", doing, err)
+		return errors.Wrapf(err, "%s was stopped, and the range's leader will clear what is left of it", doing)
 	default:
-		return fmt.Errorf("%s was stopped, and what it had not finished was rolled back: %w", doing, err)
+		return errors.Wrapf(err, "%s was stopped, and what it had not finished was rolled back", doing)
 	}
 }

@@ -2,11 +2,10 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"strings"
 	"time"
 
+	"github.com/cockroachdb/errors"
 	"github.com/spf13/cobra"
 
 	"github.com/rangekit/rangekit"
@@ -51,7 +50,7 @@ func (e env) verb(cmd *cobra.Command, do func(ctx context.Context, c *client, ar
 		if c.Client, err = dial(ctx, hostPorts(addrs), s); err != nil {
 			return err
 		}
-		defer func() { err = errors.Join(err, c.Close()) }()
+		defer func() { err = errors.CombineErrors(err, c.Close()) }()
 		return do(ctx, c, args)
 	}
 	return cmd
@@ -66,10 +65,8 @@ func dial(ctx context.Context, addrs []string, s security) (*rangekit.Client, er
 	defer cancel()
 	c, err := rangekit.Dial(ctx, rangekit.DialOptions{Addrs: addrs, TLS: config, Insecure: s.insecure})
 	if err != nil {
-		return nil, advised{
-			fmt.Errorf("connecting to %s: %w", strings.Join(addrs, ", "), inFlags{err}),
-			`Name a node that is running ("rangekit start") with --addr. If it uses TLS, give --ca, --cert and --key.`,
-		}
+		err = errors.Wrapf(inFlags(err), "connecting to %s", strings.Join(addrs, ", "))
+		return nil, errors.WithHint(err, `Name a node that is running ("rangekit start") with --addr. If it uses TLS, give --ca, --cert and --key. Without TLS, an address off loopback needs --insecure.`)
 	}
 	return c, nil
 }
@@ -93,7 +90,7 @@ func (c *client) readSpan(cmd *cobra.Command) (err error) {
 	}
 	c.span = rangedesc.Prefix(key("prefix")).Intersect(rangedesc.Span{Start: key("from"), End: key("to")})
 	if err == nil && c.span.IsEmpty() {
-		err = fmt.Errorf("--prefix, --from and --to leave no key: %v", c.span)
+		err = errors.Newf("--prefix, --from and --to leave no key: %v", c.span)
 	}
 	return err
 }
@@ -131,7 +128,7 @@ func (c *client) target(ctx context.Context, args []string) ([]byte, error) {
 			return r.Desc.Span.Start, nil
 		}
 	}
-	return nil, fmt.Errorf(`no live store has %v: list the ranges with "rangekit ranges"`, c.rangeID)
+	return nil, errors.Newf(`no live store has %v: list the ranges with "rangekit ranges"`, c.rangeID)
 }
 
 // report prints v as JSON, or else the rows as a table.

@@ -3,10 +3,10 @@ package main
 import (
 	"bufio"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 
+	"github.com/cockroachdb/errors"
 	"github.com/spf13/cobra"
 
 	"github.com/rangekit/rangekit/kv"
@@ -35,7 +35,7 @@ the output is exactly the value's bytes.`,
 		case err != nil:
 			return err
 		case !found:
-			return fmt.Errorf("%w: %s", errNotFound, rangedesc.FormatKey(key))
+			return errors.Newf("%w: %s", errNotFound, rangedesc.FormatKey(key))
 		case c.json:
 			c.printJSON(pairJSON{new(c.encoding.json(key)), new(c.encoding.json(value))})
 		case c.encoding == asText && !c.stdoutTerminal:
@@ -87,9 +87,9 @@ func (c *client) value(ctx context.Context, arg string) ([]byte, error) {
 	const most = 5 * kv.MaxValueBytes // Quoted, a byte may take four.
 	text, err := io.ReadAll(io.LimitReader(c.input(ctx), most+1))
 	if err != nil {
-		return nil, fmt.Errorf("reading stdin: %w", err)
+		return nil, errors.Wrap(err, "reading stdin")
 	} else if len(text) > most {
-		return nil, fmt.Errorf("stdin is larger than a value may be (%v)", size(kv.MaxValueBytes))
+		return nil, errors.Newf("stdin is larger than a value may be (%v)", size(kv.MaxValueBytes))
 	}
 	return c.encoding.decode(string(text))
 }
@@ -103,7 +103,7 @@ func (c *client) putPairs(ctx context.Context, file string) error {
 	n := 0
 	err := readJSON(ctx, c.env, file, func(pair pairJSON) error {
 		if n++; pair.Key == nil || pair.Value == nil {
-			return fmt.Errorf(`pair %d needs a "key" and a "value"`, n)
+			return errors.Newf(`pair %d needs a "key" and a "value"`, n)
 		}
 		key, value := pair.Key.raw, pair.Value.raw
 		if round[string(key)] || len(round) == roundKeys {
@@ -116,7 +116,7 @@ func (c *client) putPairs(ctx context.Context, file string) error {
 		return p.start(len(value), func(ctx context.Context) error { return db.Put(ctx, key, value) })
 	})
 	if err = p.wait(err); err != nil {
-		return fmt.Errorf("only some pairs may have been written: %w", err)
+		return errors.Wrap(err, "only some pairs may have been written")
 	}
 	return nil
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/cockroachdb/errors"
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
@@ -37,7 +37,7 @@ Exits non-zero if a write is lost or fails, or if a range fails.`,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if cmd.Flags().Changed("load") {
 				if load, err = resolveDir(load); err != nil {
-					return fmt.Errorf("--load needs a directory: %w", err)
+					return errors.Wrap(err, "--load needs a directory")
 				}
 			}
 			return runDemo(cmd.Context(), e, load)
@@ -88,7 +88,7 @@ func runDemo(ctx context.Context, e env, source string) (err error) {
 			err = context.Cause(ctx) // In place of the many failures that it caused.
 		}
 		if err != nil {
-			return fmt.Errorf("%s: %w", step.doing, err)
+			return errors.Wrapf(err, "%s", step.doing)
 		}
 	}
 	return nil

@@ -3,13 +3,13 @@ package main
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 
+	"github.com/cockroachdb/errors"
 	"github.com/dustin/go-humanize"
 
 	"github.com/rangekit/rangekit/kv"
@@ -86,7 +86,9 @@ func (d *demo) loadFiles(ctx context.Context, put func(key string, value []byte)
 		}
 		if err == nil {
 			return put(filepath.ToSlash(key), value)
-		} else if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		}
+		var pathErr *fs.PathError
+		if errors.As(err, &pathErr) {
 			err = pathErr.Err // Its path is not quoted.
 		}
 		refused++
@@ -110,7 +112,7 @@ func readValue(path string) (value []byte, err error) {
 	defer func() { err = errors.Join(err, f.Close()) }()
 	value, err = io.ReadAll(io.LimitReader(f, kv.MaxValueBytes+1))
 	if len(value) > kv.MaxValueBytes {
-		return nil, fmt.Errorf("it is larger than a value may be (%s)", humanize.IBytes(kv.MaxValueBytes))
+		return nil, errors.Newf("it is larger than a value may be (%s)", humanize.IBytes(kv.MaxValueBytes))
 	}
 	return value, err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/cockroachdb/errors"
 	"github.com/spf13/cobra"
 
 	"github.com/rangekit/rangekit/rangedesc"
@@ -29,7 +30,7 @@ moving, so Ctrl-C ends only the wait. The store takes no replicas until "undrain
 		update, end := c.progress("draining")
 		err = c.DrainWithProgress(ctx, store, update)
 		if end(); err != nil && ctx.Err() != nil {
-			return advised{err, fmt.Sprintf(`Wait again with "rangekit drain %v", or stop it with "rangekit undrain %[1]v".`, store)}
+			return errors.WithHintf(err, `Wait again with "rangekit drain %v", or stop it with "rangekit undrain %[1]v".`, store)
 		} else if err != nil {
 			return err
 		}

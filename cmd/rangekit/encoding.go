@@ -4,11 +4,11 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/cockroachdb/errors"
 )
 
 // encoding is how keys and values are written, in arguments and in output. It is
@@ -52,7 +52,7 @@ func (e encoding) decode(text string) (raw []byte, err error) {
 		raw = []byte(text)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%.64q does not fit --encoding %s: %w", text, e, err)
+		return nil, errors.Wrapf(err, "%.64q does not fit --encoding %s", text, e)
 	}
 	return raw, nil
 }
@@ -110,5 +110,5 @@ func (b *jsonBytes) UnmarshalJSON(data []byte) (err error) {
 			}
 		}
 	}
-	return fmt.Errorf(`%.64s is not a key or a value: write a string, {"base64": "..."} or {"hex": "..."}`, data)
+	return errors.Newf(`%.64s is not a key or a value: write a string, {"base64": "..."} or {"hex": "..."}`, data)
 }

@@ -2,11 +2,9 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"net"
-	"strings"
 
+	"github.com/cockroachdb/errors"
 	"github.com/spf13/cobra"
 
 	"github.com/rangekit/rangekit"
@@ -14,20 +12,15 @@ import (
 
 var errNotFound = errors.New("no such key")
 
-// advised is an error that knows better than its class what to do next.
-type advised struct {
-	error
-	next string
-}
-
-func (a advised) Unwrap() error { return a.error }
-
-// nextStep says what to do about err, unless its own text must do.
-func nextStep(err error) string {
-	if a, ok := errors.AsType[advised](err); ok {
-		return a.next
+// advice says what to do about err: its hints, or else what goes with its class.
+func advice(err error) []string {
+	if hints := errors.GetAllHints(err); len(hints) > 0 {
+		return hints
 	}
-	for _, a := range []advised{
+	for _, a := range []struct {
+		class error
+		hint  string
+	}{
 		{rangekit.ErrAmbiguous, `It may have taken effect, or may yet. Look with "rangekit get" or "rangekit ranges" before you repeat it.`},
 		{context.Canceled, ""},
 		{rangekit.ErrInconsistent, `Move those ranges off the stores that differ with "rangekit relocate", and check those disks.`},
@@ -40,23 +33,23 @@ func nextStep(err error) string {
 		{context.DeadlineExceeded, `Try again with a longer --timeout, or see what holds it up with "rangekit ranges".`},
 		{rangekit.ErrSnapshotFailed, `Check the new store's state and free space with "rangekit stores", and try again.`},
 	} {
-		if errors.Is(err, a.error) {
-			return a.next
+		if errors.Is(err, a.class) {
+			return errors.GetAllHints(errors.WithHint(err, a.hint))
 		}
 	}
-	return ""
+	return nil
 }
 
 // misuse is the error of a wrong command line.
 func misuse(cmd *cobra.Command, err error) error {
-	return fmt.Errorf("%w: see %q", err, cmd.CommandPath()+" --help")
+	return errors.Newf("%w: see %q", err, cmd.CommandPath()+" --help")
 }
 
 // takes accepts from least to most arguments, or with a negative most, any more.
 func takes(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) < least || most >= 0 && len(args) > most {
-			return misuse(cmd, fmt.Errorf("got %s, and the form is %q", count(len(args), "argument"), cmd.UseLine()))
+			return misuse(cmd, errors.Newf("got %s, and the form is %q", count(len(args), "argument"), cmd.UseLine()))
 		}
 		return nil
 	}
@@ -65,22 +58,30 @@ func takes(least, most int) cobra.PositionalArgs {
 // startError sends the user to the command line only if that is what is wrong. An
 // error about a directory gives its own remedy.
 func startError(err error) error {
-	told, next := inFlags{err}, ""
-	if _, network := errors.AsType[*net.OpError](err); network || told.Error() != err.Error() {
-		next = `See "rangekit start --help". Each node needs its own DIR and --listen, and a new one needs --join.`
+	var option *rangekit.OptionError
+	var network *net.OpError
+	switch {
+	case errors.Is(err, rangekit.ErrNoCluster):
+		return errors.Newf(`%w: run "rangekit init DIR" once to make a new cluster, or name a member of one with --join`, rangekit.ErrNoCluster)
+	case errors.As(err, &option) && option.Option == "TLS":
+		return errors.WithHint(err, "Give --ca, --cert and --key, or else --insecure.")
+	case option != nil || errors.As(err, &network):
+		return errors.WithHint(inFlags(err), `See "rangekit start --help". Each node needs its own DIR and --listen, and a new one needs --join.`)
+	default:
+		return errors.Handled(err) // The advice that goes with its classes is for clients.
 	}
-	return advised{told, next}
 }
 
-// inFlags is an error about the library's options, told in the command's flags.
-type inFlags struct{ error }
-
-func (e inFlags) Unwrap() error { return e.error }
-
-func (e inFlags) Error() string {
-	return strings.NewReplacer(
-		"DialOptions.Addrs", "--addr", "Options.Dirs", "the command line", "Options.Join", "--join",
-		"Options.Listen", "--listen", "Options.Advertise", "--advertise", "Options.Locality", "--locality",
-		"call Init", `run "rangekit init DIR"`, "Init is", "init is", "TLS, or Insecure", "--ca, --cert and --key, or --insecure",
-	).Replace(e.error.Error())
+// inFlags tells an error about one of the library's options in terms of the flag
+// that sets it.
+func inFlags(err error) error {
+	flags := map[string]string{
+		"DialOptions.Addrs": "--addr", "Options.Dirs": "the command line", "Options.Join": "--join",
+		"Options.Listen": "--listen", "Options.Advertise": "--advertise", "Options.Locality": "--locality",
+	}
+	var bad *rangekit.OptionError
+	if errors.As(err, &bad) && flags[bad.Option] != "" {
+		return &rangekit.OptionError{Option: flags[bad.Option], Problem: bad.Problem}
+	}
+	return err
 }

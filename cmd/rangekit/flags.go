@@ -4,8 +4,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"math"
 	"os"
 	"strconv"
@@ -13,6 +11,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/cockroachdb/errors"
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
@@ -34,7 +33,7 @@ func (*size) Type() string { return "SIZE" }
 func (s *size) Set(text string) error {
 	n, err := humanize.ParseBytes(strings.TrimSpace(text))
 	if err != nil || n > math.MaxInt64 || strings.Contains(text, ",") { // It would read 1,5GiB as 15.
-		return fmt.Errorf("%q is not a size: write it as 64MiB, 1.5GB or 4096", text)
+		return errors.Newf("%q is not a size: write it as 64MiB, 1.5GB or 4096", text)
 	}
 	*s = size(n)
 	return nil
@@ -62,7 +61,7 @@ func (*duration) Type() string { return "TIME" }
 func (d *duration) Set(text string) error {
 	t, err := time.ParseDuration(strings.ToLower(strings.Join(strings.Fields(text), "")))
 	if err != nil || t < 0 {
-		return fmt.Errorf("%q is not a time: write it as 30s, 5m or 1h30m", text)
+		return errors.Newf("%q is not a time: write it as 30s, 5m or 1h30m", text)
 	}
 	*d = duration(t)
 	return nil
@@ -133,15 +132,15 @@ func (s security) config() (*tls.Config, error) {
 	}
 	authority, err := os.ReadFile(s.ca)
 	if err != nil {
-		return nil, fmt.Errorf("--ca: %w", err)
+		return nil, errors.Wrap(err, "--ca")
 	}
 	roots := x509.NewCertPool()
 	if !roots.AppendCertsFromPEM(authority) {
-		return nil, fmt.Errorf("--ca: %q holds no PEM certificate", s.ca)
+		return nil, errors.Newf("--ca: %q holds no PEM certificate", s.ca)
 	}
 	pair, err := tls.LoadX509KeyPair(s.cert, s.key)
 	if err != nil {
-		return nil, fmt.Errorf("--cert and --key: %w", err)
+		return nil, errors.Wrap(err, "--cert and --key")
 	}
 	return &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}, nil
 }

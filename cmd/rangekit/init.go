@@ -15,7 +15,7 @@ Run it once for the cluster. Other nodes start with --join.`,
 		Args: takes(1, 1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			if err := rangekit.Init(args[0]); err != nil {
-				return inFlags{err}
+				return err
 			}
 			e.printf("Made a new cluster. Start its first node with: rangekit start %q\n", args[0])
 			return nil

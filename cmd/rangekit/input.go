@@ -3,11 +3,10 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"io"
 	"os"
 
+	"github.com/cockroachdb/errors"
 	textencoding "golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -46,11 +45,13 @@ func readJSON[T any](ctx context.Context, e env, name string, visit func(T) erro
 		err := decoder.Decode(&v)
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-			err = fmt.Errorf("an unexpected %s at %q", wrong.Value, "."+wrong.Field) // Its own text names Go's types.
+		}
+		var wrong *json.UnmarshalTypeError
+		if errors.As(err, &wrong) {
+			err = errors.Newf("an unexpected %s at %q", wrong.Value, "."+wrong.Field) // Its own text names Go's types.
 		}
 		if err != nil {
-			return fmt.Errorf("reading JSON value %d of %s: %w", n, name, err)
+			return errors.Wrapf(err, "reading JSON value %d of %s", n, name)
 		} else if err := visit(v); err != nil {
 			return err
 		}

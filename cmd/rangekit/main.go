@@ -5,13 +5,12 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"io"
 	"os"
 	"os/signal"
 	"syscall"
 
+	"github.com/cockroachdb/errors"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
@@ -86,7 +85,7 @@ func run(ctx context.Context, e env, args []string) int {
 	root.SetArgs(args)
 	err := root.ExecuteContext(ctx)
 	if err == nil && stdout.err != nil && !errors.Is(stdout.err, syscall.EPIPE) {
-		err = fmt.Errorf("the output is incomplete: %w", stdout.err)
+		err = errors.Wrap(stdout.err, "the output is incomplete")
 	}
 	if err == nil {
 		return 0
@@ -94,15 +93,15 @@ func run(ctx context.Context, e env, args []string) int {
 	code := exitFailed
 	switch {
 	case ctx.Err() != nil:
-		code, err = exitInterrupted, fmt.Errorf("interrupted: %w", err)
+		code, err = exitInterrupted, errors.Wrap(err, "interrupted")
 	case errors.Is(err, errNotFound):
 		code = exitNotFound
 	case errors.Is(err, rangekit.ErrAmbiguous):
 		code = exitAmbiguous
 	}
 	e.warnf("%v", err)
-	if next := nextStep(err); next != "" {
-		e.warnf("%s", next)
+	for _, hint := range advice(err) {
+		e.warnf("%s", hint)
 	}
 	return code
 }

@@ -2,10 +2,9 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 
+	"github.com/cockroachdb/errors"
 	"github.com/spf13/cobra"
 
 	"github.com/rangekit/rangekit"
@@ -93,7 +92,7 @@ func removeRuleCommand(e env) *cobra.Command {
 	}, func(ctx context.Context, c *client, _ []string) error {
 		return c.editPolicy(ctx, func(p *rangekit.Policy) error {
 			if !slices.ContainsFunc(p.Rules, c.isRuleForSpan) {
-				return fmt.Errorf(`no rule is for exactly %v: list them with "rangekit policy"`, c.span)
+				return errors.Newf(`no rule is for exactly %v: list them with "rangekit policy"`, c.span)
 			}
 			p.Rules = slices.DeleteFunc(p.Rules, c.isRuleForSpan)
 			return nil
@@ -122,7 +121,7 @@ func (c *client) editPolicy(ctx context.Context, edit func(*rangekit.Policy) err
 		return err
 	}
 	if err := c.SetPolicy(ctx, p); errors.Is(err, rangekit.ErrInvalidChange) {
-		return advised{err, `The policy is as it was: see it with "rangekit policy".`}
+		return errors.WithHint(err, `The policy is as it was: see it with "rangekit policy".`)
 	} else if err != nil {
 		return err
 	}

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cockroachdb/errors"
+
 	"github.com/rangekit/rangekit"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -38,10 +40,10 @@ func readPolicy(ctx context.Context, e env, file string) (rangekit.Policy, error
 		return nil
 	})
 	if err == nil && (n != 1 || p == nil) {
-		err = fmt.Errorf("%s must hold one JSON object", file)
+		err = errors.Newf("%s must hold one JSON object", file)
 	}
 	if err != nil {
-		return rangekit.Policy{}, advised{err, `"rangekit policy --json" prints a file of the right form.`}
+		return rangekit.Policy{}, errors.WithHint(err, `"rangekit policy --json" prints a file of the right form.`)
 	}
 	return rangekit.Policy{
 		Voters: p.Voters, NonVoters: p.NonVoters, MinRangeBytes: int64(p.MinRange), MaxRangeBytes: int64(p.MaxRange),

@@ -4,11 +4,11 @@ import (
 	"bufio"
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/cockroachdb/errors"
 	"github.com/spf13/cobra"
 
 	"github.com/rangekit/rangekit/rangedesc"
@@ -59,7 +59,7 @@ func (r recoverer) run(ctx context.Context, dirs []string) (err error) {
 	local := make([]recovery.Inventory, len(dirs))
 	for i, dir := range dirs {
 		if local[i], err = recovery.Inspect(ctx, dir); err != nil {
-			return advised{err, "Nothing was changed. Each DIR must be a surviving store whose node is stopped."}
+			return errors.WithHint(err, "Nothing was changed. Each DIR must be a surviving store whose node is stopped.")
 		}
 	}
 	if r.inventory {
@@ -70,11 +70,11 @@ func (r recoverer) run(ctx context.Context, dirs []string) (err error) {
 	}
 	survivors, err := r.survivors(ctx, local)
 	if err != nil {
-		return advised{err, `Nothing was changed. Each --with must be a file from "rangekit recover --inventory".`}
+		return errors.WithHint(err, `Nothing was changed. Each --with must be a file from "rangekit recover --inventory".`)
 	}
 	plan, err := recovery.NewPlan(survivors)
 	if err != nil {
-		return advised{err, "Nothing was changed. Name each surviving store of one cluster, once."}
+		return errors.WithHint(err, "Nothing was changed. Name each surviving store of one cluster, once.")
 	}
 	if r.show(plan); r.dryRun || len(plan.Ranges()) == 0 {
 		return nil
@@ -109,7 +109,7 @@ func (r recoverer) apply(ctx context.Context, plan *recovery.Plan, dirs []string
 	}
 	for _, dir := range dirs {
 		if err := plan.Apply(ctx, dir); err != nil {
-			return "", advised{err, "Start no node yet. Mend that and run the same command again: it finishes this plan."}
+			return "", errors.WithHint(err, "Start no node yet. Mend that and run the same command again: it finishes this plan.")
 		}
 	}
 	if outcome = "recovered " + list(pending); len(had) > 0 {
@@ -131,7 +131,7 @@ func (r recoverer) survivors(ctx context.Context, local []recovery.Inventory) (a
 		if err != nil {
 			return nil, err
 		} else if len(all) == before {
-			return nil, fmt.Errorf("%s holds no inventory", file)
+			return nil, errors.Newf("%s holds no inventory", file)
 		}
 	}
 	filed := each(all, recovery.Inventory.Store)
@@ -181,5 +181,5 @@ func (r recoverer) confirm(ctx context.Context, plan *recovery.Plan) error {
 		return nil
 	}
 	_, _ = fmt.Fprintln(r.stderr)
-	return fmt.Errorf("not confirmed, so nothing was changed: type %q, or add --yes", phrase)
+	return errors.Newf("not confirmed, so nothing was changed: type %q, or add --yes", phrase)
 }

@@ -2,9 +2,9 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
+	"github.com/cockroachdb/errors"
 	"github.com/spf13/cobra"
 
 	"github.com/rangekit/rangekit"
@@ -45,7 +45,7 @@ the moves under way and keeps those that are done. It is safe to repeat.`,
 		}), withFailures(failures, fmt.Sprintf("Of %s: %d moved, %d in place, %d skipped, %d stopped, %d failed.",
 			count(len(report.Ranges), "range"), n["moved"], n["in place"], n["skipped"], n["stopped"], n["failed"]))...)
 		if n["stopped"] > 0 && n["failed"] == 0 {
-			return fmt.Errorf("the ranges that were stopped keep their old voters, and the moves that were done stay: %w", context.Canceled)
+			return errors.Wrap(context.Canceled, "the ranges that were stopped keep their old voters, and the moves that were done stay")
 		}
 		return err
 	})

@@ -2,10 +2,10 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 
+	"github.com/cockroachdb/errors"
 	"github.com/spf13/cobra"
 
 	"github.com/rangekit/rangekit"
@@ -64,7 +64,7 @@ func (s *starter) serve(ctx context.Context) (err error) {
 	if s.http != "" {
 		// First, so that a port in use is found before a new store has joined.
 		if site, err = newWebsite(ctx, hostPort(s.http)); err != nil {
-			return fmt.Errorf("--http: %w", err)
+			return errors.Wrap(err, "--http")
 		}
 		defer site.close()
 		s.options.Registerer = site.metrics

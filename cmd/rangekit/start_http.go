@@ -2,8 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -11,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cockroachdb/errors"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -27,7 +26,7 @@ type website struct {
 
 func newWebsite(ctx context.Context, addr string) (*website, error) {
 	if host, _, err := net.SplitHostPort(addr); err != nil || host == "" {
-		return nil, fmt.Errorf("%q is not a port, or of the form host:port", addr)
+		return nil, errors.Newf("%q is not a port, or of the form host:port", addr)
 	}
 	metrics := prometheus.NewRegistry()
 	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
@@ -51,7 +50,7 @@ func (w *website) serve(ctx context.Context, c *rangekit.Client, log *slog.Logge
 	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })() // No request changes anything.
 	if err := server.Serve(w.listener); !errors.Is(err, http.ErrServerClosed) {
-		return fmt.Errorf("--http: %w", err)
+		return errors.Wrap(err, "--http")
 	}
 	return nil
 }

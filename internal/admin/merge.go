@@ -2,10 +2,10 @@ package admin
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
+	"github.com/cockroachdb/errors"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rangekit/rangekit/internal/base"
@@ -37,14 +37,14 @@ func (o *Operator) merge(ctx context.Context, owner *replica.Owner, args *wire.A
 	left := owner.Status().Desc
 	switch {
 	case args.Resent && left.RangeID != args.Range:
-		return errForgotten(fmt.Errorf("the key was in %v and is now in %v", args.Range, left.RangeID))
+		return errForgotten(errors.Newf("the key was in %v and is now in %v", args.Range, left.RangeID))
 	case len(left.Span.End) == 0:
 		_, err := left.Merge(rangedesc.Descriptor{})
 		return err
 	}
 	for _, r := range left.Replicas {
 		if s, _ := owner.Group().Store(r.StoreID); !s.Live {
-			return fmt.Errorf("%w: a merge needs every replica, and %v is not live", base.ErrUnavailable, r.StoreID)
+			return errors.Newf("%w: a merge needs every replica, and %v is not live", base.ErrUnavailable, r.StoreID)
 		}
 	}
 
@@ -68,11 +68,11 @@ func (o *Operator) merge(ctx context.Context, owner *replica.Owner, args *wire.A
 	case st.HasDecided(owner.ID()):
 		return nil
 	case aborted == nil:
-		return base.Reclass(base.ErrAmbiguous, fmt.Errorf("the merge has begun, and the range's leader will end it: %w", err))
+		return errors.Newf("%w: the merge has begun, and the range's leader will end it: %v", base.ErrAmbiguous, err)
 	case err != nil:
-		return fmt.Errorf("the merge was aborted: %w; the thaw falls to the range's leader: %s", aborted, err.Error())
+		return errors.Newf("the merge was aborted: %w; the thaw falls to the range's leader: %v", aborted, err)
 	default:
-		return fmt.Errorf("the merge was aborted: %w", aborted)
+		return errors.Wrap(aborted, "the merge was aborted")
 	}
 }
 
@@ -87,15 +87,15 @@ func (o *Operator) collocate(ctx context.Context, left rangedesc.Descriptor, arg
 	report, err := o.Router.Operate(ctx, wire.KindRelocate, left.Span.End, wire.Admin{Placement: left.Placement(right.Leader), Manual: args.Manual}, opts)
 	switch {
 	case errors.Is(err, base.ErrAmbiguous): // Whatever became of that, nothing has merged.
-		return report, base.Reclass(base.ErrUnavailable, err)
+		return report, errors.Newf("%w: %v", base.ErrUnavailable, err)
 	case err == nil && report.Manual && !args.Manual:
-		return report, fmt.Errorf("%w: the start of %v was split by hand", base.ErrInvalidChange, report.Desc.RangeID)
+		return report, errors.Newf("%w: the start of %v was split by hand", base.ErrInvalidChange, report.Desc.RangeID)
 	default:
 		return report, err
 	}
 }
 
-var errAbortedEarlier = fmt.Errorf("%w: an earlier leader gave it up", base.ErrBusy)
+var errAbortedEarlier = errors.Newf("%w: an earlier leader gave it up", base.ErrBusy)
 
 // resume ends the merge in the owner's record, if there is one, from wherever it
 // has got to. If the merge is aborted it returns why, and if the record is still
@@ -126,7 +126,7 @@ func (o *Operator) resume(ctx context.Context, owner *replica.Owner, grace time.
 	}
 	owner.Step(ctx, stepThaw)
 	if err := o.tellRight(ctx, owner, m, replica.Thaw); err != nil {
-		return aborted, fmt.Errorf("thawing %v: %w", m.Right.RangeID, err)
+		return aborted, errors.Wrapf(err, "thawing %v", m.Right.RangeID)
 	}
 	return aborted, end(stepClear, replica.ClearMerge)
 }
@@ -144,10 +144,10 @@ func (o *Operator) freeze(parent context.Context, owner *replica.Owner, m *repli
 	switch {
 	case err != nil && parent.Err() != nil:
 		return parent.Err()
-	case err == nil || base.IsAny(err, base.ErrDescriptorChanged, base.ErrBusy, base.ErrInvalidChange):
+	case err == nil || errors.IsAny(err, base.ErrDescriptorChanged, base.ErrBusy, base.ErrInvalidChange):
 		return err
 	default:
-		return base.Reclass(base.ErrUnavailable, err)
+		return errors.Newf("%w: %v", base.ErrUnavailable, err)
 	}
 }
 
@@ -158,7 +158,7 @@ func (o *Operator) awaitAll(ctx context.Context, id replica.OpID, sides ...range
 			g.Go(func() error {
 				req := wire.Request{Kind: wire.KindAwaitMerge, Span: desc.Span, Admin: &wire.Admin{Op: uint64(id), Range: desc.RangeID}}
 				if _, err := o.Router.Replica(ctx, r, req); err != nil {
-					return fmt.Errorf("the replica of %v on %v did not follow within %v: %w", desc.RangeID, r.StoreID, freezeTimeout, err)
+					return errors.Wrapf(err, "the replica of %v on %v did not follow within %v", desc.RangeID, r.StoreID, freezeTimeout)
 				}
 				return nil
 			})
@@ -182,7 +182,7 @@ func (o *Operator) tellRight(ctx context.Context, owner *replica.Owner, m *repli
 func Txn(ctx context.Context, r *replica.Replica, req *wire.Request) error {
 	var txn replica.Txn
 	if err := txn.Unmarshal(req.Payload); err != nil {
-		return base.Reclass(base.ErrInvalidRequest, err)
+		return errors.Newf("%w: %v", base.ErrInvalidRequest, err)
 	}
 	switch desc := r.Status().Desc; {
 	case desc.RangeID == req.Admin.Range:
@@ -192,6 +192,6 @@ func Txn(ctx context.Context, r *replica.Replica, req *wire.Request) error {
 	case txn.Kind == replica.Thaw:
 		return nil
 	default:
-		return fmt.Errorf("%w: %v has been merged away", base.ErrInvalidChange, req.Admin.Range)
+		return errors.Newf("%w: %v has been merged away", base.ErrInvalidChange, req.Admin.Range)
 	}
 }

@@ -4,11 +4,12 @@ package admin
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 
+	"github.com/cockroachdb/errors"
+
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/route"
 	"github.com/rangekit/rangekit/internal/store"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -47,7 +48,7 @@ func (o *Operator) Run(ctx context.Context, r *store.Range, req *wire.Request) (
 		return nil
 	}
 	desc, err := o.dispatch(ctx, r, req, t.Options)
-	if !t.stepped && (err == nil || base.IsAny(err, base.ErrDescriptorChanged, base.ErrInvalidChange, base.ErrUnsplittable)) {
+	if !t.stepped && (err == nil || errors.IsAny(err, base.ErrDescriptorChanged, base.ErrInvalidChange, base.ErrUnsplittable)) {
 		// Nothing went through the log, so nothing has shown that this is still the leader.
 		if stale := r.Barrier(ctx); stale != nil && !r.Status().HasDecided(t.ID) {
 			err = stale
@@ -68,7 +69,7 @@ func (o *Operator) dispatch(ctx context.Context, r *store.Range, req *wire.Reque
 		return learner.Relocate(ctx, r.Replica, args.Expected, args.Placement, opts)
 	case wire.KindTransfer:
 		if len(args.Placement.Voters) != 1 {
-			return rangedesc.Descriptor{}, fmt.Errorf("%w: a transfer names one store", base.ErrInvalidChange)
+			return rangedesc.Descriptor{}, errors.Newf("%w: a transfer names one store", base.ErrInvalidChange)
 		}
 		err := learner.TransferLeader(ctx, r.Replica, args.Placement.Voters[0], opts)
 		return r.Status().Desc, err
@@ -85,7 +86,7 @@ func (o *Operator) dispatch(ctx context.Context, r *store.Range, req *wire.Reque
 
 func change(ctx context.Context, r *store.Range, args *wire.Admin, opts learner.Options) (rangedesc.Descriptor, error) {
 	if args.Expected == nil {
-		return rangedesc.Descriptor{}, fmt.Errorf("%w: a change needs the descriptor that it expects", base.ErrInvalidChange)
+		return rangedesc.Descriptor{}, errors.Newf("%w: a change needs the descriptor that it expects", base.ErrInvalidChange)
 	}
 	desc, err := learner.Change(ctx, r.Replica, *args.Expected, args.Changes, opts)
 	if errors.Is(err, base.ErrDescriptorChanged) && args.Resent &&
@@ -98,7 +99,8 @@ func change(ctx context.Context, r *store.Range, args *wire.Admin, opts learner.
 // errForgotten is for an operation that was sent again, when the range no longer
 // knows what became of the first try. Sending it yet again would not help.
 func errForgotten(cause error) error {
-	return fmt.Errorf("%w: the range has changed too much since the first try to tell: %w", base.ErrAmbiguous, base.Restate(base.ErrDescriptorChanged, cause.Error()))
+	err := errors.Newf("%w: the range has changed too much since the first try to tell: %v", base.ErrAmbiguous, cause)
+	return errs.Mark(err, base.ErrDescriptorChanged)
 }
 
 // CleanUp finishes what earlier owners of r left: learners, a joint

@@ -3,8 +3,9 @@ package admin
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"slices"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/store"
@@ -70,11 +71,11 @@ func (o *Operator) Record(key []byte) (first []byte, err error) {
 	}
 	defer func() {
 		if p := recover(); p != nil {
-			err = fmt.Errorf("%w: SplitKey panicked on %s: %v", base.ErrInvalidChange, rangedesc.FormatKey(key), p)
+			err = errors.Newf("%w: SplitKey panicked on %s: %v", base.ErrInvalidChange, rangedesc.FormatKey(key), p)
 		}
 	}()
 	if first = o.SplitKey(slices.Clone(key)); bytes.Compare(first, key) > 0 {
-		return nil, fmt.Errorf("%w: SplitKey gave %s, which is after its key %s", base.ErrInvalidChange, rangedesc.FormatKey(first), rangedesc.FormatKey(key))
+		return nil, errors.Newf("%w: SplitKey gave %s, which is after its key %s", base.ErrInvalidChange, rangedesc.FormatKey(first), rangedesc.FormatKey(key))
 	}
 	return slices.Clone(first), base.CheckSize("split key", len(first), base.MaxKeyBytes)
 }

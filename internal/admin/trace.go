@@ -2,12 +2,14 @@ package admin
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
 
+	"github.com/cockroachdb/errors"
+
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/store"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/learner"
@@ -79,7 +81,7 @@ func (t *trace) next(step string) {
 }
 
 func (t *trace) end(after rangedesc.Descriptor, err error) {
-	if t.step == "" && (err == nil || errors.Is(err, base.ErrNotLeader)) {
+	if t.step == "" && (err == nil || base.Bounced(err)) {
 		return // It had nothing to do here.
 	}
 	t.next("")
@@ -91,5 +93,5 @@ func (t *trace) end(after rangedesc.Descriptor, err error) {
 		RolledBack: t.added && err != nil && after.Placement(0).SameStores(t.before.Placement(0)) && !errors.Is(err, base.ErrAmbiguous),
 		Err:        err,
 	})
-	t.operator.Logger.Debug("operation", "kind", t.Kind, "reason", t.Reason, "details", t.Details, "range", t.r.ID(), "err", err)
+	t.operator.Logger.Debug("operation", "kind", t.Kind, "reason", t.Reason, "details", t.Details, "range", t.r.ID(), errs.Attr(err))
 }

@@ -2,18 +2,25 @@ package apply
 
 import (
 	"cmp"
-	"errors"
+	stderrors "errors"
 	"fmt"
 	"time"
 
+	"github.com/cockroachdb/errors"
+
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/disk"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/keys"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
 // reach is what reads and writes share: the span of one request, and the errors
 // that the state machine was given while it ran.
+//
+// The machine may pass such an error on, and a receipt then stores its text. So the
+// text must be the same in every version, and the error is made with package fmt,
+// which adds no stack and leaves every character of a key as it is.
 type reach struct {
 	span    rangedesc.Span
 	refused []error // The classes of the calls that broke a rule.
@@ -27,7 +34,7 @@ var errReturned = errors.New("the state machine used its reader after it returne
 func (r *reach) Span() rangedesc.Span { return r.span }
 
 func (r *reach) refuse(class, err error) error {
-	if err != nil && !base.IsAny(class, r.refused...) {
+	if err != nil && !errors.IsAny(class, r.refused...) {
 		r.refused = append(r.refused, class)
 	}
 	return err
@@ -68,8 +75,8 @@ func (r *reach) outcome(value []byte, err error) Result {
 	text := err.Error()
 	text = text[:min(len(text), mostText)]
 	for _, class := range r.refused {
-		if errors.Is(err, class) {
-			return Result{Err: base.Restate(class, text)}
+		if stderrors.Is(err, class) {
+			return Result{Err: errs.Mark(stderrors.New(text), class)}
 		}
 	}
 	return Result{Err: &base.MachineError{Message: text}}

@@ -3,11 +3,11 @@
 package apply
 
 import (
-	"errors"
-	"fmt"
+	stderrors "errors"
 	"runtime/debug"
 	"slices"
 
+	"github.com/cockroachdb/errors"
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/rangekit/rangekit/internal/base"
@@ -35,6 +35,8 @@ type Result struct {
 type StorageError struct{ Err error }
 
 func (e *StorageError) Error() string { return "storage error: " + e.Err.Error() }
+
+func (e *StorageError) Unwrap() error { return e.Err }
 
 // Range is what entries apply to: a range's data on the disk, and over it the
 // writes that have yet to be flushed. Until they are, the Raft log is what makes
@@ -78,7 +80,7 @@ func (a *Applier) Run(r *Range, entries []*raftpb.Entry, results func(i int) []R
 	defer func() {
 		clear(a.entry.Commands)
 		if p := recover(); p != nil {
-			n, checksum, err = 0, 0, fmt.Errorf("panic in Apply: %v\n%s", p, debug.Stack())
+			n, checksum, err = 0, 0, errors.Newf("panic in Apply: %v\n%s", p, debug.Stack())
 		}
 		if w := a.running; w != nil && w.failed != nil { // The machine panicked over it.
 			err = &StorageError{w.failed}
@@ -98,13 +100,13 @@ func (a *Applier) applyEntry(e *raftpb.Entry, results []Result) error {
 	clear(a.entry.Commands)
 	a.entry = wire.Entry{Commands: a.entry.Commands[:0]}
 	if err := a.entry.Unmarshal(e.GetData()); err != nil {
-		return fmt.Errorf("decoding entry %d: %w", e.GetIndex(), err)
+		return errors.Wrapf(err, "decoding entry %d", e.GetIndex())
 	}
 	a.Applied.Last = wire.EntryID{Index: e.GetIndex(), Term: e.GetTerm()}
 	written := 0
 	a.writers = slices.Grow(a.writers[:0], len(a.entry.Commands))[:len(a.entry.Commands)]
 	for i := range a.entry.Commands {
-		result := Result{Err: base.ErrNotLeader}
+		result := Result{Err: base.ErrOverloaded}
 		if written < entryBytes {
 			w := &a.writers[i]
 			*w = writer{overlay: &a.overlay, scratch: &a.scratch, time: a.entry.Time}
@@ -151,7 +153,7 @@ func (a *Applier) runMachine(w *writer, cmd *wire.Command) (Result, error) {
 		return Result{}, &StorageError{w.failed}
 	}
 	*w = writer{reach: reach{failed: errReturned, refused: w.refused}, written: w.written}
-	if errors.Is(err, base.ErrHalt) {
+	if stderrors.Is(err, base.ErrHalt) { // By identity. The other Is also goes by type and text.
 		return Result{}, err
 	}
 	result := w.outcome(value, err)
@@ -163,7 +165,7 @@ func (a *Applier) runMachine(w *writer, cmd *wire.Command) (Result, error) {
 
 // SpansRanges is the error for a request that starts in desc and ends beyond it.
 func SpansRanges(span rangedesc.Span, desc rangedesc.Descriptor) error {
-	return fmt.Errorf("%w: %v goes past the end of %v %v", base.ErrSpansRanges, span, desc.RangeID, desc.Span)
+	return errors.Newf("%w: %v goes past the end of %v %v", base.ErrSpansRanges, span, desc.RangeID, desc.Span)
 }
 
 func (a *Applier) changeRecord(change *wire.RecordChange) (Result, error) {
@@ -173,7 +175,7 @@ func (a *Applier) changeRecord(change *wire.RecordChange) (Result, error) {
 	if err = errors.Join(err, record.Unmarshal(value)); err != nil {
 		return Result{}, &StorageError{err}
 	} else if !found {
-		return Result{Err: fmt.Errorf("%w: %v has no cluster record", base.ErrInvalidRequest, a.Desc.RangeID)}, nil
+		return Result{Err: errors.Newf("%w: %v has no cluster record", base.ErrInvalidRequest, a.Desc.RangeID)}, nil
 	}
 	if record, err = record.Changed(change); err != nil {
 		return Result{Err: err}, nil

@@ -3,10 +3,9 @@ package apply
 import (
 	"bytes"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 
+	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/rangekit/rangekit/internal/base"
@@ -125,7 +124,7 @@ func Midpoint(ctx context.Context, d *disk.Disk, span rangedesc.Span, size int64
 	if err != nil {
 		return nil, &StorageError{err}
 	} else if stop == nil && best == nil {
-		stop = fmt.Errorf("%w: %v holds at most one record", base.ErrUnsplittable, span)
+		stop = errors.Newf("%w: %v holds at most one record", base.ErrUnsplittable, span)
 	}
 	return slices.Clip(best), stop
 }

@@ -1,10 +1,10 @@
 package apply
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/rangekit/rangekit/internal/base"

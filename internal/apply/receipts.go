@@ -1,10 +1,10 @@
 package apply
 
 import (
-	"errors"
-	"fmt"
 	"slices"
 	"time"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/disk"
@@ -31,7 +31,7 @@ func (a *Applier) applyOnce(w *writer, cmd *wire.Command) (Result, error) {
 	case found:
 		return Result{receipt.Value, receipt.Error.Err()}, nil
 	case a.Applied.Stats.ReceiptBytes >= maxReceiptBytes:
-		return Result{Err: fmt.Errorf("%w: %v has no room for more request IDs until some expire", base.ErrUnavailable, a.Desc.RangeID)}, nil
+		return Result{Err: errors.Newf("%w: %v has no room for more request IDs until some expire", base.ErrUnavailable, a.Desc.RangeID)}, nil
 	}
 	result, err := a.runMachine(w, cmd)
 	if err != nil || errors.Is(result.Err, base.ErrSpansRanges) {

@@ -4,10 +4,10 @@ package base
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"slices"
 	"strings"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -31,11 +31,24 @@ var (
 	ErrInconsistent      = errors.New("replicas are inconsistent")
 	ErrUnplaceable       = errors.New("the stores cannot meet the policy")
 	ErrRefused           = errors.New("peer refused")
+	ErrNoCluster         = errors.New("no directory holds a store yet")
 )
 
-// ErrNotLeader says that a request did nothing where it was sent, and may be
-// sent elsewhere or again.
-var ErrNotLeader = errors.New("not the leader")
+// These say why a request did nothing where it was sent. It may be sent
+// elsewhere, or again. See Bounced.
+var (
+	ErrNotLeader    = errors.New("not the leader")
+	ErrOverloaded   = errors.New("overloaded")
+	ErrUnreachable  = errors.New("unreachable")
+	ErrStoreFailing = errors.New("store cannot serve") // Its disk has failed or stalled, or it has stopped.
+	ErrNodeClosing  = errors.New("node is closing")
+)
+
+// Bounced reports whether err says that a request did nothing where it was sent,
+// for a reason that another replica, or a later try, may not have.
+func Bounced(err error) bool {
+	return err != nil && errors.IsAny(err, ErrNotLeader, ErrOverloaded, ErrUnreachable, ErrStoreFailing, ErrNodeClosing)
+}
 
 // ErrBarred is the reason for refusing a store that a recovery gave up.
 var ErrBarred = errors.New("was given up for lost in a recovery")
@@ -48,17 +61,18 @@ func Classes() []error {
 		ErrSnapshotFailed, ErrSpansRanges, ErrOutOfSpan, ErrTooLarge, ErrClosed, ErrHalt,
 		ErrInvalidRequest, ErrUnsplittable, ErrBusy, ErrRefused, ErrNotLeader,
 		context.Canceled, context.DeadlineExceeded, ErrBarred, ErrInconsistent, ErrUnplaceable,
+		// Protocol 2:
+		ErrOverloaded, ErrUnreachable, ErrStoreFailing, ErrNodeClosing,
 	}
 }
 
-// IsAny reports whether err is of one of the classes.
-func IsAny(err error, classes ...error) bool {
-	return slices.ContainsFunc(classes, func(class error) bool { return errors.Is(err, class) })
+// OptionError is an option that Open or Dial cannot work with.
+type OptionError struct {
+	Option  string // As it is written in Go, such as "Options.Join".
+	Problem string // The rest of a sentence that starts with the option.
 }
 
-// Reclass returns an error of the given class that quotes cause but is none of
-// cause's classes. It is for a cause whose class would mislead.
-func Reclass(class, cause error) error { return fmt.Errorf("%w: %s", class, cause.Error()) }
+func (e *OptionError) Error() string { return e.Option + " " + e.Problem }
 
 // DescriptorChangedError is ErrDescriptorChanged with both descriptors.
 type DescriptorChangedError struct{ Expected, Actual rangedesc.Descriptor }
@@ -94,7 +108,7 @@ func (e *MachineError) Error() string { return e.Message }
 // colons, so that a machine's own sentinels work with errors.Is. It never
 // matches an error of this library.
 func (e *MachineError) Is(target error) bool {
-	return !IsAny(target, Classes()...) && strings.Contains(": "+e.Message+": ", ": "+target.Error()+": ")
+	return !errors.IsAny(target, Classes()...) && strings.Contains(": "+e.Message+": ", ": "+target.Error()+": ")
 }
 
 // StoreError names the store that made a change fail.
@@ -106,15 +120,3 @@ type StoreError struct {
 func (e *StoreError) Error() string { return fmt.Sprintf("%v: %v", e.Store, e.Err) }
 
 func (e *StoreError) Unwrap() error { return e.Err }
-
-// Restate returns an error of the given class, and no other, with this text.
-func Restate(class error, text string) error { return &restated{class, text} }
-
-type restated struct {
-	class error
-	text  string
-}
-
-func (e *restated) Error() string { return e.text }
-
-func (e *restated) Unwrap() error { return e.class }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/cockroachdb/errors"
+
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
@@ -19,7 +21,8 @@ const (
 // IDRetention is how long a write's ID and result are kept, at least.
 const IDRetention = 10 * time.Minute
 
-// CheckSize returns ErrTooLarge if what, of size bytes, is past limit.
+// CheckSize returns ErrTooLarge if what, of size bytes, is past limit. A receipt
+// may store its text, which must therefore be the same in every version.
 func CheckSize(what string, size, limit int) error {
 	if size > limit {
 		return fmt.Errorf("%w: the %s has %d bytes, and the limit is %d", ErrTooLarge, what, size, limit)
@@ -39,7 +42,7 @@ func CheckSpan(span rangedesc.Span) error {
 		}
 	}
 	if span.IsEmpty() {
-		return fmt.Errorf("%w: the span %v does not end after it starts", ErrInvalidRequest, span)
+		return errors.Newf("%w: the span %v does not end after it starts", ErrInvalidRequest, span)
 	}
 	return nil
 }

@@ -5,14 +5,16 @@ package cluster
 import (
 	"cmp"
 	"encoding/binary"
-	"fmt"
 	"hash/fnv"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/cockroachdb/errors"
+
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
@@ -63,7 +65,7 @@ func (d *Directory) Admit(peer wire.Hello) error {
 	defer d.mu.RUnlock()
 	for _, id := range peer.Stores {
 		if m, _ := d.record.Member(id); m.Barred {
-			return fmt.Errorf("%w: %v %w: empty its directory to join as a new store", base.ErrRefused, id, base.ErrBarred)
+			return errs.Classify(base.ErrRefused, errors.Newf("%v %w: empty its directory to join as a new store", id, base.ErrBarred))
 		}
 	}
 	return nil

@@ -3,11 +3,11 @@ package cluster
 import (
 	"bytes"
 	"cmp"
-	"errors"
-	"fmt"
 	"slices"
 	"sort"
 	"time"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/placement"
@@ -37,13 +37,13 @@ func Effective(p wire.Policy) Policy {
 // Normalise checks a policy, and returns it in the form in which it is stored.
 func Normalise(p wire.Policy) (wire.Policy, error) {
 	if len(p.Rules) > maxRules {
-		return p, fmt.Errorf("%w: the policy has %d rules, and the limit is %d", base.ErrTooLarge, len(p.Rules), maxRules)
+		return p, errors.Newf("%w: the policy has %d rules, and the limit is %d", base.ErrTooLarge, len(p.Rules), maxRules)
 	} else if err := base.CheckSize("policy", p.Size(), maxPolicyBytes); err != nil {
 		return p, err
 	}
 	p.Rules = slices.SortedFunc(slices.Values(p.Rules), func(a, b wire.Rule) int { return bytes.Compare(a.Span.Start, b.Span.Start) })
 	if err := Effective(p).check(); err != nil {
-		return p, base.Reclass(base.ErrInvalidChange, fmt.Errorf("the policy: %w", err))
+		return p, errors.Newf("%w: the policy: %v", base.ErrInvalidChange, err)
 	}
 	return p, nil
 }
@@ -52,11 +52,11 @@ func Normalise(p wire.Policy) (wire.Policy, error) {
 func (p Policy) check() error {
 	switch {
 	case p.MinRangeBytes < 0 || p.MaxRangeBytes < minMaxRangeBytes:
-		return fmt.Errorf("MinRangeBytes (%d) cannot be negative, and MaxRangeBytes (%d) must be at least %d", p.MinRangeBytes, p.MaxRangeBytes, minMaxRangeBytes)
+		return errors.Newf("MinRangeBytes (%d) cannot be negative, and MaxRangeBytes (%d) must be at least %d", p.MinRangeBytes, p.MaxRangeBytes, minMaxRangeBytes)
 	case p.MinRangeBytes >= p.MaxRangeBytes:
-		return fmt.Errorf("MinRangeBytes (%d) must be below MaxRangeBytes (%d)", p.MinRangeBytes, p.MaxRangeBytes)
+		return errors.Newf("MinRangeBytes (%d) must be below MaxRangeBytes (%d)", p.MinRangeBytes, p.MaxRangeBytes)
 	case p.DeadAfter < 0:
-		return fmt.Errorf("DeadAfter (%v) cannot be negative", p.DeadAfter)
+		return errors.Newf("DeadAfter (%v) cannot be negative", p.DeadAfter)
 	}
 	if err := checkCounts(p.Voters, p.NonVoters); err != nil {
 		return err
@@ -64,10 +64,10 @@ func (p Policy) check() error {
 	for i := range p.Rules {
 		rule := &p.Rules[i]
 		if i > 0 && rule.Span.Overlaps(p.Rules[i-1].Span) {
-			return fmt.Errorf("the rules for %v and %v overlap", p.Rules[i-1].Span, rule.Span)
+			return errors.Newf("the rules for %v and %v overlap", p.Rules[i-1].Span, rule.Span)
 		}
 		if err := p.checkRule(rule); err != nil {
-			return fmt.Errorf("the rule for %v: %w", rule.Span, err)
+			return errors.Wrapf(err, "the rule for %v", rule.Span)
 		}
 	}
 	return nil
@@ -96,7 +96,7 @@ func (p Policy) checkRule(rule *wire.Rule) (err error) {
 
 func checkCounts(voters, nonVoters int32) error {
 	if voters < 0 || nonVoters < 0 || int64(voters)+int64(nonVoters) > rangedesc.MaxReplicas {
-		return fmt.Errorf("%d voters and %d non-voters: neither can be negative, and together they are at most %d", voters, nonVoters, rangedesc.MaxReplicas)
+		return errors.Newf("%d voters and %d non-voters: neither can be negative, and together they are at most %d", voters, nonVoters, rangedesc.MaxReplicas)
 	}
 	return nil
 }

@@ -4,19 +4,20 @@ package disk
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"log/slog"
 	"path/filepath"
 	"sync"
 	"time"
 
+	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 )
 
 // Options say where and how to open a disk.
@@ -54,7 +55,7 @@ func Open(o Options) (*Disk, error) {
 	d := &Disk{FS: o.FS, Dir: o.Dir, latch: newLatch(), ingestBytes: cmp.Or(o.IngestBytes, 4<<20)}
 	d.IngestEnded = base.NewBell()
 	if err := d.open(o); err != nil {
-		return nil, fmt.Errorf("opening %q: %w", o.Dir, errors.Join(err, d.Close()))
+		return nil, errors.Wrapf(errors.Join(err, d.Close()), "opening %q", o.Dir)
 	}
 	return d, nil
 }
@@ -68,7 +69,7 @@ func (d *Disk) open(o Options) (err error) {
 		return err
 	}
 	if d.lock, err = pebble.LockDirectory(name, o.FS); err != nil {
-		return fmt.Errorf("the directory is locked, so another node may be using it: %w", err)
+		return errors.Wrap(err, "the directory is locked, so another node may be using it")
 	}
 	if !o.ReadOnly {
 		if err := errors.Join(upgrade(o.FS, o.Dir), o.FS.RemoveAll(d.Staging()), o.FS.MkdirAll(d.Staging(), 0o700)); err != nil {
@@ -112,8 +113,8 @@ func (d *Disk) pebbleOptions(o Options) *pebble.Options {
 		FlushDelayDeleteRange:       10 * time.Second, // So that a removed replica's space comes back.
 		EventListener: &pebble.EventListener{
 			// The read that met it gets an error. The default would end the process.
-			DataCorruption:  func(info pebble.DataCorruptionInfo) { o.Logger.Error("corrupt data", "err", info.Details) },
-			BackgroundError: func(err error) { d.Fail(fmt.Errorf("background work: %w", err)) },
+			DataCorruption:  func(info pebble.DataCorruptionInfo) { o.Logger.Error("corrupt data", errs.Attr(info.Details)) },
+			BackgroundError: func(err error) { d.Fail(errors.Wrap(err, "background work")) },
 		},
 	}
 	// The default scheduler wakes ten times a second, which is half of what an idle
@@ -185,5 +186,5 @@ func (l pebbleLogger) Errorf(format string, args ...any) {
 // Fatalf must not return. With write errors latched, it is reached only when
 // Pebble finds one of its own invariants broken.
 func (pebbleLogger) Fatalf(format string, args ...any) {
-	panic(fmt.Sprintf("pebble: "+format, args...))
+	panic(errors.AssertionFailedf("pebble: "+format, args...))
 }

@@ -1,12 +1,12 @@
 package disk
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"slices"
 
+	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
@@ -34,7 +34,7 @@ func IsStore(files vfs.FS, dir string) (bool, error) {
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return name == "lost+found" || name == markerTemp })
 	if len(names) > 0 {
-		return false, fmt.Errorf("the directory is foreign: it is not empty (it has %q) and is not a rangekit store", slices.Min(names))
+		return false, errors.Newf("the directory is foreign: it is not empty (it has %q) and is not a rangekit store", slices.Min(names))
 	}
 	return false, nil
 }
@@ -58,10 +58,10 @@ func readMarker(files vfs.FS, dir string) (format int, err error) {
 	}
 	_, err = fmt.Fscanf(io.LimitReader(f, 64), markerText, &format)
 	if err = errors.Join(err, f.Close()); err != nil || format < 1 {
-		return 0, errors.Join(fmt.Errorf("the directory is foreign: its %s file names no store format", marker), err)
+		return 0, errors.Join(errors.Newf("the directory is foreign: its %s file names no store format", marker), err)
 	}
 	if format > Format {
-		return 0, fmt.Errorf("the store has the newer format %d, and this version reads up to format %d: upgrade rangekit", format, Format)
+		return 0, errors.Newf("the store has the newer format %d, and this version reads up to format %d: upgrade rangekit", format, Format)
 	}
 	return format, nil
 }

@@ -2,9 +2,9 @@ package disk
 
 import (
 	"context"
-	"fmt"
 	"strings"
 
+	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
@@ -39,7 +39,7 @@ func (l *latch) Failed() <-chan struct{} { return l.failed.Done() }
 // Fail latches err, unless it is nil or the disk has already failed.
 func (l *latch) Fail(err error) {
 	if err != nil {
-		l.cancel(fmt.Errorf("the disk has failed: %w", err))
+		l.cancel(errors.Wrap(err, "the disk has failed"))
 	}
 }
 

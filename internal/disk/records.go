@@ -2,10 +2,9 @@ package disk
 
 import (
 	"encoding/binary"
-	"errors"
-	"fmt"
 	"slices"
 
+	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/rangekit/rangekit/internal/keys"
@@ -71,7 +70,7 @@ func (d *Disk) Record(key []byte, m wire.Message) (found bool, err error) {
 		err = m.Unmarshal(value)
 	}
 	if err != nil {
-		return false, fmt.Errorf("reading record %x: %w", key, err)
+		return false, errors.Wrapf(err, "reading record %x", key)
 	}
 	return found, nil
 }
@@ -82,7 +81,7 @@ func (d *Disk) Number(key []byte) (uint64, error) {
 	if err != nil || !found {
 		return 0, err
 	} else if len(value) != 8 {
-		return 0, fmt.Errorf("record %x is not a number", key)
+		return 0, errors.Newf("record %x is not a number", key)
 	}
 	return binary.BigEndian.Uint64(value), nil
 }

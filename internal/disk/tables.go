@@ -1,11 +1,11 @@
 package disk
 
 import (
-	"errors"
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
 
+	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"golang.org/x/sync/errgroup"

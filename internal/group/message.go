@@ -1,10 +1,9 @@
 package group
 
 import (
-	"errors"
-	"fmt"
 	"math"
 
+	"github.com/cockroachdb/errors"
 	"go.etcd.io/raft/v3/raftpb"
 	"go.etcd.io/raft/v3/tracker"
 
@@ -41,7 +40,7 @@ func Validate(m *wire.RaftMessage) error {
 	case m.Probe != 0:
 		return nil
 	case !Introduces(m) && !isVote(t) && !isAnswer(t) && t != raftpb.MsgTimeoutNow:
-		return fmt.Errorf("peers do not send type %d", m.Type)
+		return errors.Newf("peers do not send type %d", m.Type)
 	case m.Term == 0 || m.Term > most || m.Index > most:
 		return errors.New("its term or index is out of range")
 	case len(m.Entries) > 0 && (t != raftpb.MsgApp || m.Index < raftlog.Origin().Index):
@@ -73,10 +72,10 @@ func (g *Group) check(m *wire.RaftMessage) error {
 	switch t := raftpb.MessageType(m.Type); {
 	case m.Term < g.hard.Term:
 	case t == raftpb.MsgHeartbeat && m.Commit > g.last:
-		return fmt.Errorf("it commits %d, past the log's end at %d", m.Commit, g.last)
+		return errors.Newf("it commits %d, past the log's end at %d", m.Commit, g.last)
 	case m.Term > g.hard.Term || !g.isLeader():
 	case t == raftpb.MsgAppResp && m.Index > g.last:
-		return fmt.Errorf("it acknowledges %d, past the log's end at %d", m.Index, g.last)
+		return errors.Newf("it acknowledges %d, past the log's end at %d", m.Index, g.last)
 	}
 	return nil
 }

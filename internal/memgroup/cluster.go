@@ -11,11 +11,12 @@ package memgroup
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
@@ -154,7 +155,7 @@ func (r *Range) History() []replica.Txn {
 
 func check(err error) {
 	if err != nil {
-		panic(fmt.Errorf("memgroup: %w", err))
+		panic(errors.Wrap(err, "memgroup"))
 	}
 }
 

@@ -2,9 +2,9 @@ package memgroup
 
 import (
 	"context"
-	"fmt"
 	"time"
 
+	"github.com/cockroachdb/errors"
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 	"go.etcd.io/raft/v3/tracker"
@@ -84,7 +84,7 @@ func (m *member) SendSnapshot(ctx context.Context, to rangedesc.Replica, _ bool)
 	}
 	return m.asLeader(ctx, func() error {
 		if !m.c.connected(m.self.StoreID, to.StoreID) {
-			return fmt.Errorf("%v is unreachable", to.StoreID)
+			return errors.Newf("%v is unreachable", to.StoreID)
 		}
 		if old := m.members[to.StoreID]; old != nil {
 			old.stop("it was replaced", new(m.state.Desc))

@@ -1,11 +1,11 @@
 package memgroup
 
 import (
-	"errors"
 	"io"
 	"log"
 	"math"
 
+	"github.com/cockroachdb/errors"
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 

@@ -7,11 +7,12 @@ package memnet
 
 import (
 	"context"
-	"fmt"
 	"math/rand/v2"
 	"net"
 	"sync"
 	"time"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/transport"
@@ -113,7 +114,7 @@ func (h *Host) Listen(_ context.Context, addr string) (transport.Listener, error
 	var err error
 	h.net.change(func() {
 		if old := h.net.listeners[addr]; old != nil && !old.host.dead {
-			err = fmt.Errorf("%s is in use", addr)
+			err = errors.Newf("%s is in use", addr)
 			return
 		}
 		h.net.listeners[addr] = l
@@ -176,11 +177,11 @@ func (c *conn) Open(ctx context.Context, lane transport.Lane) (wire.Stream, erro
 	if c.host.dead || l != nil && l.host.dead || n.cut[[2]string{c.host.name, name}] {
 		n.mu.Unlock()
 		<-ctx.Done()
-		return nil, fmt.Errorf("%s does not answer", c.addr)
+		return nil, errors.Newf("%s does not answer", c.addr)
 	}
 	defer n.mu.Unlock()
 	if l == nil || l.handle == nil || c.closed {
-		return nil, fmt.Errorf("%s refused the connection", c.addr)
+		return nil, errors.Newf("%s refused the connection", c.addr)
 	}
 	n.serial++
 	near, far := &stream{host: c.host, conn: c, lane: lane, id: n.serial}, &stream{host: l.host, listener: l, lane: lane, id: n.serial}

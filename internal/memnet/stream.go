@@ -1,9 +1,10 @@
 package memnet
 
 import (
-	"errors"
 	"slices"
 	"time"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/transport"

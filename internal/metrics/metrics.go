@@ -3,8 +3,8 @@ package metrics
 
 import (
 	"context"
-	"errors"
 
+	"github.com/cockroachdb/errors"
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/rangekit/rangekit/internal/base"
@@ -124,7 +124,7 @@ func outcome(err error) string {
 		return "cancelled"
 	case errors.Is(err, context.DeadlineExceeded):
 		return "timeout"
-	case base.IsAny(err, base.ErrInvalidChange, base.ErrUnsafeChange, base.ErrDescriptorChanged, base.ErrBusy):
+	case errors.IsAny(err, base.ErrInvalidChange, base.ErrUnsafeChange, base.ErrDescriptorChanged, base.ErrBusy):
 		return "refused"
 	default:
 		return "failed"

@@ -2,11 +2,12 @@ package node
 
 import (
 	"context"
-	"fmt"
 	"time"
 
+	"github.com/cockroachdb/errors"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/store"
 	"github.com/rangekit/rangekit/learner"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -47,7 +48,7 @@ func (n *Node) shutDown() error {
 	case err := <-stopped:
 		return err
 	case <-time.After(stopTimeout):
-		return fmt.Errorf("the node has not stopped within %v: a disk or the state machine may have stalled, and the directories stay locked until that ends", stopTimeout)
+		return errors.Newf("the node has not stopped within %v: a disk or the state machine may have stalled, and the directories stay locked until that ends", stopTimeout)
 	}
 }
 
@@ -105,7 +106,7 @@ func (n *Node) handOverOnce(ctx context.Context, turn int) (found bool) {
 		}
 	}
 	if err := g.Wait(); err != nil {
-		n.log.Debug("a hand-over failed", "err", err)
+		n.log.Debug("a hand-over failed", errs.Attr(err))
 	}
 	return found
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -79,28 +78,34 @@ func envOf(ctx context.Context, config *tls.Config, insecure bool) (env Env, err
 	return env, err
 }
 
+func badOption(option, format string, args ...any) error {
+	return &base.OptionError{Option: option, Problem: fmt.Sprintf(format, args...)}
+}
+
 // clean checks c, and returns it with its defaults and in its plain form.
 func (c Config) clean() (_ Config, err error) {
 	switch {
 	case c.Machine == nil:
-		return c, errors.New("Options.Machine is required")
+		return c, badOption("Options.Machine", "is required")
 	case len(c.Dirs) == 0 || len(c.Dirs) > wire.MaxStoresPerNode:
-		return c, fmt.Errorf("Options.Dirs needs from 1 to %d directories, and has %d", wire.MaxStoresPerNode, len(c.Dirs))
-	case c.SnapshotRate < 0 || c.CacheBytes < 0:
-		return c, errors.New("Options.SnapshotRate and Options.CacheBytes cannot be negative")
+		return c, badOption("Options.Dirs", "needs from 1 to %d directories, and has %d", wire.MaxStoresPerNode, len(c.Dirs))
+	case c.SnapshotRate < 0:
+		return c, badOption("Options.SnapshotRate", "cannot be negative")
+	case c.CacheBytes < 0:
+		return c, badOption("Options.CacheBytes", "cannot be negative")
 	}
 	for i, dir := range c.Dirs {
 		if strings.TrimSpace(dir) == "" {
-			return c, errors.New("Options.Dirs has an empty name")
+			return c, badOption("Options.Dirs", "has an empty name")
 		} else if slices.ContainsFunc(c.Dirs[:i], func(o string) bool { return filepath.Clean(o) == filepath.Clean(dir) }) {
-			return c, fmt.Errorf("Options.Dirs lists %q twice", dir)
+			return c, badOption("Options.Dirs", "lists %q twice", dir)
 		}
 	}
 	if c.Logger == nil {
 		c.Logger = slog.New(slog.DiscardHandler)
 	}
 	if c.Locality, err = placement.ParseLocality(c.Locality); err != nil {
-		return c, fmt.Errorf("Options.Locality: %w", err)
+		return c, badOption("Options.Locality", "is malformed: %v", err)
 	}
 	if c.Join, err = cleanAddrs("Options.Join", c.Join); err != nil {
 		return c, err
@@ -115,7 +120,7 @@ func (c Config) checkOwnAddrs() error {
 	case err != nil:
 	case c.Advertise != "":
 		if wildcard, err = checkAddr("Options.Advertise", c.Advertise); wildcard {
-			err = fmt.Errorf("Options.Advertise is %q, which names no host that peers could reach", c.Advertise)
+			err = badOption("Options.Advertise", "is %q, which names no host that peers could reach", c.Advertise)
 		}
 	case wildcard && (c.TLS != nil || c.Insecure): // With neither, the network has a graver objection.
 		_, err = c.advertised(c.Listen)
@@ -129,7 +134,7 @@ func checkAddr(option, addr string) (wildcard bool, err error) {
 		_, err = strconv.ParseUint(port, 10, 16)
 	}
 	if err != nil {
-		return false, fmt.Errorf("%s has %q, which is not of the form host:port", option, addr)
+		return false, badOption(option, "has %q, which is not of the form host:port", addr)
 	}
 	return host == "" || net.ParseIP(host).IsUnspecified(), nil
 }
@@ -149,7 +154,7 @@ func cleanAddrs(option string, addrs []string) (clean []string, err error) {
 // advertised returns where peers reach a node that listens at bound.
 func (c Config) advertised(bound string) (string, error) {
 	if wildcard, _ := checkAddr("", bound); c.Advertise == "" && wildcard {
-		return "", fmt.Errorf("Options.Listen is the wildcard %q, so Options.Advertise must say where peers reach this node", c.Listen)
+		return "", badOption("Options.Advertise", "must say where peers reach this node, since it listens at the wildcard %q", c.Listen)
 	}
 	if host, port, _ := net.SplitHostPort(c.Advertise); port == "0" {
 		_, port, _ = net.SplitHostPort(bound)

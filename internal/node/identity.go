@@ -3,12 +3,13 @@ package node
 import (
 	"context"
 	"crypto/rand"
-	"errors"
-	"fmt"
 	"log/slog"
 	"strings"
 	"time"
 
+	"github.com/cockroachdb/errors"
+
+	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/disk"
 	"github.com/rangekit/rangekit/internal/keys"
 	"github.com/rangekit/rangekit/internal/route"
@@ -37,7 +38,7 @@ func Init(ctx context.Context, dir string) (err error) {
 	}
 	defer func() { err = errors.Join(err, v.Close()) }()
 	if v.ident.Store != 0 {
-		return fmt.Errorf("%q is already in use, as store %v of a cluster: Init is for a new cluster, not for each start", dir, v.ident.Store)
+		return errors.Newf("%q is already in use, as store %v of a cluster: a cluster is made once, not on each start", dir, v.ident.Store)
 	}
 	return store.Bootstrap(v.Disk, rand.Text())
 }
@@ -52,7 +53,7 @@ func openVolume(o disk.Options) (v volume, err error) {
 	return v, nil
 }
 
-var errNoCluster = errors.New("no directory holds a store yet: call Init once to make a new cluster, or give Options.Join to enter one")
+var errNoCluster = errors.Newf("%w: call Init once to make a new cluster, or name a member of one in Options.Join", base.ErrNoCluster)
 
 // openVolumes opens every directory, and checks that they are of one node. It
 // makes none of them into a store unless all are fit to be.
@@ -61,7 +62,7 @@ func openVolumes(c Config, env Env) (volumes []volume, err error) {
 	for _, dir := range c.Dirs {
 		isStore, err := disk.IsStore(env.FS, dir)
 		if err != nil {
-			return nil, fmt.Errorf("opening %q: %w", dir, err)
+			return nil, errors.Wrapf(err, "opening %q", dir)
 		}
 		anyStore = anyStore || isStore
 	}
@@ -80,11 +81,11 @@ func openVolumes(c Config, env Env) (volumes []volume, err error) {
 		for _, o := range joined[:i] {
 			switch {
 			case o.ident.Cluster != v.ident.Cluster:
-				err = fmt.Errorf("%q is of another cluster than %q", v.Dir, o.Dir)
+				err = errors.Newf("%q is of another cluster than %q", v.Dir, o.Dir)
 			case o.ident.Node != v.ident.Node:
-				err = fmt.Errorf("%q belongs to node %v and %q to node %v", v.Dir, v.ident.Node, o.Dir, o.ident.Node)
+				err = errors.Newf("%q belongs to node %v and %q to node %v", v.Dir, v.ident.Node, o.Dir, o.ident.Node)
 			case o.ident.Store == v.ident.Store:
-				err = fmt.Errorf("%q and %q are copies of one store, %v", v.Dir, o.Dir, v.ident.Store)
+				err = errors.Newf("%q and %q are copies of one store, %v", v.Dir, o.Dir, v.ident.Store)
 			}
 		}
 	}
@@ -125,7 +126,7 @@ func enrol(ctx context.Context, router *route.Router, fresh []*volume) error {
 	}
 	members := record.Joined(join.Token)
 	if len(members) != len(fresh) {
-		return fmt.Errorf("the cluster gave %d store IDs for %d directories", len(members), len(fresh))
+		return errors.Newf("the cluster gave %d store IDs for %d directories", len(members), len(fresh))
 	}
 	directory := router.Directory().Snapshot()
 	for i, v := range fresh {

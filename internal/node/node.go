@@ -6,13 +6,13 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/admin"
 	"github.com/rangekit/rangekit/internal/base"
@@ -71,7 +71,7 @@ func Open(ctx context.Context, c Config) (*Node, error) {
 		// A new disk gets its ID through the node, which may be all there is of the
 		// cluster. The node then starts again with it.
 		if err = errors.Join(enrol(ctx, n.Router, fresh), n.Close()); err != nil {
-			return nil, fmt.Errorf("adding a store: %w", err)
+			return nil, errors.Wrap(err, "adding a store")
 		}
 		n, _, err = open(ctx, c, env)
 	}
@@ -89,7 +89,7 @@ func open(ctx context.Context, c Config, env Env) (_ *Node, fresh []*volume, err
 	}
 	listener, err := env.Network.Listen(ctx, c.Listen)
 	if err != nil {
-		return nil, nil, fmt.Errorf("listening: %w", err)
+		return nil, nil, errors.Wrap(err, "listening")
 	}
 	n := &Node{log: c.Logger, unregister: func() {}, self: wire.NodeInfo{Locality: c.Locality, Live: true}}
 	if n.self.Addr, err = c.advertised(listener.Addr()); err == nil {
@@ -120,7 +120,7 @@ func open(ctx context.Context, c Config, env Env) (_ *Node, fresh []*volume, err
 func join(ctx context.Context, c Config, env Env, self string, fresh []*volume) error {
 	seeds := slices.DeleteFunc(slices.Clone(c.Join), func(addr string) bool { return addr == self })
 	if len(seeds) == 0 {
-		return fmt.Errorf("Options.Join names only this node, and %w", errNoCluster)
+		return errors.Newf("Options.Join names only this node, and %w", errNoCluster)
 	}
 	router, err := route.Dial(ctx, env.Network, seeds)
 	if err == nil {
@@ -128,7 +128,7 @@ func join(ctx context.Context, c Config, env Env, self string, fresh []*volume) 
 		err = enrol(ctx, router, fresh)
 	}
 	if err != nil {
-		return fmt.Errorf("joining: %w", err)
+		return errors.Wrap(err, "joining")
 	}
 	return nil
 }
@@ -171,7 +171,7 @@ func (n *Node) assemble(c Config, env Env, volumes []*volume) (err error) {
 	}
 	if c.Registerer != nil {
 		if err := c.Registerer.Register(meter); err != nil {
-			return fmt.Errorf("registering the node's metrics: %w", err)
+			return errors.Wrap(err, "registering the node's metrics")
 		}
 		n.unregister = func() { c.Registerer.Unregister(meter) }
 	}
@@ -198,7 +198,7 @@ func (n *Node) meet(parent context.Context) error {
 	ctx, cancel := context.WithTimeout(parent, meetTimeout)
 	defer cancel()
 	if _, err := n.Router.AskSeeds(ctx); errors.Is(err, base.ErrRefused) {
-		return fmt.Errorf("a peer in Options.Join: %w", err)
+		return errors.Wrap(err, "a peer that it was told to join")
 	}
 	ctx, cancel = context.WithTimeout(parent, meetTimeout)
 	defer cancel()
@@ -231,7 +231,7 @@ func Dial(ctx context.Context, addrs []string, config *tls.Config, insecure bool
 	if err != nil {
 		return nil, err
 	} else if len(addrs) == 0 {
-		return nil, errors.New("DialOptions.Addrs needs the address of at least one node")
+		return nil, badOption("DialOptions.Addrs", "needs the address of at least one node")
 	}
 	env, err := envOf(ctx, config, insecure)
 	if err != nil {

@@ -2,10 +2,10 @@ package node
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"time"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/admin"
 	"github.com/rangekit/rangekit/internal/base"
@@ -47,7 +47,7 @@ func (n *Node) store(id rangedesc.StoreID) (*store.Store, error) {
 			return s, nil
 		}
 	}
-	return nil, fmt.Errorf("%w: %v does not have store %v", base.ErrNotLeader, n.self.Node, id)
+	return nil, errors.Newf("%w: %v does not have store %v", base.ErrNotLeader, n.self.Node, id)
 }
 
 // Call implements transport.Handler and route.Local.
@@ -81,7 +81,7 @@ func callReplica(ctx context.Context, s *store.Store, req *wire.Request) (wire.R
 	r := s.Find(req.Span.Start)
 	switch {
 	case r == nil || r.ID() != req.Admin.Range:
-		return wire.Response{}, fmt.Errorf("%w: %v does not have %v", base.ErrNotLeader, s.ID(), req.Admin.Range)
+		return wire.Response{}, errors.Newf("%w: %v does not have %v", base.ErrNotLeader, s.ID(), req.Admin.Range)
 	case req.Kind == wire.KindAwaitMerge:
 		return wire.Response{}, r.AwaitMerge(ctx, replica.OpID(req.Admin.Op))
 	default:
@@ -132,9 +132,8 @@ func (n *Node) record(ctx context.Context, r *store.Range, change *wire.RecordCh
 }
 
 func (n *Node) operate(parent context.Context, r *store.Range, req *wire.Request) (wire.Report, error) {
-	errLeaving := base.Restate(base.ErrNotLeader, "the leader's node is closing")
 	if n.leaving.Err() != nil {
-		return wire.Report{}, errLeaving
+		return wire.Report{}, base.ErrNodeClosing
 	}
 	if moves := req.Kind == wire.KindChange || req.Kind == wire.KindRelocate || req.Kind == wire.KindTransfer; moves && req.Admin.Manual {
 		defer n.direct()()
@@ -148,7 +147,7 @@ func (n *Node) operate(parent context.Context, r *store.Range, req *wire.Request
 	}
 	report, err := n.operator.Run(ctx, r, req)
 	if errors.Is(err, context.Canceled) && parent.Err() == nil && !errors.Is(err, base.ErrAmbiguous) {
-		err = errLeaving
+		err = base.ErrNodeClosing
 	}
 	return report, err
 }

@@ -3,12 +3,11 @@ package raftlog
 import (
 	"cmp"
 	"encoding/binary"
-	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"slices"
 
+	"github.com/cockroachdb/errors"
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/rangekit/rangekit/internal/disk"
@@ -24,7 +23,7 @@ func Load(d *disk.Disk, ids []rangedesc.RangeID) ([]*Log, error) {
 	for i, id := range ids {
 		logs[i] = &Log{disk: d, id: id}
 		if err := logs[i].load(); err != nil {
-			return nil, fmt.Errorf("%v: %w", id, err)
+			return nil, errors.Wrapf(err, "%v", id)
 		}
 		byID[id] = logs[i]
 	}
@@ -89,9 +88,9 @@ func readJournal(d *disk.Disk, visit func(segment uint64, r *wire.LogRecord) err
 	for segment := head.First; segment < head.First+Segments; segment++ {
 		var err error
 		if data, err = readFile(d, segmentPath(d, segment), data); errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("the journal has lost %s: %s", segmentPath(d, segment), remedy)
+			return errors.Newf("the journal has lost %s: %s", segmentPath(d, segment), remedy)
 		} else if err != nil {
-			return fmt.Errorf("reading the journal: %w", err)
+			return errors.Wrap(err, "reading the journal")
 		}
 		for at := (position{segment: segment}); at.offset < head.SegmentBytes; {
 			records, whole := frameAt(data[min(at.offset, int64(len(data))):], stamp(head, at))
@@ -118,7 +117,7 @@ func readJournal(d *disk.Disk, visit func(segment uint64, r *wire.LogRecord) err
 const remedy = "wipe this store's directory to have it join as a new store, and drain the old one"
 
 func damagedAt(d *disk.Disk, at position) error {
-	return fmt.Errorf("the journal is damaged at byte %d of %s: %s", at.offset, segmentPath(d, at.segment), remedy)
+	return errors.Newf("the journal is damaged at byte %d of %s: %s", at.offset, segmentPath(d, at.segment), remedy)
 }
 
 func frameAt(data []byte, stamp uint64) (records []byte, whole bool) {

@@ -12,12 +12,11 @@ package raftlog
 
 import (
 	"encoding/binary"
-	"errors"
-	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
 
+	"github.com/cockroachdb/errors"
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 
@@ -89,7 +88,7 @@ func (l *Log) scan(lo uint64, end []byte, visit func(index, term uint64, kind by
 }
 
 func (l *Log) missing(index uint64) error {
-	return fmt.Errorf("entry %d of %v's log is missing or damaged", index, l.id)
+	return errors.Newf("entry %d of %v's log is missing or damaged", index, l.id)
 }
 
 func (l *Log) note(term uint64, data []byte, segment uint64) {
@@ -253,7 +252,7 @@ func (l *Log) Entries(lo, hi, maxSize uint64) ([]*raftpb.Entry, error) {
 		entries = append(entries, l.tail[:hi-cached]...)
 	}
 	if err == nil && uint64(len(entries)) != hi-lo {
-		err = fmt.Errorf("entries %d to %d of %v's log are not all there", lo, hi-1, l.id)
+		err = errors.AssertionFailedf("entries %d to %d of %v's log are not all there", lo, hi-1, l.id)
 	}
 	return entries, err
 }

@@ -2,10 +2,11 @@ package route
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/cluster"
@@ -119,11 +120,11 @@ func (r *Router) await(ctx context.Context, w wish) error {
 			if last = b.String(); b.stuck < len(b.reasons) {
 				hopeful = time.Now()
 			} else if time.Since(hopeful) >= w.patience {
-				return fmt.Errorf("%w: %s", base.ErrUnplaceable, last)
+				return errors.Newf("%w: %s", base.ErrUnplaceable, last)
 			}
 		}
 		if err := (retry.Options{InitialBackoff: 5 * time.Millisecond}).Wait(ctx, try); err != nil {
-			return fmt.Errorf("%w while waiting for this: %s", err, last)
+			return errors.Newf("%w while waiting for this: %s", err, last)
 		}
 	}
 }
@@ -137,7 +138,7 @@ func (r *Router) WaitReplicated(ctx context.Context) error {
 	}
 	record, err := r.Record(ctx, nil)
 	if err != nil {
-		return fmt.Errorf("reading the policy: %w", err)
+		return errors.Wrap(err, "reading the policy")
 	}
 	return r.await(ctx, wish{patience: patience, judge: func(view *cluster.View, report wire.Report, b *backlog) {
 		now := RangeOf(report)
@@ -190,7 +191,7 @@ func (r *Router) Drain(ctx context.Context, id rangedesc.StoreID, progress func(
 		return err
 	}
 	if err := r.await(ctx, w); err != nil {
-		return fmt.Errorf("%v is not empty, and goes on draining until Undrain: %w", id, err)
+		return errors.Wrapf(err, "%v is not empty, and goes on draining until Undrain", id)
 	}
 	return nil
 }

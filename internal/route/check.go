@@ -3,9 +3,10 @@ package route
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"sync"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -38,13 +39,13 @@ func (r *Router) Check(ctx context.Context, of wire.Report) Checked {
 		if to.Type == rangedesc.Learner {
 			continue // It may have no data yet.
 		} else if s, _, _ := r.directory.Store(to.StoreID); !s.Live {
-			errs[i] = fmt.Errorf("%w: %v was not checked, as it is not live", base.ErrUnavailable, to.StoreID)
+			errs[i] = errors.Newf("%w: %v was not checked, as it is not live", base.ErrUnavailable, to.StoreID)
 			continue
 		}
 		asks.Go(func() {
 			resp, err := r.Replica(ctx, to, req)
 			if err != nil || len(resp.Reports) == 0 {
-				errs[i] = fmt.Errorf("%v was not checked: %w", to.StoreID, cmp.Or(err, base.ErrUnavailable))
+				errs[i] = errors.Wrapf(cmp.Or(err, base.ErrUnavailable), "%v was not checked", to.StoreID)
 				return
 			}
 			sums[i] = resp.Reports[0]
@@ -74,7 +75,7 @@ func outliers(sums []wire.Report) (stores []rangedesc.StoreID, err error) {
 		}
 	}
 	if len(stores) > 0 {
-		err = fmt.Errorf("%w: the replicas on %v differ from the rest%s", base.ErrInconsistent, stores, notes)
+		err = errors.Newf("%w: the replicas on %v differ from the rest%s", base.ErrInconsistent, stores, notes)
 	}
 	return stores, err
 }

@@ -3,10 +3,10 @@ package route
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"sync"
 	"time"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/cluster"
@@ -180,7 +180,7 @@ func (r *Router) introduce(ctx context.Context) error {
 			return wire.Response{}, err
 		}
 		if r.directory.Join(hello.Cluster); r.directory.Hello().Cluster != hello.Cluster {
-			return wire.Response{}, fmt.Errorf("%w: %s is of another cluster than the other addresses", base.ErrRefused, r.seeds[i])
+			return wire.Response{}, errors.Newf("%w: %s is of another cluster than the other addresses", base.ErrRefused, r.seeds[i])
 		}
 		mu.Lock()
 		defer mu.Unlock()

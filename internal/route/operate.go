@@ -3,9 +3,9 @@ package route
 import (
 	"bytes"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -68,10 +68,10 @@ func (r *Router) Operate(ctx context.Context, kind wire.Kind, key []byte, args w
 	// end, which may leave the descriptor as it was.
 	conflict := func(err error) bool {
 		switch {
-		case args.Yield || base.IsAny(err, base.ErrAmbiguous, context.DeadlineExceeded):
+		case args.Yield || errors.IsAny(err, base.ErrAmbiguous, context.DeadlineExceeded):
 			return false
 		case args.Expected == nil:
-			return base.IsAny(err, base.ErrDescriptorChanged, base.ErrBusy)
+			return errors.IsAny(err, base.ErrDescriptorChanged, base.ErrBusy)
 		default:
 			return errors.Is(err, base.ErrBusy) && !errors.Is(err, base.ErrSnapshotFailed)
 		}
@@ -107,7 +107,7 @@ func (r *Router) Direct(ctx context.Context, kind wire.Kind, key []byte, args wi
 func (r *Router) Split(ctx context.Context, keys [][]byte, reason string) error {
 	for _, key := range keys {
 		if len(key) == 0 {
-			return fmt.Errorf("%w: cannot split at the empty key", base.ErrInvalidChange)
+			return errors.Newf("%w: cannot split at the empty key", base.ErrInvalidChange)
 		} else if err := base.CheckSize("split key", len(key), base.MaxKeyBytes); err != nil {
 			return err
 		}
@@ -124,7 +124,7 @@ func (r *Router) Split(ctx context.Context, keys [][]byte, reason string) error 
 		}
 		left, err := r.Direct(ctx, wire.KindSplit, last, wire.Admin{Keys: keys[first:]}, reason)
 		if err != nil {
-			return fmt.Errorf("splitting at %s: %w", rangedesc.FormatKey(last), err)
+			return errors.Wrapf(err, "splitting at %s", rangedesc.FormatKey(last))
 		}
 		done, _ := slices.BinarySearchFunc(keys, left.Desc.Span.Start, bytes.Compare)
 		keys = keys[:min(max(done, first), len(keys)-1)]

@@ -8,13 +8,14 @@ package route
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"sync/atomic"
 	"time"
 
+	"github.com/cockroachdb/errors"
+
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/cluster"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/transport"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -87,7 +88,7 @@ func (r *Router) Close() {
 	r.caller.Close()
 }
 
-var errClosed = fmt.Errorf("the client or its node is %w", base.ErrClosed)
+var errClosed = errors.Newf("the client or its node is %w", base.ErrClosed)
 
 // bound gives ctx the deadline of a request.
 func bound(ctx context.Context) (context.Context, context.CancelFunc) {
@@ -120,7 +121,7 @@ func (r *Router) callNode(ctx context.Context, node rangedesc.NodeID, req *wire.
 	// client's word on who is live is too old to go by.
 	info, known := r.directory.Node(node)
 	if !known || r.local != nil && !info.Live {
-		return wire.Response{}, fmt.Errorf("%w: %v is not live", base.ErrNotLeader, node)
+		return wire.Response{}, errors.Newf("%w: %v is not live", base.ErrUnreachable, node)
 	}
 	return r.caller.Call(ctx, transport.Target{Node: node, Addr: info.Addr}, req)
 }
@@ -156,7 +157,7 @@ func (r *Router) send(ctx context.Context, req *wire.Request) (wire.Response, er
 		if e == nil || try > 0 && try%(len(e.desc.Replicas)+1) == 0 {
 			r.lookUp(ctx, req.Span.Start, try > 0)
 			if e = r.cache.get(req.Span.Start); e == nil {
-				last = fmt.Errorf("no node that answers holds %s", rangedesc.FormatKey(req.Span.Start))
+				last = errors.Newf("no node that answers holds %s", rangedesc.FormatKey(req.Span.Start))
 				continue
 			}
 		}
@@ -169,23 +170,24 @@ func (r *Router) send(ctx context.Context, req *wire.Request) (wire.Response, er
 
 		ambiguous := errors.Is(err, base.ErrAmbiguous)
 		if !ambiguous && !misdirected(err) {
-			if doubt != nil && base.IsAny(err, base.ErrUnavailable, context.Canceled, context.DeadlineExceeded) {
-				err = fmt.Errorf("%w, and then: %w", doubt, err)
+			if doubt != nil && errors.IsAny(err, base.ErrUnavailable, context.Canceled, context.DeadlineExceeded) {
+				err = errs.Mark(errors.Wrapf(err, "%v, and then", doubt), base.ErrAmbiguous)
 			}
 			return resp, err
 		}
 		e.pass(req.Store)
-		if redirect, ok := errors.AsType[*base.NotLeaderError](err); ok && redirect.Leader != req.Store {
+		if redirect, ok := errs.As[*base.NotLeaderError](err); ok && redirect.Leader != req.Store {
 			r.cache.learn(redirect.Desc, redirect.Leader)
 		}
 		if last = err; ambiguous && changes(req) {
-			if req.Kind == wire.KindWrite && len(req.ID) == 0 || base.IsAny(err, base.ErrHalt, base.ErrDescriptorChanged) {
+			if req.Kind == wire.KindWrite && len(req.ID) == 0 || errors.IsAny(err, base.ErrHalt, base.ErrDescriptorChanged) {
 				if r.closed.Load() {
 					err = giveUp(errClosed, nil, err)
 				}
 				return resp, err
 			}
-			if doubt = base.Restate(base.ErrAmbiguous, err.Error()); req.Admin != nil {
+			doubt = err
+			if req.Admin != nil {
 				req.Admin.Resent = true
 			}
 		}
@@ -196,7 +198,7 @@ func (r *Router) send(ctx context.Context, req *wire.Request) (wire.Response, er
 // run. A connection is refused when an old address leads to another cluster, but
 // a call that one node refuses as invalid, all will.
 func misdirected(err error) bool {
-	return errors.Is(err, base.ErrNotLeader) || errors.Is(err, base.ErrRefused) && !errors.Is(err, base.ErrInvalidRequest)
+	return base.Bounced(err) || errors.Is(err, base.ErrRefused) && !errors.Is(err, base.ErrInvalidRequest)
 }
 
 // changes reports whether req leaves anything behind that a caller could see.
@@ -209,11 +211,11 @@ func changes(req *wire.Request) bool {
 func giveUp(why, last, doubt error) error {
 	switch {
 	case doubt != nil:
-		return fmt.Errorf("%w; gave up: %w", doubt, why)
+		return errs.Mark(errors.Wrapf(why, "%v; gave up", doubt), base.ErrAmbiguous)
 	case last == nil || errors.Is(why, context.Canceled):
 		return why
 	default:
-		return fmt.Errorf("%w: %w; the last try: %s", base.ErrUnavailable, why, last.Error())
+		return errs.Classify(base.ErrUnavailable, errors.Newf("%w; the last try: %v", why, last))
 	}
 }
 
@@ -222,7 +224,7 @@ func (r *Router) Replica(ctx context.Context, to rangedesc.Replica, req wire.Req
 	req.Store = to.StoreID
 	for try := 1; ; try++ {
 		resp, err := r.callNode(ctx, to.NodeID, &req)
-		if !base.IsAny(err, base.ErrNotLeader, base.ErrAmbiguous) {
+		if !base.Bounced(err) && !errors.Is(err, base.ErrAmbiguous) {
 			return resp, err
 		} else if r.closed.Load() {
 			return resp, errClosed

@@ -4,11 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"time"
 
+	"github.com/cockroachdb/errors"
 	"github.com/google/btree"
 
 	"github.com/rangekit/rangekit/internal/base"
@@ -100,7 +99,7 @@ func (r *Router) list(ctx context.Context, span rangedesc.Span, args *wire.Admin
 		if r.closed.Load() {
 			return nil, errClosed
 		} else if err := pause(ctx, 2*try); err != nil {
-			return nil, giveUp(err, fmt.Errorf("no leader answered for %v", gaps[0]), nil)
+			return nil, giveUp(err, errors.Newf("no leader answered for %v", gaps[0]), nil)
 		} else if try > 0 {
 			r.refresh(ctx)
 		}
@@ -121,7 +120,7 @@ func (r *Router) list(ctx context.Context, span rangedesc.Span, args *wire.Admin
 		t.add(&seen)
 	}
 	reports, _ = t.within(span)
-	return reports, fmt.Errorf("%w: no leader answered for %d parts of the key space, the first being %v", base.ErrUnavailable, len(gaps), gaps[0])
+	return reports, errors.Newf("%w: no leader answered for %d parts of the key space, the first being %v", base.ErrUnavailable, len(gaps), gaps[0])
 }
 
 // Replicas returns what every live replica in span says of itself. It wakes

@@ -2,9 +2,10 @@ package snap
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
+
+	"github.com/cockroachdb/errors"
 )
 
 // maxWaiting is the longest queue that a snapshot joins. An urgent one counts

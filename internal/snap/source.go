@@ -9,10 +9,9 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
-	"errors"
-	"fmt"
 	"slices"
 
+	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/rangekit/rangekit/internal/apply"
@@ -117,7 +116,7 @@ func (s *Source) Checksum(ctx context.Context) ([]byte, error) {
 		return chunk[:0], ctx.Err()
 	})
 	if want := s.Image.Applied.Stats; err == nil && sum != want {
-		err = fmt.Errorf("its data adds up to %+v, but its stats say %+v", sum, want)
+		err = errors.Newf("its data adds up to %+v, but its stats say %+v", sum, want)
 	}
 	return hash.Sum(nil), err
 }

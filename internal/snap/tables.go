@@ -3,9 +3,9 @@ package snap
 import (
 	"bytes"
 	"context"
-	"errors"
 	"slices"
 
+	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/rangekit/rangekit/internal/disk"

@@ -2,9 +2,9 @@ package store
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/snap"
@@ -94,10 +94,10 @@ func (r *Range) Checksum(ctx context.Context, name uint64) (wire.Report, error) 
 	case <-r.store.ended:
 	}
 	if ctx.Err() != nil || c.dropped.Err() != nil || r.store.ctx.Err() != nil {
-		return wire.Report{}, fmt.Errorf("%w: %v did not take the checksum in time", base.ErrUnavailable, r.store.ID())
+		return wire.Report{}, errors.Newf("%w: %v did not take the checksum in time", base.ErrUnavailable, r.store.ID())
 	}
-	if err := r.failRead(c.err); errors.Is(err, base.ErrNotLeader) { // Unreadable is not the same as different.
-		return wire.Report{}, base.Reclass(base.ErrUnavailable, c.err)
+	if err := r.failRead(c.err); errors.Is(err, base.ErrStoreFailing) { // Unreadable is not the same as different.
+		return wire.Report{}, errors.Newf("%w: %v", base.ErrUnavailable, c.err)
 	}
 	report := wire.Report{Desc: c.desc, Store: r.store.ID(), Checksum: c.sum}
 	if c.err != nil {

@@ -3,10 +3,10 @@ package store
 import (
 	"bytes"
 	"context"
-	"errors"
-	"fmt"
 	"math"
 	"slices"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/disk"
 	"github.com/rangekit/rangekit/internal/keys"
@@ -62,7 +62,7 @@ func (s *Store) consider(ctx context.Context, in *incoming, install bool) (index
 	case !admitted:
 		return 0, true, errors.New("the replica that it is for has been removed, or has halted")
 	case in.Term < hard.Term:
-		return 0, true, fmt.Errorf("it is from term %d, and the replica is in term %d", in.Term, hard.Term)
+		return 0, true, errors.Newf("it is from term %d, and the replica is in term %d", in.Term, hard.Term)
 	case r != nil && r.initialised() && (at.Index <= r.group.Hard().Commit || r.log.Holds(at)):
 		r.guard(func() {
 			r.group.Follow(in.From, in.Term, false)

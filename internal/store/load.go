@@ -2,10 +2,10 @@ package store
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"time"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/disk"
@@ -77,7 +77,7 @@ func Load(d *disk.Disk) ([]Stored, error) {
 		id := keys.RangeID(key)
 		_, err := d.Record(keys.Applied.Of(id), &r.Applied)
 		if damage = errors.Join(err, r.State.Unmarshal(slices.Clone(value)), r.State.Desc.Validate()); damage != nil {
-			damage = fmt.Errorf("%v: %w", id, damage)
+			damage = errors.Wrapf(damage, "%v", id)
 		}
 		all, ids = append(all, r), append(ids, id)
 		return damage == nil
@@ -100,7 +100,7 @@ func (s *Store) loadRanges() error {
 	logs := make([]*raftlog.Log, len(all))
 	for i, r := range all {
 		if _, ok := r.State.Desc.OnStore(s.ID()); !ok {
-			return fmt.Errorf("it holds %v, which has no replica there", r.State.Desc)
+			return errors.Newf("it holds %v, which has no replica there", r.State.Desc)
 		}
 		logs[i] = r.Log
 	}
@@ -148,7 +148,7 @@ func (s *Store) takeBlock(ctx context.Context) error {
 			return nil
 		}
 		s.disk.Fail(err)
-		return base.Reclass(base.ErrNotLeader, err)
+		return errors.Newf("%w: %v", base.ErrStoreFailing, err)
 	})
 	if err == nil {
 		err = s.sync(ctx)

@@ -2,15 +2,16 @@ package store
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/cockroachdb/errors"
 	"github.com/google/btree"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/group"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -213,7 +214,7 @@ func (s *Store) hold(r *Range) {
 // shutDown ends all that waits on the store.
 func (s *Store) shutDown() {
 	if err := s.disk.Err(); err != nil {
-		s.log.Error("the store has stopped", "err", err)
+		s.log.Error("the store has stopped", errs.Attr(err))
 		base.Emit(s.cfg.Events.Halt, base.HaltEvent{Store: s.ID(), Err: err})
 	}
 	s.journal.SaveEnd(s.pending)
@@ -222,7 +223,7 @@ func (s *Store) shutDown() {
 	close(s.diskLane.work)
 	close(s.jobs)
 	for _, r := range s.ranges {
-		r.end(fmt.Errorf("%v has stopped: %w", s.ID(), context.Cause(s.ctx)), nil)
+		r.end(errors.Wrapf(context.Cause(s.ctx), "%v has stopped", s.ID()), nil)
 	}
 	close(s.ended)
 }

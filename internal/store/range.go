@@ -1,17 +1,17 @@
 package store
 
 import (
-	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 
+	"github.com/cockroachdb/errors"
 	"go.etcd.io/raft/v3/raftpb"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/rangekit/rangekit/internal/apply"
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/disk"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/group"
 	"github.com/rangekit/rangekit/internal/raftlog"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -126,7 +126,7 @@ func (r *Range) guard(work func()) {
 	}
 	defer func() {
 		if p := recover(); p != nil {
-			r.halt(&apply.StorageError{Err: fmt.Errorf("raft: %v", p)})
+			r.halt(&apply.StorageError{Err: errors.AssertionFailedf("raft: %v", p)})
 		}
 	}()
 	work()
@@ -228,9 +228,9 @@ func (r *Range) halt(cause error) {
 	if r.stopped != nil {
 		return
 	}
-	_, ownDisk := errors.AsType[*apply.StorageError](cause)
-	err := base.Restate(base.ErrHalt, fmt.Sprintf("%v halted on %v: %v", r.id, s.ID(), cause))
-	s.log.Error("a replica has halted", "range", r.id, "err", cause)
+	_, ownDisk := errs.As[*apply.StorageError](cause)
+	err := errs.Mark(errors.Wrapf(cause, "%v halted on %v", r.id, s.ID()), base.ErrHalt)
+	s.log.Error("a replica has halted", "range", r.id, errs.Attr(cause))
 	base.Emit(s.cfg.Events.Halt, base.HaltEvent{Store: s.ID(), Range: r.id, Err: err})
 	if ownDisk {
 		s.mu.Lock()

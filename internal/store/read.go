@@ -2,12 +2,13 @@ package store
 
 import (
 	"context"
-	"errors"
-	"fmt"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/apply"
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/disk"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/keys"
 	"github.com/rangekit/rangekit/internal/snap"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -45,7 +46,7 @@ func (r *Range) StartBarrier() (wait func(context.Context) error) {
 	}
 	return func(ctx context.Context) error {
 		if b == nil {
-			return r.Status().NotLeader()
+			return r.refusal()
 		}
 		select {
 		case <-b.done:
@@ -56,7 +57,7 @@ func (r *Range) StartBarrier() (wait func(context.Context) error) {
 				return b.err
 			default:
 			}
-			return fmt.Errorf("%w: %v did not confirm its leader: %w", base.ErrUnavailable, r.id, ctx.Err())
+			return errs.Classify(base.ErrUnavailable, errors.Wrapf(ctx.Err(), "%v did not confirm its leader", r.id))
 		}
 	}
 }
@@ -107,7 +108,7 @@ func (r *Range) dropReads() {
 		r.confirming = append(r.confirming, b)
 	}
 	for _, b := range r.confirming {
-		b.finish(r.Status().NotLeader())
+		b.finish(r.refusal())
 	}
 	r.confirming = nil
 }
@@ -152,11 +153,11 @@ func (r *Range) Read(ctx context.Context, span rangedesc.Span, query []byte, cli
 
 // failRead halts the replica if err is its disk's, so that another can serve.
 func (r *Range) failRead(err error) error {
-	if _, ownDisk := errors.AsType[*apply.StorageError](err); !ownDisk {
+	if _, ownDisk := errs.As[*apply.StorageError](err); !ownDisk {
 		return err
 	}
 	r.store.post(func() { r.halt(err) })
-	return base.Reclass(base.ErrNotLeader, err)
+	return errors.Newf("%w: %v", base.ErrStoreFailing, err)
 }
 
 // inspect runs read on the disk after a barrier, provided that the replica leads throughout.

@@ -2,11 +2,11 @@ package store
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 
+	"github.com/cockroachdb/errors"
 	"go.etcd.io/raft/v3/raftpb"
 
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/group"
 	"github.com/rangekit/rangekit/internal/keys"
 	"github.com/rangekit/rangekit/internal/raftlog"
@@ -33,7 +33,7 @@ func (s *Store) receive(m *wire.RaftMessage) {
 		}
 	}
 	if err != nil {
-		s.log.Warn("dropped a malformed Raft message", "range", m.Range, "from", m.From.StoreID, "err", err)
+		s.log.Warn("dropped a malformed Raft message", "range", m.Range, "from", m.From.StoreID, errs.Attr(err))
 	}
 }
 
@@ -49,7 +49,7 @@ func (s *Store) checkEntries(entries []wire.RaftEntry) (err error) {
 			s.commands = decoded.Commands[:0]
 		}
 		if err != nil {
-			return fmt.Errorf("an entry is malformed: %w", err)
+			return errors.Wrap(err, "an entry is malformed")
 		}
 	}
 	return nil

@@ -2,8 +2,9 @@ package store
 
 import (
 	"context"
-	"errors"
 	"math"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/disk"
 	"github.com/rangekit/rangekit/internal/keys"

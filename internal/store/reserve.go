@@ -3,12 +3,13 @@ package store
 import (
 	"bytes"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"time"
 
+	"github.com/cockroachdb/errors"
+
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/group"
 	"github.com/rangekit/rangekit/internal/keys"
 	"github.com/rangekit/rangekit/internal/raftlog"
@@ -46,7 +47,7 @@ func (s *Store) receiveSnapshot(stream wire.Stream, h *wire.SnapshotHeader) (ind
 	defer s.tasks.Leave()
 	in := &incoming{SnapshotHeader: h}
 	if err := in.validate(); err != nil {
-		return 0, fmt.Errorf("malformed snapshot: %w", err)
+		return 0, errors.Wrap(err, "malformed snapshot")
 	}
 	if err := s.roomFor(h.Image.Applied.Stats.Total()); err != nil {
 		return 0, err
@@ -74,7 +75,7 @@ func (s *Store) receiveSnapshot(stream wire.Stream, h *wire.SnapshotHeader) (ind
 	in.tables = snap.NewTables(s.disk, in.state.Desc.Span)
 	defer func() {
 		if err := in.tables.Discard(); err != nil {
-			s.log.Warn("could not remove a snapshot's files", "err", err)
+			s.log.Warn("could not remove a snapshot's files", errs.Attr(err))
 		}
 	}()
 	if err := stream.Send(wire.Encode(&wire.SnapshotReply{})); err != nil {
@@ -136,7 +137,7 @@ func (in *incoming) validate() error {
 	self, _ := desc.ByID(in.To.ReplicaID)
 	switch {
 	case desc.RangeID != in.Range || self.StoreID != in.To.StoreID:
-		return fmt.Errorf("%v does not have the replica that it is for", desc)
+		return errors.Newf("%v does not have the replica that it is for", desc)
 	case applied.Last.Index < raftlog.Origin().Index || applied.Last.Term < raftlog.Origin().Term || applied.Last.Term > in.Term:
 		return errors.New("its place in the log is impossible")
 	case applied.Stats.Bytes < 0 || applied.Stats.ReceiptBytes < 0 || applied.Stats.Total() < 0:
@@ -174,7 +175,7 @@ func Full(capacity, available uint64) bool {
 func (s *Store) roomFor(size int64) error {
 	usage, err := s.usage()
 	if err != nil {
-		return fmt.Errorf("checking for free space: %w", err)
+		return errors.Wrap(err, "checking for free space")
 	}
 	s.mu.Lock()
 	for _, other := range s.reserved {
@@ -182,7 +183,7 @@ func (s *Store) roomFor(size int64) error {
 	}
 	s.mu.Unlock()
 	if uint64(size) > usage.AvailBytes || Full(usage.TotalBytes, usage.AvailBytes-uint64(size)) {
-		return fmt.Errorf("the disk is full: %d bytes are free, and snapshots need %d", usage.AvailBytes, size)
+		return errors.Newf("the disk is full: %d bytes are free, and snapshots need %d", usage.AvailBytes, size)
 	}
 	return nil
 }
@@ -190,14 +191,14 @@ func (s *Store) roomFor(size int64) error {
 // reserve takes a slot and the snapshot's span, so that no data flows in vain.
 func (s *Store) reserve(ctx context.Context, in *incoming) (release func(), err error) {
 	if err := s.receiving.Acquire(ctx, in.Urgent); err != nil {
-		return nil, base.Reclass(base.ErrBusy, err)
+		return nil, errors.Newf("%w: %v", base.ErrBusy, err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, other := range s.reserved {
 		if other.state.Desc.Span.Overlaps(in.state.Desc.Span) {
 			s.receiving.Release()
-			return nil, declined("%v is receiving %v, which overlaps it", s.ID(), other.Range)
+			return nil, errs.Mark(errors.Newf("declined: %v is receiving %v, which overlaps it", s.ID(), other.Range), base.ErrBusy)
 		}
 	}
 	s.reserved = append(s.reserved, in)
@@ -209,10 +210,6 @@ func (s *Store) reserve(ctx context.Context, in *incoming) (release func(), err 
 	}, nil
 }
 
-func declined(format string, args ...any) error {
-	return base.Restate(base.ErrBusy, "declined: "+fmt.Sprintf(format, args...))
-}
-
 // replaced returns the other replicas that a snapshot of desc does away with:
 // older ones that start strictly inside it. Any other overlap declines it.
 func (s *Store) replaced(desc rangedesc.Descriptor) ([]*Range, error) {
@@ -220,7 +217,7 @@ func (s *Store) replaced(desc rangedesc.Descriptor) ([]*Range, error) {
 	for _, r := range others {
 		if !r.mergedInto(desc) || bytes.Equal(r.state.Desc.Span.Start, desc.Span.Start) {
 			s.cfg.Watcher.Doubted(r)
-			return nil, declined("%v holds %v, which overlaps it", s.ID(), r.state.Desc)
+			return nil, errs.Mark(errors.Newf("declined: %v holds %v, which overlaps it", s.ID(), r.state.Desc), base.ErrBusy)
 		}
 	}
 	return others, nil

@@ -3,13 +3,14 @@ package store
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/cockroachdb/errors"
+
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/group"
 	"github.com/rangekit/rangekit/internal/snap"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -23,7 +24,7 @@ import (
 // before the deadline of a large range would.
 const stallTimeout = 20 * time.Second
 
-var errStalled = fmt.Errorf("the snapshot made no progress for %v", stallTimeout)
+var errStalled = errors.Newf("the snapshot made no progress for %v", stallTimeout)
 
 // transfer is a snapshot that a replica is sending.
 type transfer struct {
@@ -92,7 +93,7 @@ func (r *Range) catchUp(to rangedesc.Replica) {
 			cancel()
 		})
 		if err := r.stream(ctx, t, true); err != nil {
-			s.log.Debug("a follower's snapshot failed", "range", r.id, "to", to.StoreID, "err", err)
+			s.log.Debug("a follower's snapshot failed", "range", r.id, "to", to.StoreID, errs.Attr(err))
 			_ = retry.Options{InitialBackoff: 300 * time.Millisecond}.Wait(ctx, 1) // Holds off the next.
 		}
 	})
@@ -154,7 +155,7 @@ func (r *Range) exchange(
 	s := r.store
 	stream, err := s.cfg.Peers.Snapshot(ctx, t.to.NodeID)
 	if err != nil {
-		return 0, opaque(err)
+		return 0, errors.Handled(err)
 	}
 	defer stream.Close()
 	defer context.AfterFunc(ctx, stream.Close)()
@@ -203,19 +204,17 @@ func (r *Range) exchange(
 }
 
 // reply reads the recipient's answer. Even after a failed send there may be
-// one, and it says more than the failure does.
+// one, and it says more than the failure does. Its classes say nothing of the sender,
+// so only that of a decline is kept.
 func reply(stream wire.Stream, sendErr error) (uint64, error) {
 	var m wire.SnapshotReply
 	if err := wire.Receive(stream, &m); err != nil {
-		return 0, opaque(cmp.Or(sendErr, err))
+		return 0, errors.Handled(cmp.Or(sendErr, err))
 	}
 	if err := m.Error.Err(); errors.Is(err, base.ErrBusy) {
 		return 0, err
 	} else if err != nil {
-		return 0, opaque(err)
+		return 0, errors.Handled(err)
 	}
 	return m.Index, nil
 }
-
-// opaque strips the classes from a recipient's error, which say nothing of the sender.
-func opaque(err error) error { return errors.New(err.Error()) }

@@ -18,13 +18,12 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"runtime"
 	"sync"
 	"sync/atomic"
 
+	"github.com/cockroachdb/errors"
 	"github.com/google/btree"
 	"golang.org/x/sync/semaphore"
 
@@ -171,7 +170,7 @@ func Open(cfg Config) (*Store, error) {
 	s.tree = btree.NewG(degree, func(a, b indexed) bool { return bytes.Compare(a.start, b.start) < 0 })
 	s.journalLane, s.diskLane, s.ids.turn = newLane(), newLane(), semaphore.NewWeighted(1)
 	if err := s.loadRanges(); err != nil {
-		return nil, fmt.Errorf("loading %v from %q: %w", cfg.Ident.Store, cfg.Disk.Dir, err)
+		return nil, errors.Wrapf(err, "loading %v from %q", cfg.Ident.Store, cfg.Disk.Dir)
 	}
 	s.publishIndex()
 	return s, nil
@@ -221,7 +220,7 @@ func (s *Store) Disk() *disk.Disk { return s.disk }
 
 // stopped is the error for a request that the store can no longer take.
 func (s *Store) stopped() error {
-	return base.Reclass(base.ErrNotLeader, fmt.Errorf("%v has stopped: %w", s.ID(), context.Cause(s.ctx)))
+	return errors.Newf("%w: %v has stopped: %v", base.ErrStoreFailing, s.ID(), context.Cause(s.ctx))
 }
 
 // Find returns the initialised replica that holds key, or nil.

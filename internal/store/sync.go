@@ -2,14 +2,14 @@ package store
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
 
+	"github.com/cockroachdb/errors"
 	"go.etcd.io/raft/v3/raftpb"
 
+	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/disk"
 	"github.com/rangekit/rangekit/internal/group"
 )
@@ -178,6 +178,10 @@ func (s *Store) runLane(l *lane) {
 
 func (s *Store) stalled() bool { return s.stalls.Load() > 0 }
 
+func (s *Store) errStalled() error {
+	return errors.Newf("%w: the disk of %v has stalled", base.ErrStoreFailing, s.ID())
+}
+
 // releaseWaiters keeps each replica's messages in order, since its point never moves back.
 func (s *Store) releaseWaiters() {
 	s.waiters = slices.DeleteFunc(s.waiters, func(w waiter) bool {
@@ -199,7 +203,7 @@ func (s *Store) releaseWaiters() {
 func (s *Store) shed() {
 	for _, r := range s.ranges {
 		if r.initialised() {
-			r.abandonProposed(fmt.Errorf("the disk of %v has stalled", s.ID()))
+			r.abandonProposed(s.errStalled())
 			r.dropWrites()
 			r.dropReads()
 		}

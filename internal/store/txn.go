@@ -1,10 +1,9 @@
 package store
 
 import (
-	"errors"
-	"fmt"
 	"math"
 
+	"github.com/cockroachdb/errors"
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/rangekit/rangekit/internal/apply"
@@ -42,7 +41,7 @@ func (r *Range) applyTxn(e *raftpb.Entry) {
 	case t.Absorbed != nil:
 		// The merge committed only after this store had synced the right side's freeze.
 		if t.right = s.ranges[t.Absorbed.RangeID]; t.right == nil || t.right.state.FrozenBy != t.MergeID {
-			r.halt(&apply.StorageError{Err: fmt.Errorf("the frozen right side of its merge, %v, is missing", t.Absorbed.RangeID)})
+			r.halt(&apply.StorageError{Err: errors.AssertionFailedf("the frozen right side of its merge, %v, is missing", t.Absorbed.RangeID)})
 			return
 		}
 		if !s.idle(r, t.right) {

@@ -1,13 +1,14 @@
 package store
 
 import (
-	"fmt"
 	"slices"
 
+	"github.com/cockroachdb/errors"
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/rangekit/rangekit/internal/apply"
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 )
 
 // job is a worker's turn with a replica.
@@ -158,14 +159,16 @@ func (x *run) answer(n int, err error) {
 func (x *run) apply(a *apply.Applier) (err error) {
 	if x.applied, x.checksum, err = a.Run(x.data, x.entries, x.results); err != nil {
 		// The entries are committed, so other replicas may yet apply them.
-		x.answer(len(x.entries), fmt.Errorf("%w: %w", base.ErrAmbiguous, base.Reclass(base.ErrHalt, err)))
+		x.answer(len(x.entries), errs.Classify(base.ErrAmbiguous, errors.Newf("%w: %v", base.ErrHalt, err)))
 		return err
 	}
 	x.answer(x.applied, nil)
 	return nil
 }
 
-func (x *run) abandon() { x.answer(len(x.entries), base.Reclass(base.ErrAmbiguous, x.r.stopped)) }
+func (x *run) abandon() {
+	x.answer(len(x.entries), errors.Newf("%w: %v", base.ErrAmbiguous, x.r.stopped))
+}
 
 func (x *run) record() {
 	r := x.r

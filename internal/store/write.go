@@ -2,14 +2,15 @@ package store
 
 import (
 	"context"
-	"fmt"
 	"sync/atomic"
 	"time"
 
+	"github.com/cockroachdb/errors"
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/rangekit/rangekit/internal/apply"
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/replica"
 )
@@ -49,7 +50,7 @@ func (s *Store) FrozenLeader(ctx context.Context, key []byte) (*Range, error) {
 
 func (s *Store) find(ctx context.Context, key []byte, serves func(*replica.Status) bool) (*Range, error) {
 	if s.stalled() {
-		return nil, fmt.Errorf("%w: the disk of %v has stalled", base.ErrNotLeader, s.ID())
+		return nil, s.errStalled()
 	}
 	r := s.Find(key)
 	if r != nil && serves(r.Status()) {
@@ -67,12 +68,24 @@ func (s *Store) find(ctx context.Context, key []byte, serves func(*replica.Statu
 		} else if serves(st) && now == r {
 			return r, nil
 		} else if st.Leading {
-			return nil, fmt.Errorf("%w: it is frozen for a merge", st.NotLeader())
+			return nil, errors.Newf("%w: it is frozen for a merge", st.NotLeader())
 		} else {
 			return nil, st.NotLeader()
 		}
 	}
-	return nil, fmt.Errorf("%w: %v has no replica with that key", base.ErrNotLeader, s.ID())
+	return nil, errors.Newf("%w: %v has no replica with that key", base.ErrNotLeader, s.ID())
+}
+
+// refusal says why the replica takes no request.
+func (r *Range) refusal() error {
+	switch s := r.store; {
+	case s.ctx.Err() != nil:
+		return s.stopped()
+	case s.stalled():
+		return s.errStalled()
+	default:
+		return r.Status().NotLeader()
+	}
 }
 
 // Write runs a command through the log. Any error but ErrAmbiguous means either
@@ -81,12 +94,12 @@ func (r *Range) Write(ctx context.Context, cmd *wire.Command) ([]byte, error) {
 	s := r.store
 	cost := min(int64(cmd.Size()+commandCost), s.cfg.rangeWriteBytes())
 	if err := r.acquire(ctx, cost); err != nil {
-		return nil, fmt.Errorf("%w: %v has too many writes waiting: %w", base.ErrUnavailable, s.ID(), err)
+		return nil, errs.Classify(base.ErrUnavailable, errors.Wrapf(err, "%v has too many writes waiting", s.ID()))
 	}
 	b, i := r.enqueue(cmd, cost)
 	if b == nil {
 		r.release(cost)
-		return nil, r.Status().NotLeader()
+		return nil, r.refusal()
 	}
 	if err := b.wait(ctx, r); err != nil {
 		return nil, err
@@ -126,7 +139,7 @@ func (b *writeBatch) wait(ctx context.Context, r *Range) error {
 	case <-b.done:
 		return b.err
 	case <-ctx.Done():
-		return fmt.Errorf("%w: the write to %v was not seen to commit: %w", base.ErrAmbiguous, r.id, ctx.Err())
+		return errs.Classify(base.ErrAmbiguous, errors.Wrapf(ctx.Err(), "the write to %v was not seen to commit", r.id))
 	}
 }
 
@@ -204,7 +217,7 @@ func (r *Range) finish(b *writeBatch, err error) {
 // dropWrites sends the writes that were never proposed elsewhere.
 func (r *Range) dropWrites() {
 	for _, b := range r.takeWrites() {
-		r.finish(b, r.Status().NotLeader())
+		r.finish(b, r.refusal())
 	}
 }
 
@@ -229,7 +242,7 @@ func (r *Range) claim(e *raftpb.Entry) *writeBatch {
 // abandonProposed gives up on learning the fate of the writes in the log.
 func (r *Range) abandonProposed(why error) {
 	for _, b := range r.proposed {
-		r.finish(b, base.Reclass(base.ErrAmbiguous, why))
+		r.finish(b, errors.Newf("%w: %v", base.ErrAmbiguous, why))
 	}
 	r.proposed = nil
 }

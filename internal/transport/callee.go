@@ -2,11 +2,13 @@ package transport
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
+	"github.com/cockroachdb/errors"
+
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
 )
 
@@ -73,8 +75,10 @@ func (s *Server) serveCalls(stream wire.Stream, isNode, joined bool) {
 	parts.Wait()
 }
 
-var errNodesOnly = fmt.Errorf("%w: %w", base.ErrRefused,
-	base.Restate(base.ErrInvalidRequest, "only a node, with a certificate that it could serve with, may make that call"))
+var errNodesOnly = errs.Mark(
+	errors.Newf("%w: only a node, with a certificate that it could serve with, may make that call", base.ErrRefused),
+	base.ErrInvalidRequest,
+)
 
 func (c *callee) permits(req *wire.Request) bool {
 	if req.Kind.NodesOnly() {
@@ -104,10 +108,10 @@ func (c *callee) start(req *wire.Request) {
 		c.answer(req, wire.Response{}, errNodesOnly)
 		return
 	case full:
-		c.answer(req, wire.Response{}, fmt.Errorf("%w: the node has too many calls under way", base.ErrNotLeader))
+		c.answer(req, wire.Response{}, errors.Newf("%w: the node has too many calls under way", base.ErrOverloaded))
 		return
 	case !c.calls.Enter():
-		c.answer(req, wire.Response{}, fmt.Errorf("%w: the node is closing", base.ErrNotLeader))
+		c.answer(req, wire.Response{}, base.ErrNodeClosing)
 		return
 	}
 	// As children of c.ctx, the calls would all contend for its lock.

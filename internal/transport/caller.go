@@ -2,13 +2,14 @@ package transport
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/cockroachdb/errors"
+
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -58,7 +59,7 @@ type line struct {
 	waiting map[uint64]chan *wire.Response
 }
 
-var errGoodbye = errors.New("the node has closed")
+var errGoodbye = errs.Mark(errors.New("the node has closed"), base.ErrNodeClosing)
 
 // NewCaller returns a caller with no streams yet.
 func NewCaller(net Network, self Identity) *Caller {
@@ -190,17 +191,17 @@ func (l *line) watchOver() error {
 	return errors.New("it has stopped answering")
 }
 
-// unsent is the error of a call that did not run.
+// unsent is the error of a call that did not run. A refusal keeps its classes,
+// and so does a reason to try elsewhere. Any other cause is a failure to connect.
 func unsent(to Target, why error) error {
-	class := base.ErrNotLeader
-	if errors.Is(why, base.ErrRefused) {
-		class = base.ErrRefused
+	if !errors.Is(why, base.ErrRefused) && !base.Bounced(why) {
+		why = errs.Mark(errors.Handled(why), base.ErrUnreachable)
 	}
-	return base.Restate(class, fmt.Sprintf("cannot reach %s: %v", to.Addr, why))
+	return errors.Wrapf(why, "cannot reach %s", to.Addr)
 }
 
 // Call sends req, whose Call and Timeout it sets, and waits for the answer. ctx
-// must have a deadline. A call that did not run fails with ErrNotLeader or
+// must have a deadline. A call that did not run is base.Bounced or fails with
 // ErrRefused, and one that may have with ErrAmbiguous.
 func (c *Caller) Call(ctx context.Context, to Target, req *wire.Request) (wire.Response, error) {
 	l, err := c.line(ctx, to)
@@ -220,7 +221,7 @@ func (c *Caller) Call(ctx context.Context, to Target, req *wire.Request) (wire.R
 
 	if !l.out.add(wire.FieldRequest, req) {
 		l.forget(req.Call)
-		return wire.Response{}, unsent(to, errors.New("too much is waiting to be sent there"))
+		return wire.Response{}, unsent(to, errors.Newf("%w: too much is waiting to be sent there", base.ErrOverloaded))
 	}
 	l.out.bell.Ring()
 	resp := l.await(ctx, answer)
@@ -233,9 +234,9 @@ func (c *Caller) Call(ctx context.Context, to Target, req *wire.Request) (wire.R
 	case errors.Is(context.Cause(l.ctx), errGoodbye):
 		return wire.Response{}, unsent(to, errGoodbye)
 	case l.ctx.Err() != nil:
-		return wire.Response{}, fmt.Errorf("%w: lost the connection to %s: %s", base.ErrAmbiguous, to.Addr, context.Cause(l.ctx).Error())
+		return wire.Response{}, errors.Newf("%w: lost the connection to %s: %v", base.ErrAmbiguous, to.Addr, context.Cause(l.ctx))
 	default:
-		return wire.Response{}, fmt.Errorf("%w: %s did not answer: %w", base.ErrAmbiguous, to.Addr, ctx.Err())
+		return wire.Response{}, errs.Classify(base.ErrAmbiguous, errors.Wrapf(ctx.Err(), "%s did not answer", to.Addr))
 	}
 }
 

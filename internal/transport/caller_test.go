@@ -42,7 +42,7 @@ func (sleeper) Call(ctx context.Context, req *wire.Request) (wire.Response, erro
 	case <-time.After(time.Duration(len(req.Payload)) * time.Second):
 		return wire.Response{}, nil
 	case <-ctx.Done():
-		return wire.Response{}, base.Restate(base.ErrBusy, "rolled back")
+		return wire.Response{}, base.ErrBusy
 	}
 }
 
@@ -88,7 +88,7 @@ func TestLeaveAnswersWhatRanAndDisownsTheRest(t *testing.T) {
 		go server.Leave()
 		synctest.Wait()
 		during, ran := call(t.Context(), wire.KindWrite, 0), <-first
-		if after := call(t.Context(), wire.KindWrite, 0); ran != nil || !errors.Is(during, base.ErrNotLeader) || !errors.Is(after, base.ErrNotLeader) {
+		if after := call(t.Context(), wire.KindWrite, 0); ran != nil || !errors.Is(during, base.ErrNodeClosing) || !errors.Is(after, base.ErrUnreachable) {
 			t.Errorf("before: %v; during: %v; after: %v", ran, during, after)
 		}
 	})

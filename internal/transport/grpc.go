@@ -3,12 +3,11 @@ package transport
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net"
-	"strings"
 	"time"
 
+	"github.com/cockroachdb/errors"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
@@ -17,6 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
 )
 
@@ -61,7 +61,8 @@ func (g *GRPC) permit(ctx context.Context, addr string) error {
 	if err != nil || g.anywhere {
 		return err
 	}
-	refusal := fmt.Errorf("%w: %q is not a loopback address, so it needs TLS, or Insecure to do without", base.ErrRefused, addr)
+	problem := fmt.Sprintf("is needed for %q, which is not a loopback address, unless Insecure allows plain text", addr)
+	refusal := errs.Mark(&base.OptionError{Option: "TLS", Problem: problem}, base.ErrRefused)
 	if host == "" {
 		return refusal
 	}
@@ -79,13 +80,14 @@ func (g *GRPC) Connect(ctx context.Context, addr string) (Conn, error) {
 	if err := g.permit(ctx, addr); err != nil {
 		return nil, err
 	}
+	observed := &observer{TransportCredentials: g.credentials(), connection: new(connection)}
 	conn, err := grpc.NewClient("passthrough:///"+addr,
-		grpc.WithTransportCredentials(g.credentials()), grpc.WithNoProxy(), grpc.WithDisableRetry(), grpc.WithIdleTimeout(0),
+		grpc.WithTransportCredentials(observed), grpc.WithNoProxy(), grpc.WithDisableRetry(), grpc.WithIdleTimeout(0),
 		grpc.WithStaticStreamWindowSize(streamWindow), grpc.WithStaticConnWindowSize(connWindow),
 		grpc.WithReadBufferSize(ioBuffer), grpc.WithWriteBufferSize(ioBuffer),
 		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(frameCodec{}), grpc.MaxCallRecvMsgSize(wire.MaxFrameBytes)),
 	)
-	return grpcConn{buffers: g.buffers, conn: conn, addr: addr, plain: g.tls == nil}, err
+	return grpcConn{buffers: g.buffers, conn: conn, addr: addr, plain: g.tls == nil, seen: observed.connection}, err
 }
 
 type grpcConn struct {
@@ -93,6 +95,7 @@ type grpcConn struct {
 	conn    *grpc.ClientConn
 	addr    string
 	plain   bool
+	seen    *connection
 }
 
 func (c grpcConn) Close() { _ = c.conn.Close() } // It fails only when closed twice.
@@ -103,25 +106,29 @@ func (c grpcConn) Open(ctx context.Context, lane Lane) (wire.Stream, error) {
 	stream, err := c.conn.NewStream(life, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/"+service+"/"+lane.String())
 	if err != nil {
 		end()
-		if c.plain && strings.Contains(err.Error(), "server preface") && speaksTLS(ctx, c.addr) {
-			return nil, fmt.Errorf("%w: it uses mutual TLS, and this end has no TLS config", base.ErrRefused)
-		}
-		return nil, explain(err)
+		return nil, c.diagnose(ctx, err)
 	}
 	return newStream(stream, end, lane, c.buffers), nil
 }
 
-// explain drops gRPC's wrapping. A certificate that one side rejects will not
-// get better, and gRPC tells of that only in words.
+// diagnose says why a stream could not be opened. It is a refusal if the two ends
+// disagree over TLS, since that will not get better.
+func (c grpcConn) diagnose(ctx context.Context, err error) error {
+	if rejection := c.seen.rejection.Load(); rejection != nil {
+		return errors.Newf("%w: %v", base.ErrRefused, *rejection)
+	}
+	if c.plain && c.seen.made.Load() && speaksTLS(ctx, c.addr) {
+		return errors.Newf("%w: it uses mutual TLS, and this end has no TLS config", base.ErrRefused)
+	}
+	return explain(err)
+}
+
+// explain drops gRPC's wrapping.
 func explain(err error) error {
 	if err == nil {
 		return nil
 	}
-	text := status.Convert(err).Message()
-	if strings.Contains(text, "tls: ") {
-		return fmt.Errorf("%w: %s", base.ErrRefused, text)
-	}
-	return errors.New(text)
+	return errors.New(status.Convert(err).Message())
 }
 
 // Listen implements Network.

@@ -2,9 +2,10 @@ package transport
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -216,12 +217,12 @@ func (l *Links) Snapshot(ctx context.Context, to rangedesc.NodeID) (wire.Stream,
 func (l *Links) snapshotConn(ctx context.Context, to rangedesc.NodeID) (_ Conn, err error) {
 	k := l.link(to)
 	if k == nil {
-		return nil, fmt.Errorf("%v has no known address", to)
+		return nil, errors.Newf("%v has no known address", to)
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.stream == nil {
-		return nil, fmt.Errorf("%v cannot be reached", to)
+		return nil, errors.Newf("%v cannot be reached", to)
 	}
 	if k.snapshots == nil {
 		conn, err := l.net.Connect(ctx, k.addr)

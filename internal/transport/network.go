@@ -10,8 +10,9 @@ package transport
 
 import (
 	"context"
-	"fmt"
 	"time"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -68,11 +69,11 @@ const dialTimeout = 2 * time.Second
 func check(self Identity, peer wire.Hello) error {
 	switch own := self.Hello(); {
 	case peer.Protocol != wire.Protocol:
-		return fmt.Errorf("%w: one side speaks protocol %d and the other %d", base.ErrRefused, peer.Protocol, wire.Protocol)
+		return errors.Newf("%w: one side speaks protocol %d and the other %d", base.ErrRefused, peer.Protocol, wire.Protocol)
 	case peer.Cluster != own.Cluster && own.Cluster != "" && (peer.Cluster != "" || peer.From != 0):
-		return fmt.Errorf("%w: the peer is of another cluster (%.40q and %.40q)", base.ErrRefused, peer.Cluster, own.Cluster)
+		return errors.Newf("%w: the peer is of another cluster (%.40q and %.40q)", base.ErrRefused, peer.Cluster, own.Cluster)
 	case peer.To != 0 && peer.To != own.From:
-		return fmt.Errorf("%v was dialled, but %v has its address now", peer.To, own.From)
+		return errors.Newf("%v was dialled, but %v has its address now", peer.To, own.From)
 	default:
 		return self.Admit(peer)
 	}
@@ -114,7 +115,7 @@ func dial(ctx context.Context, net Network, self Identity, lane Lane, to rangede
 	err = wire.Receive(stream, &peer)
 	switch {
 	case !keep():
-		err = fmt.Errorf("no answer within %v", dialTimeout)
+		err = errors.Newf("no answer within %v", dialTimeout)
 	case err != nil:
 	case peer.Error != nil:
 		err = peer.Error.Err()

@@ -2,7 +2,8 @@ package transport
 
 import (
 	"context"
-	"errors"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/wire"
 )

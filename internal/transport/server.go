@@ -2,11 +2,13 @@ package transport
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"time"
 
+	"github.com/cockroachdb/errors"
+
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -62,10 +64,10 @@ func (s *Server) accept(lane Lane, stream wire.Stream, isNode bool) {
 		return
 	}
 	if err = check(s.self, peer); err == nil && lane != CallLane && (!isNode || peer.From == 0) {
-		err = fmt.Errorf("%w: only a node may use the %v lane", base.ErrRefused, lane)
+		err = errors.Newf("%w: only a node may use the %v lane", base.ErrRefused, lane)
 	}
 	if err != nil {
-		s.log.Debug("refused a stream", "lane", lane, "err", err)
+		s.log.Debug("refused a stream", "lane", lane, errs.Attr(err))
 	}
 	switch {
 	case lane == SnapshotLane && err != nil:
@@ -91,7 +93,7 @@ func (s *Server) serveRaft(stream wire.Stream, from rangedesc.NodeID) {
 			return
 		}
 		if err := deliver(s.handler, from, frame); err != nil {
-			s.log.Warn("closed a stream on a malformed Raft frame", "from", from, "err", err)
+			s.log.Warn("closed a stream on a malformed Raft frame", "from", from, errs.Attr(err))
 			return
 		}
 	}
@@ -112,6 +114,6 @@ func serveSnapshot(h Handler, stream wire.Stream) {
 	if silent.Stop(); err == nil {
 		h.Snapshot(stream, &header)
 	} else {
-		_ = stream.Send(wire.Encode(&wire.SnapshotReply{Error: wire.EncodeError(fmt.Errorf("malformed snapshot: %w", err))})) // It may be gone.
+		_ = stream.Send(wire.Encode(&wire.SnapshotReply{Error: wire.EncodeError(errors.Wrap(err, "malformed snapshot"))})) // It may be gone.
 	}
 }

@@ -5,13 +5,14 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
-	"fmt"
 	"net"
 	"slices"
 
+	"github.com/cockroachdb/errors"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/peer"
+
+	"github.com/rangekit/rangekit/internal/errs"
 )
 
 // mutual returns a copy of config that verifies the far end in both directions.
@@ -77,7 +78,7 @@ func checkNodeCertificate(config *tls.Config, cert tls.Certificate, addr string)
 		err = leaf.VerifyHostname(cmp.Or(config.ServerName, host))
 	}
 	if err != nil {
-		return fmt.Errorf("the TLS certificate is not fit for a node at %s: %w", addr, err)
+		return errors.Wrapf(err, "the TLS certificate is not fit for a node at %s", addr)
 	}
 	return nil
 }
@@ -96,7 +97,7 @@ func serves(leaf *x509.Certificate) bool {
 func speaksTLS(ctx context.Context, addr string) bool {
 	dialer := tls.Dialer{Config: &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12, NextProtos: []string{"h2"}}}
 	_, err := dialer.DialContext(ctx, "tcp", addr)
-	_, shown := errors.AsType[*tls.CertificateVerificationError](err)
+	_, shown := errs.As[*tls.CertificateVerificationError](err)
 	return shown
 }
 

@@ -2,11 +2,13 @@ package upkeep
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
+	"github.com/cockroachdb/errors"
+
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/placement"
 	"github.com/rangekit/rangekit/internal/route"
 	"github.com/rangekit/rangekit/internal/store"
@@ -90,7 +92,7 @@ func (p *planner) rebalance(r *store.Range, from scatter.Range, verdict placemen
 // balanced has balancing back off from the store that failed a move, or if none
 // did, from the range.
 func (p *planner) balanced(t *task, err error) {
-	culprit, blamed := errors.AsType[*base.StoreError](err)
+	culprit, blamed := errs.As[*base.StoreError](err)
 	switch {
 	case blamed:
 		if l := p.shunned[culprit.Store]; !time.Now().Before(l.until) { // Moves that fail together count once.

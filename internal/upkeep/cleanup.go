@@ -3,6 +3,7 @@ package upkeep
 import (
 	"time"
 
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/store"
 	"github.com/rangekit/rangekit/retry"
 )
@@ -25,7 +26,7 @@ func (u *Upkeep) cleanUp(r *store.Range) {
 				return
 			}
 			if err != nil {
-				u.log.Warn("clean-up failed", "range", r.ID(), "tries", tries, "err", err)
+				u.log.Warn("clean-up failed", "range", r.ID(), "tries", tries, errs.Attr(err))
 			}
 			_ = backoff.Wait(u.ctx, tries) // The next try sees that the node is closing.
 		}

@@ -2,8 +2,8 @@ package upkeep
 
 import (
 	"context"
-	"errors"
-	"fmt"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/placement"
 	"github.com/rangekit/rangekit/internal/route"
@@ -107,7 +107,7 @@ func (p *planner) checkHalts(ctx context.Context, span rangedesc.Span) error {
 	defer cancel()
 	for _, report := range p.router.Replicas(ctx, span) {
 		if report.Halted != "" {
-			return fmt.Errorf("%w: %s", errHalted, report.Halted)
+			return errors.Newf("%w: %s", errHalted, report.Halted)
 		}
 	}
 	return ctx.Err()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rangekit/rangekit/internal/cluster"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/placement"
 	"github.com/rangekit/rangekit/internal/store"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -268,7 +269,7 @@ func (p *planner) finish(t *task, err error) {
 		p.waiting[t.r] = m.retryAt
 	}
 	if err != nil {
-		p.log.Debug("background work failed", "range", t.r.ID(), "err", err)
+		p.log.Debug("background work failed", "range", t.r.ID(), errs.Attr(err))
 	}
 	p.consider([]*store.Range{t.r})
 }

@@ -3,9 +3,9 @@ package upkeep
 import (
 	"bytes"
 	"context"
-	"errors"
-	"fmt"
 	"time"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/store"
@@ -76,7 +76,7 @@ func (p *planner) note(r *store.Range, change func(*memo)) {
 func (p *planner) merge(ctx context.Context, r *store.Range, left rangedesc.Descriptor) error {
 	right, err := p.neighbour(ctx, r, left)
 	if err != nil {
-		return fmt.Errorf("looking at its right neighbour: %w", err)
+		return errors.Wrap(err, "looking at its right neighbour")
 	}
 	size, both := r.Bytes()+right.Bytes, rangedesc.Span{Start: left.Span.Start, End: right.Desc.Span.End}
 	p.mu.Lock()
@@ -96,7 +96,7 @@ func (p *planner) merge(ctx context.Context, r *store.Range, left rangedesc.Desc
 	if right.Manual || wait {
 		return nil
 	} else if err := p.checkHalts(ctx, both); err != nil {
-		return fmt.Errorf("merging with its right neighbour: %w", err)
+		return errors.Wrap(err, "merging with its right neighbour")
 	}
 	return p.operate(ctx, r, wire.KindMerge, wire.Admin{Expected: &left}, "size", size)
 }

@@ -1,9 +1,17 @@
 package wire
 
 import (
-	"errors"
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
+)
+
+// Bits of Error.Classes. Protocol 1 has one class for every request that bounced.
+// So it is sent along with the true one, and dropped by those who know that.
+const (
+	notLeader        = 1 << 15
+	protocol2Bounces = 0b1111 << 21
 )
 
 // EncodeError returns what is needed to rebuild err elsewhere, or nil for nil.
@@ -17,14 +25,17 @@ func EncodeError(err error) *Error {
 			e.Classes |= 1 << i
 		}
 	}
-	_, e.Machine = errors.AsType[*base.MachineError](err)
-	if changed, ok := errors.AsType[*base.DescriptorChangedError](err); ok {
+	if e.Classes&protocol2Bounces != 0 {
+		e.Classes |= notLeader
+	}
+	_, e.Machine = errs.As[*base.MachineError](err)
+	if changed, ok := errs.As[*base.DescriptorChangedError](err); ok {
 		e.Expected, e.Actual = &changed.Expected, &changed.Actual
 	}
-	if redirect, ok := errors.AsType[*base.NotLeaderError](err); ok {
+	if redirect, ok := errs.As[*base.NotLeaderError](err); ok {
 		e.Hint, e.Leader = &redirect.Desc, redirect.Leader
 	}
-	if culprit, ok := errors.AsType[*base.StoreError](err); ok {
+	if culprit, ok := errs.As[*base.StoreError](err); ok {
 		e.Culprit = culprit.Store
 	}
 	return e
@@ -37,8 +48,12 @@ func (e *Error) Err() error {
 		return nil
 	}
 	r := &rebuilt{message: e.Message}
+	classes := e.Classes
+	if classes&protocol2Bounces != 0 {
+		classes &^= notLeader
+	}
 	for i, class := range base.Classes() {
-		if e.Classes&(1<<i) != 0 {
+		if classes&(1<<i) != 0 {
 			r.causes = append(r.causes, class)
 		}
 	}

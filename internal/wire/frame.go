@@ -1,8 +1,7 @@
 package wire
 
 import (
-	"errors"
-
+	"github.com/cockroachdb/errors"
 	"google.golang.org/protobuf/encoding/protowire"
 )
 

@@ -1,8 +1,9 @@
 package wire
 
 import (
-	"fmt"
 	"slices"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -36,7 +37,7 @@ func (r Record) Changed(c *RecordChange) (Record, error) {
 	default:
 		id := max(c.Drain, c.Undrain)
 		if _, known := r.Member(id); !known {
-			return r, fmt.Errorf("%w: unknown store %v", base.ErrInvalidChange, id)
+			return r, errors.Newf("%w: unknown store %v", base.ErrInvalidChange, id)
 		}
 		r.Stores[id-1].Draining = c.Drain != 0
 	}
@@ -50,7 +51,7 @@ func (r Record) join(j Join) (Record, error) {
 	}
 	switch {
 	case j.Token == 0 || j.Stores < 1 || j.Stores > MaxStoresPerNode || j.Node < 0 || j.Node > last:
-		return r, fmt.Errorf("%w: a join of %d stores to node %d", base.ErrInvalidRequest, j.Stores, j.Node)
+		return r, errors.Newf("%w: a join of %d stores to node %d", base.ErrInvalidRequest, j.Stores, j.Node)
 	case len(r.Joined(j.Token)) > 0:
 		return r, nil
 	case j.Node == 0:

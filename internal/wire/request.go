@@ -2,7 +2,8 @@ package wire
 
 import (
 	"cmp"
-	"fmt"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
 )
@@ -60,7 +61,7 @@ func (r *Request) Validate() error {
 	switch r.Kind {
 	case KindWrite, KindRead, KindReadPage:
 		if len(r.Span.Start) == 0 && len(r.Span.End) == 0 && r.Kind != KindReadPage {
-			return fmt.Errorf("%w: it has the zero Span: say which keys it may touch", base.ErrInvalidRequest)
+			return errors.Newf("%w: it has the zero Span: say which keys it may touch", base.ErrInvalidRequest)
 		}
 		return cmp.Or(
 			base.CheckSpan(r.Span),
@@ -72,9 +73,9 @@ func (r *Request) Validate() error {
 	}
 	switch {
 	case r.Kind < KindDirectory || r.Kind > KindMerge:
-		return fmt.Errorf("%w: this version knows no request of kind %d", base.ErrInvalidRequest, r.Kind)
+		return errors.Newf("%w: this version knows no request of kind %d", base.ErrInvalidRequest, r.Kind)
 	case r.Admin == nil:
-		return fmt.Errorf("%w: it has no arguments", base.ErrInvalidRequest)
+		return errors.Newf("%w: it has no arguments", base.ErrInvalidRequest)
 	default:
 		return nil
 	}
