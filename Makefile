@@ -1,3 +1,4 @@
+LAST_RELEASE := b794ca9
 LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)/golangci-lint
 
@@ -11,10 +12,16 @@ each_module = status=0; for m in $(MODULES); do echo "$$m: $(1)"; (cd $$m && $(1
 # Generates the code for the .proto files under a root.
 protogen = cd internal/protogen && for f in $(PROTOS); do go run . $(1) $$f || exit; done
 
-.PHONY: test test-bench race test-chromium screenshot lint vet check-tidy generate check-generated demo torture bench
+.PHONY: test test-upgrade test-bench race test-chromium screenshot lint vet check-tidy generate check-generated demo torture bench
 
 test:
 	go test ./...
+
+# Upgrades a cluster of the last release, which it builds from the repository's history.
+test-upgrade:
+	@tmp=$$(mktemp -d) && trap 'rm -rf "$$tmp"' EXIT && \
+	git archive $(LAST_RELEASE) | tar xf - -C "$$tmp" && (cd "$$tmp" && go build -o released ./cmd/rangekit) && \
+	go test -count 1 -run LastRelease ./cmd/rangekit -released "$$tmp/released"
 
 test-bench:
 	cd bench && go test ./...

@@ -27,6 +27,7 @@ type Request struct {
 	Payload []byte
 	// ID is optional. A write with an ID applies once, however often it is sent
 	// with the same Span.Start within IDRetention, and gives the same result each time.
+	// With another payload or Span.End, it fails with ErrIDReused.
 	ID []byte
 }
 

@@ -22,7 +22,8 @@ var (
 	ErrInvalidChange = base.ErrInvalidChange
 	// ErrSnapshotFailed says that a new replica could not be filled.
 	ErrSnapshotFailed = base.ErrSnapshotFailed
-	// ErrBusy says that an operation's deadline passed while another had the range.
+	// ErrBusy says that an operation's deadline passed while another had the range,
+	// or that other changes of the policy kept getting in first.
 	ErrBusy = base.ErrBusy
 	// ErrUnsplittable says that a range holds at most one record.
 	ErrUnsplittable = base.ErrUnsplittable
@@ -40,6 +41,15 @@ var (
 	ErrTooLarge = base.ErrTooLarge
 	// ErrRefused says that a peer is of another cluster, or failed a check of identity.
 	ErrRefused = base.ErrRefused
+	// ErrIDReused says that a write had the ID and the first key of an earlier one,
+	// but another payload or span. It was not applied.
+	ErrIDReused = base.ErrIDReused
+	// ErrWrongMachine says that a node's state machine is not its cluster's. See
+	// Options.MachineName.
+	ErrWrongMachine = base.ErrWrongMachine
+	// ErrStaleStore says that a store is an old copy of itself, or a second process
+	// on a copy of a node that is running.
+	ErrStaleStore = base.ErrStaleStore
 	// ErrNoCluster says that Open found neither a store to start nor a cluster to join.
 	ErrNoCluster = base.ErrNoCluster
 	// ErrClosed says that the client or its node has been closed.
@@ -56,8 +66,8 @@ type DescriptorChangedError = base.DescriptorChangedError
 // OptionError is an Option that Open or Dial cannot work with, and its Problem.
 type OptionError = base.OptionError
 
-// MachineError is an error that the state machine returned, of which the text
-// survives as Message. It matches none of this library's errors. Under errors.Is
-// it matches any other error whose text is its own or a part of it between
-// colons, so a machine's sentinels work from any client.
+// MachineError is an error that the state machine returned, with the first 4 KiB
+// of its text as Message. Under errors.Is it matches the errors that it was or
+// wrapped, from any client, but none of this library's. Across processes, two errors
+// are the same if they have the same type and the same whole text.
 type MachineError = base.MachineError

@@ -24,7 +24,7 @@ var layers = []string{
 	"internal/cluster", "internal/transport", "internal/store", "internal/memgroup",
 	"scatter", "learner", "replica",
 	"internal/group", "internal/snap", "internal/apply", "internal/raftlog", "internal/disk/disktest", "internal/disk",
-	"internal/placement", "internal/wire", "internal/keys", "internal/base",
+	"internal/placement", "internal/lineage", "internal/wire", "internal/keys", "internal/base",
 	"rangedesc", "retry", "internal/errs",
 }
 

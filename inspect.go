@@ -5,6 +5,7 @@ import (
 
 	"github.com/rangekit/rangekit/internal/cluster"
 	"github.com/rangekit/rangekit/internal/route"
+	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
@@ -37,9 +38,12 @@ type StoreInfo struct {
 	Addr     string
 	Locality string
 	Live     bool
-	Dead     bool   // It has been silent for Policy.DeadAfter, so its replicas are being replaced.
+	Dead     bool   // It has been silent for Policy.DeadAfter or is an old copy, so its replicas are being replaced.
 	Draining bool   // See Client.Drain.
-	Failure  string // Why it has stopped, if its node is up and it is not.
+	Failure  string // Why it has stopped, if its node is up and it is not, or why it is refused.
+
+	// Protocol is the newest that its node speaks, and MachineVersion is its node's option.
+	Protocol, MachineVersion int
 
 	Replicas, Leaders   int
 	Bytes               int64  // Of the keys and values in its replicas.
@@ -57,6 +61,7 @@ func storeInfos(view *cluster.View, stores []cluster.Store) (infos []StoreInfo) 
 		infos = append(infos, StoreInfo{
 			ID: s.Store, Node: s.Node, Addr: s.Host.Addr, Locality: s.Host.Locality,
 			Live: s.Live, Dead: view.Store(s.Store).Dead, Draining: s.Draining, Failure: s.Info.Failure,
+			Protocol: int(wire.Speaks(s.Host.Protocol)), MachineVersion: int(s.Host.MachineVersion),
 			Replicas: int(s.Info.Replicas), Leaders: int(s.Info.Leaders), Bytes: s.Info.Bytes,
 			Capacity: s.Info.Capacity, Available: s.Info.Available,
 		})

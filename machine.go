@@ -13,9 +13,8 @@ import "github.com/rangekit/rangekit/internal/base"
 // leader, on one consistent view of the range, and a panic in it is that read's
 // error.
 //
-// Both run concurrently across ranges. Every buffer that they are given is
-// read-only, and valid until the call or the visit returns. They may return a
-// value that Get gave them. After a restart, a replica may apply its latest
+// Both run concurrently across ranges. Every buffer that they are given is a copy,
+// which they may keep, change or return. After a restart, a replica may apply its latest
 // commands again, on the state from before them.
 type StateMachine = base.StateMachine
 

@@ -8,7 +8,6 @@ import (
 
 	"github.com/cockroachdb/errors"
 
-	"github.com/rangekit/rangekit/internal/cluster"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -43,9 +42,34 @@ type Rule struct {
 	PreferLeader []string
 }
 
-// SetPolicy replaces the cluster's policy. One that is invalid is refused. One
-// that cannot be met is kept: WaitReplicated and Status then say why.
+// SetPolicy replaces the cluster's policy, whatever it is. To change a part of it,
+// use UpdatePolicy. A policy that is invalid is refused. One that cannot be met is
+// kept: WaitReplicated and Status then say why.
 func (c *Client) SetPolicy(ctx context.Context, p Policy) error {
+	return c.router.SetPolicy(ctx, p.stored())
+}
+
+// UpdatePolicy has edit change the cluster's policy, and loses no other change. If
+// one gets in first, edit is called again with the newer policy. If that keeps
+// happening, it fails with [ErrBusy]. An error from edit changes nothing.
+func (c *Client) UpdatePolicy(ctx context.Context, edit func(*Policy) error) error {
+	return c.router.UpdatePolicy(ctx, func(stored wire.Policy) (wire.Policy, error) {
+		p := policyOf(stored)
+		err := edit(&p)
+		return p.stored(), err
+	})
+}
+
+// Policy returns the cluster's policy as it was set, with its rules in key order.
+func (c *Client) Policy(ctx context.Context) (Policy, error) {
+	record, err := c.router.Record(ctx, nil)
+	if err != nil {
+		return Policy{}, err
+	}
+	return policyOf(record.Policy), nil
+}
+
+func (p Policy) stored() wire.Policy {
 	count := func(n int) int32 { return int32(max(min(n, math.MaxInt32), math.MinInt32)) }
 	stored := wire.Policy{
 		Voters: count(p.Voters), NonVoters: count(p.NonVoters),
@@ -56,20 +80,11 @@ func (c *Client) SetPolicy(ctx context.Context, p Policy) error {
 			Span: r.Span, Voters: count(r.Voters), NonVoters: count(r.NonVoters), Require: r.Require, PreferLeader: r.PreferLeader,
 		})
 	}
-	stored, err := cluster.Normalise(stored)
-	if err == nil {
-		_, err = c.router.Record(ctx, &wire.RecordChange{Policy: &stored})
-	}
-	return err
+	return stored
 }
 
-// Policy returns the cluster's policy as it was set, with its rules in key order.
-func (c *Client) Policy(ctx context.Context) (Policy, error) {
-	record, err := c.router.Record(ctx, nil)
-	if err != nil {
-		return Policy{}, err
-	}
-	stored := record.Policy
+// policyOf shares no memory with stored.
+func policyOf(stored wire.Policy) Policy {
 	p := Policy{
 		Voters: int(stored.Voters), NonVoters: int(stored.NonVoters),
 		MinRangeBytes: stored.MinRangeBytes, MaxRangeBytes: stored.MaxRangeBytes, DeadAfter: stored.DeadAfter,
@@ -80,7 +95,7 @@ func (c *Client) Policy(ctx context.Context) (Policy, error) {
 			Require: slices.Clone(r.Require), PreferLeader: slices.Clone(r.PreferLeader),
 		})
 	}
-	return p, nil
+	return p
 }
 
 // WaitReplicated returns once every range has a leader, and live replicas where

@@ -31,6 +31,13 @@ type Options struct {
 	Join []string
 	// Machine is required, and must behave the same on every node.
 	Machine StateMachine
+	// MachineName says which machine that is. The cluster records it, and refuses a
+	// node with another. It defaults to the machine's Go type with its import path,
+	// without any pointer, so set it to the old name if you rename or move the type.
+	MachineName string
+	// MachineVersion is yours to raise when the machine learns a new command. See
+	// Client.MachineVersion.
+	MachineVersion int
 	// SplitKey, if set, returns the first key of key's record. No split cuts a record.
 	SplitKey func(key []byte) []byte
 	// Locality says where the node is, widest first: "region=eu,zone=a".
@@ -66,10 +73,12 @@ type Node struct {
 func Init(dir string) error { return node.Init(context.Background(), dir) }
 
 // Open starts a node. One that has run before needs no peer to be up. ctx bounds
-// only the start.
+// only the start. It fails with [ErrWrongMachine] if the cluster runs another machine,
+// and with [ErrStaleStore] if each of the stores is an old copy or a twin.
 func Open(ctx context.Context, o Options) (*Node, error) {
 	n, err := node.Open(ctx, node.Config{
-		Dirs: o.Dirs, Listen: o.Listen, Advertise: o.Advertise, Join: o.Join, Machine: o.Machine, SplitKey: o.SplitKey,
+		Dirs: o.Dirs, Listen: o.Listen, Advertise: o.Advertise, Join: o.Join, SplitKey: o.SplitKey,
+		Machine: o.Machine, MachineName: o.MachineName, MachineVersion: o.MachineVersion,
 		Locality: o.Locality, TLS: o.TLS, Insecure: o.Insecure, Manual: o.Manual, Logger: o.Logger, Events: o.Events,
 		Registerer: o.Registerer, SnapshotRate: o.SnapshotRate, CacheBytes: o.CacheBytes,
 	})

@@ -5,14 +5,18 @@ import (
 	"time"
 
 	"github.com/rangekit/rangekit/internal/route"
+	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
 // Status is the cluster as its live nodes describe it.
 type Status struct {
-	Stores []StoreInfo
-	Ranges []RangeStatus    // In key order.
-	Gaps   []rangedesc.Span // Keys of which no replica answers.
+	// Protocol is the one that the cluster uses. It rises once every node speaks a newer one.
+	Protocol int
+	Machine  string // As in Client.MachineName.
+	Stores   []StoreInfo
+	Ranges   []RangeStatus    // In key order.
+	Gaps     []rangedesc.Span // Keys of which no replica answers.
 }
 
 // RangeStatus is a range with all that may be wrong with it.
@@ -60,6 +64,8 @@ func (c *Client) Status(ctx context.Context, span rangedesc.Span) (Status, error
 	}
 	view.Halted = survey.Halted
 	status := Status{Stores: storeInfos(view, stores), Ranges: make([]RangeStatus, len(survey.Ranges))}
+	record := c.router.Directory().Record()
+	status.Protocol, status.Machine = int(wire.Speaks(record.Protocol)), record.Machine
 	for _, gap := range survey.Gaps {
 		status.Gaps = append(status.Gaps, gap.Clone())
 	}

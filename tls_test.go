@@ -135,9 +135,9 @@ func TestClientCertificateIsKeptOutOfNodeTraffic(t *testing.T) {
 	for config, refused := range map[*tls.Config]bool{a.client(): true, a.node(): false} {
 		network, err := transport.NewGRPC(config, false)
 		check(t, err)
-		router, err := route.Dial(ctx, network, []string{n.Addr()})
+		router, err := route.Dial(ctx, network, []string{n.Addr()}, "")
 		check(t, err)
-		hello := wire.Hello{Protocol: wire.Protocol, Cluster: router.Directory().Hello().Cluster, From: 7}
+		hello := wire.Hello{Oldest: wire.OldestProtocol, Newest: wire.NewestProtocol, Cluster: router.Directory().Hello().Cluster, From: 7}
 		router.Close()
 
 		conn, err := network.Connect(ctx, n.Addr())

@@ -31,13 +31,15 @@ import (
 
 // Options describe a cluster. Only Machine is required.
 type Options struct {
-	// Machine, SplitKey, Manual, Logger and Events are as in rangekit.Options, and
-	// shared by all nodes.
-	Machine  rangekit.StateMachine
-	SplitKey func(key []byte) []byte
-	Manual   bool
-	Logger   *slog.Logger
-	Events   rangekit.Events
+	// These are as in rangekit.Options, and shared by all nodes. SetMachine gives one
+	// node another machine and version.
+	Machine        rangekit.StateMachine
+	MachineName    string
+	MachineVersion int
+	SplitKey       func(key []byte) []byte
+	Manual         bool
+	Logger         *slog.Logger
+	Events         rangekit.Events
 
 	Nodes         int      // Default 3.
 	StoresPerNode int      // Default 1.
@@ -175,7 +177,19 @@ func (c *Cluster) Crash(store rangedesc.StoreID) { c.host(store).crash() }
 // Start starts a node again, if it is not running, with its disks mended.
 func (c *Cluster) Start(store rangedesc.StoreID) {
 	c.t.Helper()
-	c.must("starting a node", c.host(store).start(false))
+	c.must("starting a node", c.TryStart(store))
+}
+
+// TryStart is Start for a node that may be refused. It returns the error of Open.
+func (c *Cluster) TryStart(store rangedesc.StoreID) error { return c.host(store).start(false) }
+
+// SetMachine has a node run this machine and version from its next start on, as
+// after an upgrade of its program. If the type differs, set Options.MachineName.
+func (c *Cluster) SetMachine(store rangedesc.StoreID, machine rangekit.StateMachine, version int) {
+	h := c.host(store)
+	h.turn <- struct{}{}
+	defer func() { <-h.turn }()
+	h.machine, h.version = machine, version
 }
 
 // Running reports whether a node is running.

@@ -4,10 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	crdberrors "github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit"
 	"github.com/rangekit/rangekit/internal/base"
@@ -264,5 +267,84 @@ func TestGuestTimeIsTheSameOnEveryReplica(t *testing.T) {
 		if len(seen) != 3 || len(slices.Compact(slices.Clone(seen))) != 1 || !seen[0].After(sent) || !seen[0].Before(answered) {
 			t.Errorf("the replicas saw %v for a write from %v to %v", seen, sent, answered)
 		}
+	})
+}
+
+type fullError struct{}
+
+func (fullError) Error() string { return "full" }
+
+func TestGuestErrorMatchesWhatItWrappedAndNothingElse(t *testing.T) {
+	errFull, errEmpty, errStacked := errors.New("full"), errors.New("empty"), crdberrors.New("full")
+	sentinels := []error{errFull, errEmpty, errStacked, fullError{}, errors.New("no queue"), rangekit.ErrOutOfSpan}
+	runGuest(t, rangetest.Options{}, func(t *testing.T, g *guest) {
+		for _, fail := range []func(r rangekit.Reader) error{
+			func(rangekit.Reader) error { return errFull },
+			func(rangekit.Reader) error { return fmt.Errorf("no queue: %s", "full") },
+			func(rangekit.Reader) error { return fmt.Errorf("%w (balance 3)", errFull) },
+			func(rangekit.Reader) error { return fmt.Errorf("%s: %w", strings.Repeat("k", 5000), errFull) },
+			func(rangekit.Reader) error { return errors.Join(errEmpty, fmt.Errorf("and %w", fullError{})) },
+			func(rangekit.Reader) error { return crdberrors.Wrap(errStacked, "pushing") },
+			func(r rangekit.Reader) error {
+				_, _, outside := r.Get([]byte("outside"))
+				return fmt.Errorf("%w: %w", errEmpty, outside)
+			},
+		} {
+			var mu sync.Mutex
+			var returned error
+			query := func(r rangekit.Reader) ([]byte, error) {
+				mu.Lock()
+				defer mu.Unlock()
+				returned = fail(r)
+				return nil, returned
+			}
+			read := guestRequest(g, g.point("k"), query)
+			write := guestRequest(g, g.point("k"), func(rw rangekit.ReadWriter) ([]byte, error) { return query(rw) })
+			write.ID = write.Payload
+			for _, client := range []*rangekit.Client{g.Node(1).Client, g.Node(2).Client, g.client} { // Two get the stored result.
+				_, writeErr := client.Write(t.Context(), write)
+				_, readErr := client.Read(t.Context(), read)
+				mu.Lock()
+				for i, sentinel := range sentinels {
+					if want := errors.Is(returned, sentinel); errors.Is(writeErr, sentinel) != want || errors.Is(readErr, sentinel) != want {
+						t.Errorf("%.60q matches sentinel %d: %v. That is not so of the write's or the read's error", returned, i, want)
+					}
+				}
+				mu.Unlock()
+			}
+		}
+	})
+}
+
+func TestGuestMayKeepAndChangeItsBuffers(t *testing.T) {
+	runGuest(t, rangetest.Options{}, func(t *testing.T, g *guest) {
+		g.split("a")
+		g.Partition(3) // So that it gets the entries from the leader's log, once that has applied them.
+		for _, key := range []string{"a1", "a2", "a3"} {
+			g.set(key, "value")
+		}
+		scribble := func(r rangekit.Reader) (kept []byte, err error) {
+			var keys [][]byte
+			err = r.Scan(r.Span(), func(key, value []byte) bool {
+				keys = append(keys, key)
+				clear(value)
+				return true
+			})
+			value, _, _ := r.Get([]byte("a1"))
+			clear(value)
+			clear(r.Span().Start)
+			return slices.Concat(keys...), err
+		}
+		out, err := g.client.Write(t.Context(), guestRequest(g, g.span("a", "b"), func(rw rangekit.ReadWriter) ([]byte, error) {
+			g.must(rw.Set([]byte("a1"), []byte("newer")))
+			return scribble(rw)
+		}))
+		g.must(err)
+		page, _, err := g.Node(1).ReadPage(t.Context(), guestRequest(g, g.span("a", ""), scribble))
+		if g.must(err); string(out) != "a1a2a3" || string(page) != "a1a2a3" {
+			t.Errorf("it kept the keys %q and %q", out, page)
+		}
+		g.want("a1", "newer")
+		g.want("a2", "value")
 	})
 }

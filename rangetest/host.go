@@ -30,8 +30,10 @@ type host struct {
 
 	// turn is held through a start or a stop. A mutex would not do, since virtual
 	// time stands still while a goroutine waits for one.
-	turn  chan struct{}
-	files *vfs.MemFS
+	turn    chan struct{}
+	files   *vfs.MemFS
+	machine rangekit.StateMachine
+	version int
 }
 
 // syncTimes are how long a sync of each of a store's logs takes.
@@ -55,7 +57,10 @@ type life struct {
 }
 
 func newHost(c *Cluster, name, locality string) *host {
-	return &host{c: c, name: name, locality: locality, turn: make(chan struct{}, 1), files: vfs.NewCrashableMem()}
+	return &host{
+		c: c, name: name, locality: locality, turn: make(chan struct{}, 1), files: vfs.NewCrashableMem(),
+		machine: c.options.Machine, version: c.options.MachineVersion,
+	}
 }
 
 func (h *host) addr() string { return h.name + ":1" }
@@ -94,7 +99,8 @@ func (h *host) start(first bool) error {
 	}
 	options := rangekit.Options{
 		Listen: h.addr(), Join: c.addrs(), Locality: h.locality, CacheBytes: 8 << 20,
-		Machine: o.Machine, SplitKey: o.SplitKey, Manual: o.Manual, Logger: o.Logger, Events: o.Events,
+		Machine: h.machine, MachineName: o.MachineName, MachineVersion: h.version,
+		SplitKey: o.SplitKey, Manual: o.Manual, Logger: o.Logger, Events: o.Events,
 	}
 	options.Events.Halt = func(e rangekit.HaltEvent) {
 		if l.power.Err() == nil { // A machine with no power does not report its disk.

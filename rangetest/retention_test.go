@@ -22,12 +22,13 @@ const sweptWithin = rangekit.IDRetention*3/2 + 30*time.Second
 // wantTally sends the one write of this key, which adds an x to it.
 func (g *guest) wantTally(key, want string) {
 	g.t.Helper()
-	r := guestRequest(g, g.point(key), func(rw rangekit.ReadWriter) ([]byte, error) {
-		old, _, _ := rw.Get([]byte(key))
+	const name = "tallying" // The payload is the same each time, as that of a write with an ID must be.
+	g.functions.Store(name, func(rw rangekit.ReadWriter) ([]byte, error) {
+		old, _, _ := rw.Get(rw.Span().Start)
 		next := slices.Concat(old, []byte("x"))
-		return next, rw.Set([]byte(key), next)
+		return next, rw.Set(rw.Span().Start, next)
 	})
-	r.ID = []byte("tally")
+	r := rangekit.Request{Span: g.point(key), Payload: []byte(name), ID: []byte("tally")}
 	if got, err := g.client.Write(g.t.Context(), r); string(got) != want || err != nil {
 		g.t.Errorf("the write to %q gave %q, %v, want %q", key, got, err, want)
 	}

@@ -1,6 +1,8 @@
 package rangetest
 
 import (
+	"time"
+
 	"github.com/rangekit/rangekit/internal/memnet"
 	"github.com/rangekit/rangekit/internal/route"
 	"github.com/rangekit/rangekit/internal/store"
@@ -10,7 +12,7 @@ import (
 
 // DialRouter returns a router that no partition cuts off. The caller closes it.
 func (c *Cluster) DialRouter() *route.Router {
-	router, err := route.Dial(c.t.Context(), c.net.Host("observer"), c.addrs())
+	router, err := route.Dial(c.t.Context(), c.net.Host("observer"), c.addrs(), "")
 	c.must("dialling", err)
 	return router
 }
@@ -32,4 +34,15 @@ func (c *Cluster) DropWhole(match func(Message, *wire.RaftMessage) bool) *Gate {
 // FilterFrames shows see every frame, until the gate is released.
 func (c *Cluster) FilterFrames(see func(*memnet.Frame)) *Gate {
 	return c.filter(func(_ *Gate, f *memnet.Frame) { see(f) })
+}
+
+// DelayGreetings holds back, for so long, the greetings with which a node answers.
+func (c *Cluster) DelayGreetings(from rangedesc.StoreID, delay time.Duration) {
+	name := c.host(from).name
+	g := c.filter(func(g *Gate, f *memnet.Frame) {
+		if f.From == name && f.Reply && f.Seq == 0 {
+			f.Hold = g.released
+		}
+	})
+	time.AfterFunc(delay, g.Release)
 }

@@ -152,6 +152,9 @@ func (w *rewriter) remember() error {
 	}
 	w.batch.PutRecord(keys.Directory.Key(), &directory)
 	w.batch.Put(keys.Recovery.Key(), plan)
+	// The plan has allowed for any survivor that is an old copy, so all start afresh.
+	w.batch.Drop(keys.Stale.Key())
+	w.batch.Drop(keys.Sightings.Key())
 	w.batch.PutNumber(keys.RangeBlocks.Key(), w.RangeBlocks[w.contents.Ident.Store])
 	return errors.Join(err, encodeErr)
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/rangekit/rangekit/internal/lineage"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
 )
@@ -25,6 +26,7 @@ type piece struct {
 type survey struct {
 	stores  map[rangedesc.StoreID]Inventory
 	byRange map[rangedesc.RangeID][]*survivor // The newest descriptor first.
+	stale   map[rangedesc.StoreID]bool        // The stores that are known to be old copies.
 	all     []*survivor                       // Likewise.
 }
 
@@ -36,6 +38,7 @@ func newSurvey(survivors []Inventory) *survey {
 			s.all = append(s.all, &inv.Replicas[i])
 		}
 	}
+	s.stale = staleAmong(s.stores)
 	slices.SortFunc(s.all, func(a, b *survivor) int {
 		return cmp.Or(cmp.Compare(b.desc().Generation, a.desc().Generation), compareLogs(b, a), cmp.Compare(a.desc().RangeID, b.desc().RangeID))
 	})
@@ -43,6 +46,21 @@ func newSurvey(survivors []Inventory) *survey {
 		s.byRange[r.desc().RangeID] = append(s.byRange[r.desc().RangeID], r)
 	}
 	return s
+}
+
+// staleAmong returns the stores that were told that they are old copies, or that
+// another has heard a later state of.
+func staleAmong(stores map[rangedesc.StoreID]Inventory) map[rangedesc.StoreID]bool {
+	stale := map[rangedesc.StoreID]bool{}
+	for id, inv := range stores {
+		stale[id] = stale[id] || inv.Stale
+		for _, seen := range inv.Sightings.All {
+			if other, survives := stores[seen.Store]; survives && lineage.Lacks(other.Lineage, seen.Run) {
+				stale[seen.Store] = true
+			}
+		}
+	}
+	return stale
 }
 
 // compareLogs is Raft's order of logs, made total.
@@ -132,8 +150,8 @@ func (s *survey) tie(pieces []piece) {
 	}
 }
 
-// healthy reports whether a piece's range can go on by itself: the survivors are
-// a quorum of its configuration, and of any that it may be on its way to.
+// healthy reports whether a piece's range has lost nothing: the survivors that are
+// no old copies are a quorum of its configuration, and of any that it may be on its way to.
 func (s *survey) healthy(p piece) bool {
 	if !p.own {
 		return false
@@ -141,11 +159,27 @@ func (s *survey) healthy(p piece) bool {
 	id := p.source.desc().RangeID
 	up := func(r rangedesc.Replica) bool {
 		inv, survives := s.stores[r.StoreID]
-		return survives && inv.Floors[id] <= r.ReplicaID
+		return survives && !s.stale[r.StoreID] && inv.Floors[id] <= r.ReplicaID
 	}
 	for _, r := range s.byRange[id] {
 		for _, st := range r.States {
 			if st.Desc.Generation >= s.byRange[id][0].desc().Generation && !st.Desc.HasQuorum(up) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// sound reports whether a piece's range can go on as it is. A replica on an old copy
+// has forgotten its promises, so it must not vote again even beside a quorum.
+func (s *survey) sound(p piece) bool {
+	if !s.healthy(p) {
+		return false
+	}
+	for _, r := range s.byRange[p.source.desc().RangeID] {
+		for _, st := range r.States {
+			if slices.ContainsFunc(st.Desc.Replicas, func(member rangedesc.Replica) bool { return s.stale[member.StoreID] }) {
 				return false
 			}
 		}

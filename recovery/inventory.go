@@ -23,6 +23,7 @@ import (
 	"github.com/rangekit/rangekit/internal/disk"
 	"github.com/rangekit/rangekit/internal/keys"
 	"github.com/rangekit/rangekit/internal/node"
+	"github.com/rangekit/rangekit/internal/raftlog"
 	"github.com/rangekit/rangekit/internal/store"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -43,6 +44,10 @@ type contents struct {
 	// Floors has, for each range, the least replica ID that the store may hold.
 	Floors   map[rangedesc.RangeID]rangedesc.ReplicaID
 	LastPlan *steps // The last that was applied to it.
+
+	Lineage   wire.Lineage
+	Sightings wire.Sightings // Of the other stores.
+	Stale     bool           // A peer has told it that it is an old copy.
 }
 
 // survivor is a replica on a surviving store.
@@ -75,7 +80,7 @@ func withDisk(ctx context.Context, dir string, readOnly bool, work func(*disk.Di
 	} else if err := ctx.Err(); err != nil {
 		return err
 	}
-	d, err := disk.Open(disk.Options{FS: files, Dir: dir, Logger: slog.New(slog.DiscardHandler), ReadOnly: readOnly})
+	d, err := disk.Open(disk.Options{FS: files, Dir: dir, Logger: slog.New(slog.DiscardHandler), ReadOnly: readOnly, Check: raftlog.CheckFiles})
 	if err != nil {
 		return err
 	}
@@ -106,7 +111,7 @@ func read(d *disk.Disk) (c contents, stored []store.Stored, err error) {
 		err = json.Unmarshal(plan, &c.LastPlan)
 	}
 	stored, err3 = store.Load(d)
-	if err := errors.Join(err, err1, err2, err3, c.readFloors(d)); err != nil {
+	if err := errors.Join(err, err1, err2, err3, c.readFloors(d), c.readLineage(d)); err != nil {
 		return c, nil, err
 	}
 	for _, r := range stored {
@@ -117,6 +122,14 @@ func read(d *disk.Disk) (c contents, stored []store.Stored, err error) {
 		c.Replicas = append(c.Replicas, s)
 	}
 	return c, stored, nil
+}
+
+func (c *contents) readLineage(d *disk.Disk) error {
+	var err1, err2, err3 error
+	c.Lineage, err1 = store.Lineage(d)
+	_, c.Stale, err2 = disk.Get(d.DB, keys.Stale.Key())
+	_, err3 = d.Record(keys.Sightings.Key(), &c.Sightings)
+	return errors.Join(err1, err2, err3)
 }
 
 func (c *contents) readFloors(d *disk.Disk) error {

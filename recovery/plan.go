@@ -24,7 +24,8 @@ type Loss int
 // The kinds of loss, least first.
 const (
 	// NoLoss is that of a range that has its quorum, but is rewritten with a neighbour
-	// that it is entangled with, or because it holds the cluster record.
+	// that it is entangled with, because it holds the cluster record, or because it has
+	// a replica on an old copy of a store.
 	NoLoss Loss = iota
 	// RecentWrites are those that had not reached any survivor.
 	RecentWrites
@@ -112,6 +113,9 @@ func NewPlan(survivors []Inventory) (*Plan, error) {
 	p := steps{Cluster: survivors[0].Ident.Cluster, Survivors: map[rangedesc.StoreID]uint64{}, RangeBlocks: map[rangedesc.StoreID]uint64{}}
 	for id, inv := range s.stores {
 		p.Survivors[id], p.RangeBlocks[id] = inv.Incarnation, inv.RangeBlocks
+		if s.stale[id] {
+			p.RangeBlocks[id] += margin // Its later self may have used more.
+		}
 	}
 	if err := p.bar(s); err != nil {
 		return nil, err
@@ -124,7 +128,7 @@ func NewPlan(survivors []Inventory) (*Plan, error) {
 		}
 		// The first range holds the record, which can be changed only on a lone voter.
 		barring := len(p.Lost) > 0 && len(pieces[0].span.Start) == 0
-		if barring || slices.ContainsFunc(pieces[:n], func(q piece) bool { return !s.healthy(q) }) {
+		if barring || slices.ContainsFunc(pieces[:n], func(q piece) bool { return !s.sound(q) }) {
 			for _, q := range pieces[:n] {
 				p.Ranges = append(p.Ranges, draft.rewrite(q))
 			}

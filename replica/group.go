@@ -5,9 +5,10 @@
 // and tells the [Replica] what Raft does:
 //
 //   - [Replica.SetLeader] when the term or the leader changes;
-//   - for a committed EntryConfChangeV2: [DecodeTxn] and [State.Apply], then
-//     store the new state with the applied index, pass each of
-//     Descriptor.ConfChanges to Raft, and call [Replica.AppliedTxn];
+//   - for a committed conf change: [DecodeTxn], after any error of which the
+//     replica must stop. Then [State.Apply], store the new state with the applied
+//     index, pass each of Descriptor.ConfChanges to Raft, and call
+//     [Replica.AppliedTxn];
 //   - [Replica.Applied] after any other entries;
 //   - [Replica.Restored] after a snapshot, and [Replica.Stop] at the end;
 //   - [Replica.Progressed] when a follower answers.
@@ -37,6 +38,7 @@ var (
 	ErrSnapshotFailed    = base.ErrSnapshotFailed    // A new replica could not be filled.
 	ErrAmbiguous         = base.ErrAmbiguous         // The change may have taken effect, or may yet.
 	ErrBusy              = base.ErrBusy              // Another operation has the range.
+	ErrHalt              = base.ErrHalt              // The replica cannot apply an entry as its peers will, and must stop.
 	ErrNotLeader         = base.ErrNotLeader         // Nothing was done here: ask the leader.
 )
 

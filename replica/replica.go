@@ -95,6 +95,10 @@ func (r *Replica) Applied(index, term uint64) {
 // AppliedTxn reports the entry of a transaction: the state after it, and the
 // error with which State.Apply rejected it, if it did.
 func (r *Replica) AppliedTxn(index, term uint64, state State, rejected error) {
+	if errors.Is(rejected, ErrHalt) { // That is no rejection, and the host should have stopped.
+		r.Stop(rejected, nil)
+		return
+	}
 	r.update(func(s *Status) {
 		s.State, r.applied, r.appliedTerm = state, index, term
 		// A term has one leader, which has one proposal in flight.

@@ -5,10 +5,8 @@ import (
 	"slices"
 
 	"github.com/cockroachdb/errors"
-	"go.etcd.io/raft/v3/raftpb"
-	"google.golang.org/protobuf/proto"
 
-	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
@@ -32,6 +30,8 @@ const (
 	AbortMerge
 	Thaw       // On the right range, after AbortMerge.
 	ClearMerge // On the left range, after Thaw.
+
+	kinds // How many this version knows.
 )
 
 // decidedKept is how many operations a State remembers.
@@ -48,11 +48,13 @@ type Effect struct {
 
 // Apply returns what txn does to s. It is deterministic. An error rejects the
 // transaction: the host then changes nothing, Raft's configuration included.
-// But a kind that only a newer binary knows gives rangekit.ErrHalt, and the host
-// must stop the replica, because its peers may apply that transaction.
+// The one exception is ErrHalt, which a transaction from DecodeTxn never gives.
 func (s State) Apply(txn Txn) (Effect, error) {
+	err := txn.checkKnown()
+	if err != nil {
+		return Effect{}, err
+	}
 	e := Effect{State: s}
-	var err error
 	switch txn.Kind {
 	case Reconfigure, Split, MarkManual, BeginMerge:
 		if err = s.admit(txn); err == nil {
@@ -63,7 +65,7 @@ func (s State) Apply(txn Txn) (Effect, error) {
 	case CommitMerge, AbortMerge, ClearMerge:
 		err = e.mergeLeft(txn)
 	default:
-		err = errors.Newf("%w: transaction of unknown kind %d", base.ErrHalt, txn.Kind)
+		err = errs.Mark(errors.AssertionFailedf("nothing applies a transaction of kind %d", txn.Kind), ErrHalt)
 	}
 	if err != nil {
 		return Effect{}, err
@@ -167,31 +169,4 @@ func (s State) HasDecided(op OpID) bool { return slices.Contains(s.Decided, op) 
 // It relies on each deciding transaction raising the generation.
 func (s State) Remembers(generation int64) bool {
 	return len(s.Decided) < decidedKept || s.Desc.Generation-generation <= decidedKept
-}
-
-// confChange wraps txn for Raft. Every transaction is a conf change, so Raft
-// allows one in flight and holds no election with one unapplied. Raft checks
-// only whether it ends a joint configuration: hosts apply what
-// Descriptor.ConfChanges gives.
-func (txn Txn) confChange(leavesJoint bool) (*raftpb.ConfChangeV2, error) {
-	data, err := txn.Marshal()
-	cc := &raftpb.ConfChangeV2{Context: data}
-	if !leavesJoint {
-		cc.Changes = []*raftpb.ConfChangeSingle{{Type: raftpb.ConfChangeUpdateNode.Enum()}}
-	}
-	return cc, err
-}
-
-// DecodeTxn returns the transaction in an entry of type EntryConfChangeV2.
-func DecodeTxn(entry *raftpb.Entry) (Txn, error) {
-	var cc raftpb.ConfChangeV2
-	var txn Txn
-	err := proto.Unmarshal(entry.GetData(), &cc)
-	if err == nil {
-		err = txn.Unmarshal(cc.GetContext())
-	}
-	if err != nil {
-		return Txn{}, errors.Wrapf(err, "decoding the transaction at index %d", entry.GetIndex())
-	}
-	return txn, nil
 }

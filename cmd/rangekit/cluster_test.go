@@ -9,6 +9,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/rangekit/rangekit"
+	"github.com/rangekit/rangekit/kv"
 )
 
 func fetch(t *testing.T, url, host string, code int, want string) {
@@ -158,4 +161,59 @@ func TestCtrlCRollsBack(t *testing.T) {
 	for _, n := range nodes { // In mid-snapshot.
 		n.signal(syscall.SIGTERM).exits(0)
 	}
+}
+
+func TestEncodingAppliesToStringsInJSON(t *testing.T) {
+	sh, _ := newShell(t).cluster(1, "")
+	sh.given(`{"key": "cGVhcg==", "value": "Z3JlZW4="}`).ok("put --pairs - --encoding base64")
+	sh.given(`{"key": "6669", "value": {"base64": "cmVk"}}`).ok("put --pairs - --encoding hex")
+	sh.given(`{"key": "\"q\\x00\"", "value": "plain"}`).ok("put --pairs - --encoding quoted")
+	sh.ok(`put quote "a"`)
+	const all = `^fi\tred\npear\tgreen\n"q\\x00"\tplain\nquote\t"\\"a\\""\n$`
+	sh.ok("scan", all)
+	for _, encoding := range []string{"text", "quoted", "hex", "base64"} {
+		sh.given(sh.ok("scan --json --encoding " + encoding)).ok("put --pairs - --encoding " + encoding)
+		sh.ok("scan", all)
+	}
+	sh.given(`{"key": "pear!", "value": ""}`).fails("put --pairs - --encoding base64", `pair 1: "pear!" does not fit --encoding base64`)
+	sh.given(`{"key": "\ud800", "value": ""}`).fails("put --pairs -", "half a surrogate pair")
+	sh.given(`{"rules": [{"start": "61", "end": "62", "voters": 1}]}`).ok("policy set --file - --encoding hex")
+	sh.ok("policy", `"a" +"b"`)
+}
+
+func TestPolicyEditsAtOnceAllApply(t *testing.T) {
+	sh, _ := newShell(t).cluster(1, "--manual")
+	var edits []*process
+	for _, prefix := range "abcdefgh" {
+		edits = append(edits, sh.spawn("policy", "set-rule", "--voters", "1", "--prefix", string(prefix)))
+	}
+	for _, edit := range edits {
+		edit.exits(0)
+	}
+	sh.ok("policy", `(\n"[a-h]" .*){8}`)
+}
+
+type otherMachine struct{ kv.Machine }
+
+func TestClusterOfAnotherMachine(t *testing.T) {
+	sh, dir := newShell(t), t.TempDir()
+	must(t, rangekit.Init(dir))
+	n, err := rangekit.Open(t.Context(), rangekit.Options{Dirs: []string{dir}, Machine: otherMachine{}, MachineName: "other", MachineVersion: 7})
+	must(t, err)
+	defer func() { must(t, n.Close()) }()
+	sh.addr = n.Addr()
+	sh.spawnNode(t.TempDir(), "--join "+n.Addr()).exits(exitFailed, `this node runs ".*kv.Machine", and its peer runs "other"`, "runs only the kv machine")
+	sh.fails("put a 1", `the cluster runs "other"`, `add --machine "other"`)
+	sh.ok("put a 1 --machine other")
+	sh.ok("stores", `PROTOCOL +MACHINE.*\ns1 .* 2 +v7 .*\n$`)
+}
+
+func TestTwinExitsAndSaysWhy(t *testing.T) {
+	sh, nodes := newShell(t).cluster(2, "--manual")
+	twin := t.TempDir()
+	nodes[1].signal(syscall.SIGTERM).exits(0)
+	must(t, os.CopyFS(twin, os.DirFS(nodes[1].dir)))
+	original := sh.start(nodes[1].dir, "--manual")
+	sh.spawnNode(twin, "").exits(exitFailed, "n2 answers at "+original.Addr, "twin")
+	sh.ok("stores", `s2 +n2 +`+original.Addr+` .* live\n`)
 }

@@ -2,13 +2,16 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/cockroachdb/errors"
 	"github.com/spf13/cobra"
 
+	"github.com/rangekit/rangekit"
 	"github.com/rangekit/rangekit/kv"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -18,8 +21,24 @@ type pairJSON struct {
 	Value *jsonBytes `json:"value,omitempty"`
 }
 
+// kvName is the name that a cluster of kv.Machine has by default.
+const kvName = "github.com/rangekit/rangekit/kv.Machine"
+
+// dataVerb is verb for one that speaks to the kv machine. Another machine would make
+// something else of its bytes, so it first checks which the cluster runs.
+func (e env) dataVerb(cmd *cobra.Command, do func(ctx context.Context, c *client, args []string) error) *cobra.Command {
+	want := cmd.Flags().String("machine", kvName, "the `NAME` of the cluster's state machine, which must take kv's requests")
+	return e.verb(cmd, func(ctx context.Context, c *client, args []string) error {
+		if name := c.MachineName(); name != "" && name != strings.TrimSpace(*want) {
+			err := errors.Newf("%w: the cluster runs %q, and not %q", rangekit.ErrWrongMachine, name, *want)
+			return errors.WithHintf(err, "If that machine takes the requests of kv.Machine, add --machine %q.", name)
+		}
+		return do(ctx, c, args)
+	})
+}
+
 func getCommand(e env) *cobra.Command {
-	return e.verb(&cobra.Command{
+	return e.dataVerb(&cobra.Command{
 		Use:   "get KEY",
 		Short: "Print a key's value",
 		Long: `Print a key's value, or exit with 2 if it has none. As text to a file or a pipe,
@@ -49,7 +68,7 @@ the output is exactly the value's bytes.`,
 
 func putCommand(e env) *cobra.Command {
 	var pairs string
-	cmd := e.verb(&cobra.Command{
+	cmd := e.dataVerb(&cobra.Command{
 		Use:   "put KEY VALUE",
 		Short: "Set a key's value",
 		Long:  `Set a key's value. A VALUE of - is read from stdin, to its end.`,
@@ -105,7 +124,11 @@ func (c *client) putPairs(ctx context.Context, file string) error {
 		if n++; pair.Key == nil || pair.Value == nil {
 			return errors.Newf(`pair %d needs a "key" and a "value"`, n)
 		}
-		key, value := pair.Key.raw, pair.Value.raw
+		key, keyErr := c.encoding.fromJSON(*pair.Key)
+		value, valueErr := c.encoding.fromJSON(*pair.Value)
+		if err := cmp.Or(keyErr, valueErr); err != nil {
+			return errors.Wrapf(err, "pair %d", n)
+		}
 		if round[string(key)] || len(round) == roundKeys {
 			if err := p.wait(nil); err != nil {
 				return err
@@ -122,7 +145,7 @@ func (c *client) putPairs(ctx context.Context, file string) error {
 }
 
 func deleteCommand(e env) *cobra.Command {
-	return e.verb(&cobra.Command{
+	return e.dataVerb(&cobra.Command{
 		Use:   "delete KEY",
 		Short: "Remove a key, if it is there",
 		Args:  takes(1, 1),
@@ -138,7 +161,7 @@ func deleteCommand(e env) *cobra.Command {
 func scanCommand(e env) *cobra.Command {
 	var limit uint32
 	var keysOnly bool
-	cmd := e.verb(&cobra.Command{
+	cmd := e.dataVerb(&cobra.Command{
 		Use:   "scan",
 		Short: "Print keys and values in key order",
 		Long: `Print one pair on each line, in key order, with a tab between key and value. With

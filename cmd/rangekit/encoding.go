@@ -78,18 +78,19 @@ func printable(text, also string) bool {
 }
 
 // jsonBytes is a key or a value in JSON: a string if it is text, and otherwise
-// {"base64": ...} or {"hex": ...}. Each form names itself, so reading needs no flag.
+// {"base64": ...} or {"hex": ...}. Those two name themselves, so they need no flag.
 type jsonBytes struct {
 	raw      []byte
-	encoding encoding
+	encoding encoding // In one that was read, it is empty for a string.
 }
 
 func (e encoding) json(raw []byte) jsonBytes { return jsonBytes{raw, e} }
 
 func (b jsonBytes) MarshalJSON() ([]byte, error) {
 	if b.encoding != asHex && b.encoding != asBase64 {
-		if printable(string(b.raw), "\t\r\n") {
-			return json.Marshal(string(b.raw))
+		text := string(b.raw)
+		if printable(text, "\t\r\n") && !b.encoding.unquotes(text) {
+			return json.Marshal(text)
 		}
 		b.encoding = asBase64
 	}
@@ -100,15 +101,43 @@ func (b *jsonBytes) UnmarshalJSON(data []byte) (err error) {
 	var text string
 	var named map[encoding]string
 	if json.Unmarshal(data, &text) == nil {
-		b.raw = []byte(text)
-		return nil
+		*b = jsonBytes{raw: []byte(text)}
+		return checkSurrogates(data, text)
 	} else if json.Unmarshal(data, &named) == nil && len(named) == 1 {
 		for _, e := range []encoding{asHex, asBase64} {
 			if text, ok := named[e]; ok {
+				b.encoding = e
 				b.raw, err = e.decode(text)
 				return err
 			}
 		}
 	}
 	return errors.Newf(`%.64s is not a key or a value: write a string, {"base64": "..."} or {"hex": "..."}`, data)
+}
+
+// checkSurrogates refuses a JSON string with half a surrogate pair, which decoding
+// has silently made into a replacement character.
+func checkSurrogates(data []byte, decoded string) error {
+	const replacement = "\uFFFD"
+	escapes := strings.ToLower(strings.ReplaceAll(string(data), `\\`, ""))
+	if strings.Count(decoded, replacement) > strings.Count(escapes, replacement)+strings.Count(escapes, `\ufffd`) {
+		return errors.Newf(`%.64s has half a surrogate pair, which is no text: write its bytes as {"base64": "..."}`, data)
+	}
+	return nil
+}
+
+// fromJSON returns the bytes that b, as it was read, stands for. A string is in
+// this encoding.
+func (e encoding) fromJSON(b jsonBytes) ([]byte, error) {
+	text := string(b.raw)
+	if b.encoding == "" && (e == asHex || e == asBase64 || e.unquotes(text)) {
+		return e.decode(text)
+	}
+	return b.raw, nil
+}
+
+// unquotes reports whether a JSON string holds a Go string. Being quoted already, it
+// need not, and those that are printed do not.
+func (e encoding) unquotes(text string) bool {
+	return e == asQuoted && strings.HasPrefix(strings.TrimSpace(text), `"`)
 }

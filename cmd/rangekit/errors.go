@@ -63,6 +63,8 @@ func startError(err error) error {
 	switch {
 	case errors.Is(err, rangekit.ErrNoCluster):
 		return errors.Newf(`%w: run "rangekit init DIR" once to make a new cluster, or name a member of one with --join`, rangekit.ErrNoCluster)
+	case errors.Is(err, rangekit.ErrWrongMachine):
+		return errors.WithHint(err, "This command runs only the kv machine. Start the node with the program that the cluster's other nodes run.")
 	case errors.As(err, &option) && option.Option == "TLS":
 		return errors.WithHint(err, "Give --ca, --cert and --key, or else --insecure.")
 	case option != nil || errors.As(err, &network):

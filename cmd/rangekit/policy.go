@@ -41,16 +41,21 @@ With --file, the rest comes from that file, which is as "policy --json" prints.`
 	f.Var((*duration)(&given.DeadAfter), "dead-after", "replace the replicas of a store that is silent for this long")
 	cmd.MarkFlagsOneRequired("file", "voters", "non-voters", "min-range-size", "max-range-size", "dead-after")
 	return e.verb(cmd, func(ctx context.Context, c *client, _ []string) error {
-		return c.editPolicy(ctx, func(p *rangekit.Policy) (err error) {
-			if f.Changed("file") {
-				*p, err = readPolicy(ctx, e, file)
+		var filed rangekit.Policy
+		if f.Changed("file") {
+			var err error
+			if filed, err = c.readPolicy(ctx, file); err != nil {
+				return err
 			}
+		}
+		return c.editPolicy(ctx, func(p *rangekit.Policy) error {
+			setIf(f.Changed("file"), p, filed)
 			setIf(f.Changed("voters"), &p.Voters, given.Voters)
 			setIf(f.Changed("non-voters"), &p.NonVoters, given.NonVoters)
 			setIf(f.Changed("min-range-size"), &p.MinRangeBytes, given.MinRangeBytes)
 			setIf(f.Changed("max-range-size"), &p.MaxRangeBytes, given.MaxRangeBytes)
 			setIf(f.Changed("dead-after"), &p.DeadAfter, given.DeadAfter)
-			return err
+			return nil
 		})
 	})
 }
@@ -114,13 +119,7 @@ func policyWaitCommand(e env) *cobra.Command {
 }
 
 func (c *client) editPolicy(ctx context.Context, edit func(*rangekit.Policy) error) error {
-	p, err := c.Policy(ctx)
-	if err != nil {
-		return err
-	} else if err := edit(&p); err != nil {
-		return err
-	}
-	if err := c.SetPolicy(ctx, p); errors.Is(err, rangekit.ErrInvalidChange) {
+	if err := c.UpdatePolicy(ctx, edit); errors.Is(err, rangekit.ErrInvalidChange) {
 		return errors.WithHint(err, `The policy is as it was: see it with "rangekit policy".`)
 	} else if err != nil {
 		return err

@@ -32,10 +32,10 @@ type ruleJSON struct {
 	PreferLeader []string  `json:"prefer_leader,omitempty"`
 }
 
-func readPolicy(ctx context.Context, e env, file string) (rangekit.Policy, error) {
+func (c *client) readPolicy(ctx context.Context, file string) (rangekit.Policy, error) {
 	var p *policyJSON
 	n := 0
-	err := readJSON(ctx, e, file, func(read *policyJSON) error {
+	err := readJSON(ctx, c.env, file, func(read *policyJSON) error {
 		p, n = read, n+1
 		return nil
 	})
@@ -45,14 +45,21 @@ func readPolicy(ctx context.Context, e env, file string) (rangekit.Policy, error
 	if err != nil {
 		return rangekit.Policy{}, errors.WithHint(err, `"rangekit policy --json" prints a file of the right form.`)
 	}
-	return rangekit.Policy{
+	policy := rangekit.Policy{
 		Voters: p.Voters, NonVoters: p.NonVoters, MinRangeBytes: int64(p.MinRange), MaxRangeBytes: int64(p.MaxRange),
 		DeadAfter: time.Duration(p.DeadAfter),
-		Rules: each(p.Rules, func(r ruleJSON) rangekit.Rule {
-			span := rangedesc.Span{Start: r.Start.raw, End: r.End.raw}
-			return rangekit.Rule{Span: span, Voters: r.Voters, NonVoters: r.NonVoters, Require: r.Require, PreferLeader: r.PreferLeader}
-		}),
-	}, nil
+	}
+	for i, r := range p.Rules {
+		start, startErr := c.encoding.fromJSON(r.Start)
+		end, endErr := c.encoding.fromJSON(r.End)
+		if err := cmp.Or(startErr, endErr); err != nil {
+			return rangekit.Policy{}, errors.Wrapf(err, "rule %d", i+1)
+		}
+		policy.Rules = append(policy.Rules, rangekit.Rule{
+			Span: rangedesc.Span{Start: start, End: end}, Voters: r.Voters, NonVoters: r.NonVoters, Require: r.Require, PreferLeader: r.PreferLeader,
+		})
+	}
+	return policy, nil
 }
 
 func (c *client) showPolicy(ctx context.Context) error {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"os"
@@ -48,9 +49,10 @@ func (c *capture) String() string {
 
 // shell runs the command as real processes.
 type shell struct {
-	t     *testing.T
-	addr  string // For RANGEKIT_ADDR.
-	stdin string
+	t      *testing.T
+	addr   string // For RANGEKIT_ADDR.
+	stdin  string
+	binary string // Empty for this version.
 }
 
 // newShell has an address that does not parse, so that no test dials the default.
@@ -75,7 +77,7 @@ func (s shell) spawn(args ...string) *process {
 	ctx, cancel := context.WithTimeout(s.t.Context(), 2*time.Minute)
 	self, err := os.Executable()
 	must(s.t, err)
-	p := &process{t: s.t, cmd: exec.CommandContext(ctx, self, args...), ended: make(chan struct{})}
+	p := &process{t: s.t, cmd: exec.CommandContext(ctx, cmp.Or(s.binary, self), args...), ended: make(chan struct{})}
 	p.cmd.Env = append(os.Environ(), asCommand+"=1", "RANGEKIT_ADDR="+s.addr, "GORACE=atexit_sleep_ms=0")
 	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = strings.NewReader(s.stdin), &p.stdout, &p.stderr
 	must(s.t, p.cmd.Start())

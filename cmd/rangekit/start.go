@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 
 	"github.com/cockroachdb/errors"
 	"github.com/spf13/cobra"
@@ -59,21 +60,34 @@ In any address, a bare port or ":port" is on loopback.`,
 	return cmd
 }
 
-func (s *starter) serve(ctx context.Context) (err error) {
+func (s *starter) serve(parent context.Context) (err error) {
 	var site *website
 	if s.http != "" {
 		// First, so that a port in use is found before a new store has joined.
-		if site, err = newWebsite(ctx, hostPort(s.http)); err != nil {
+		if site, err = newWebsite(parent, hostPort(s.http)); err != nil {
 			return errors.Wrap(err, "--http")
 		}
 		defer site.close()
 		s.options.Registerer = site.metrics
 	}
-	node, err := rangekit.Open(ctx, s.options)
+	ctx, stop := context.WithCancelCause(parent)
+	defer stop(nil)
+	var stale atomic.Int32
+	s.options.Events.Halt = func(e rangekit.HaltEvent) {
+		if errors.Is(e.Err, rangekit.ErrStaleStore) && int(stale.Add(1)) == len(s.options.Dirs) {
+			stop(e.Err) // The node has closed.
+		}
+	}
+	node, err := rangekit.Open(parent, s.options)
 	if err != nil {
 		return startError(err)
 	}
-	defer func() { err = errors.Join(err, node.Close()) }()
+	defer func() {
+		if why := context.Cause(ctx); errors.Is(why, rangekit.ErrStaleStore) {
+			err = why
+		}
+		err = errors.Join(err, node.Close())
+	}()
 	ready := struct {
 		Addr   string              `json:"addr"`
 		Stores []rangedesc.StoreID `json:"stores"`

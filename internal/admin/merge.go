@@ -181,7 +181,7 @@ func (o *Operator) tellRight(ctx context.Context, owner *replica.Owner, m *repli
 // comes late, the key may belong to another range by now.
 func Txn(ctx context.Context, r *replica.Replica, req *wire.Request) error {
 	var txn replica.Txn
-	if err := txn.Unmarshal(req.Payload); err != nil {
+	if err := wire.DecodeWhole(&txn, req.Payload); err != nil {
 		return errors.Newf("%w: %v", base.ErrInvalidRequest, err)
 	}
 	switch desc := r.Status().Desc; {

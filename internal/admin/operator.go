@@ -42,7 +42,8 @@ func (o *Operator) Run(ctx context.Context, r *store.Range, req *wire.Request) (
 			return st.NotLeader() // It was split while the operation queued.
 		}
 		// Changes and moves check for themselves.
-		if reshapes := req.Kind >= wire.KindSplit; reshapes && args.Expected != nil && !args.Expected.Equal(st.Desc) {
+		reshapes := req.Kind == wire.KindSplit || req.Kind == wire.KindHalve || req.Kind == wire.KindMerge
+		if reshapes && args.Expected != nil && !args.Expected.Equal(st.Desc) {
 			return &replica.DescriptorChangedError{Expected: *args.Expected, Actual: st.Desc}
 		}
 		return nil
@@ -77,10 +78,12 @@ func (o *Operator) dispatch(ctx context.Context, r *store.Range, req *wire.Reque
 		return learner.Own(ctx, r.Replica, opts, func(ctx context.Context, owner *replica.Owner) error {
 			return o.merge(ctx, owner, args, opts)
 		})
-	default:
+	case wire.KindSplit, wire.KindHalve:
 		return learner.Own(ctx, r.Replica, opts, func(ctx context.Context, owner *replica.Owner) error {
 			return o.split(ctx, r, owner, req)
 		})
+	default:
+		return rangedesc.Descriptor{}, req.Kind.Unhandled()
 	}
 }
 

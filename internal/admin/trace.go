@@ -39,7 +39,7 @@ func details(req *wire.Request) string {
 		}
 	case wire.KindHalve:
 		text = "at the midpoint"
-	default:
+	case wire.KindMerge:
 		text = "with the right neighbour"
 	}
 	if req.Admin.Details != "" {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	stderrors "errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/cockroachdb/errors"
@@ -71,19 +72,35 @@ func (r *reach) outcome(value []byte, err error) Result {
 		}
 		return Result{Value: value}
 	}
-	const mostText = 4 << 10
-	text := err.Error()
-	text = text[:min(len(text), mostText)]
+	copied := base.CopyError(err)
 	for _, class := range r.refused {
 		if stderrors.Is(err, class) {
-			return Result{Err: errs.Mark(stderrors.New(text), class)}
+			return Result{Err: errs.Mark(copied, class)}
 		}
 	}
-	return Result{Err: &base.MachineError{Message: text}}
+	return Result{Err: base.NewMachineError(copied)}
 }
 
-func userKeys(visit func(key, value []byte) bool) func(key, value []byte) bool {
-	return func(key, value []byte) bool { return visit(keys.User(key), value[:len(value):len(value)]) }
+// copying returns a visitor of Pebble's pairs that gives visit copies of the user's
+// keys and values. Pebble reuses its buffers and shares them with its cache, so a
+// machine that kept or changed one would get other answers than its peers.
+func copying(visit func(key, value []byte) bool) func(key, value []byte) bool {
+	const mostBlockBytes = 32 << 10
+	var block []byte // The copies are cut from it, so that many take one allocation.
+	return func(key, value []byte) bool {
+		key = keys.User(key)
+		if size := len(key) + len(value); block == nil || size > cap(block)-len(block) {
+			block = make([]byte, 0, max(size, min(4*cap(block), mostBlockBytes)))
+		}
+		return visit(cut(&block, key), cut(&block, value))
+	}
+}
+
+// cut appends data to block, and returns the copy with no room to grow into.
+func cut(block *[]byte, data []byte) []byte {
+	from := len(*block)
+	*block = append(*block, data...)
+	return slices.Clip((*block)[from:])
 }
 
 // writer is the base.ReadWriter of one command.
@@ -117,7 +134,7 @@ func (w *writer) Scan(span rangedesc.Span, visit func(key, value []byte) bool) e
 	}
 	r, err := w.overlay.reader()
 	if err == nil {
-		err = disk.Scan(r, keys.DataIn(span), userKeys(visit))
+		err = disk.Scan(r, keys.DataIn(span), copying(visit))
 	}
 	return w.latch(err)
 }

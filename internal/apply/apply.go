@@ -99,7 +99,8 @@ func (a *Applier) Run(r *Range, entries []*raftpb.Entry, results func(i int) []R
 func (a *Applier) applyEntry(e *raftpb.Entry, results []Result) error {
 	clear(a.entry.Commands)
 	a.entry = wire.Entry{Commands: a.entry.Commands[:0]}
-	if err := a.entry.Unmarshal(e.GetData()); err != nil {
+	// The machine gets a copy. The log's own may yet be sent to followers.
+	if err := wire.DecodeWhole(&a.entry, slices.Clone(e.GetData())); err != nil {
 		return errors.Wrapf(err, "decoding entry %d", e.GetIndex())
 	}
 	a.Applied.Last = wire.EntryID{Index: e.GetIndex(), Term: e.GetTerm()}
@@ -177,7 +178,13 @@ func (a *Applier) changeRecord(change *wire.RecordChange) (Result, error) {
 	} else if !found {
 		return Result{Err: errors.Newf("%w: %v has no cluster record", base.ErrInvalidRequest, a.Desc.RangeID)}, nil
 	}
-	if record, err = record.Changed(change); err != nil {
+	if err := base.CheckWhole(record.Size(), len(value)); err != nil {
+		return Result{}, errors.Wrap(err, "the cluster record")
+	}
+	record, err = record.Changed(change)
+	if errors.Is(err, base.ErrHalt) {
+		return Result{}, err
+	} else if err != nil {
 		return Result{Err: err}, nil
 	}
 	value = wire.Encode(&record)

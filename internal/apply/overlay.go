@@ -1,6 +1,8 @@
 package apply
 
 import (
+	"slices"
+
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/rangekit/rangekit/internal/disk"
@@ -55,6 +57,7 @@ func (o *overlay) advance(c *cursor, visit func(write) error) error {
 	return nil
 }
 
+// get returns a copy of key's value.
 func (o *overlay) get(key []byte) (value []byte, found bool, err error) {
 	if o.spans() > 0 {
 		r, err := o.reader()
@@ -71,7 +74,7 @@ func (o *overlay) get(key []byte) (value []byte, found bool, err error) {
 		return nil
 	})
 	if w, ok := o.latest[string(key)]; ok {
-		return w.value(), w.kind == set, nil
+		return slices.Clone(w.value()), w.kind == set, nil
 	}
 	return disk.Get(o.disk.DB, key)
 }

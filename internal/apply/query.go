@@ -37,12 +37,19 @@ func (v *View) Close() {
 func (v *View) Query(m base.StateMachine, query []byte) (value []byte, err error) {
 	defer func() {
 		if p := recover(); p != nil {
-			value, err = nil, &base.MachineError{Message: fmt.Sprintf("panic in Query: %v", p)}
+			value, err = nil, base.NewMachineError(base.CopyError(fmt.Errorf("panic in Query: %v", p)))
 		}
 		if v.failed != nil {
 			value, err = nil, &StorageError{v.failed}
 		}
 	}()
+	// The machine gets copies, since the span may share its bounds with a descriptor.
+	// The same block has room for the key of a lookup.
+	start, end := v.span.Start, v.span.End
+	block := make([]byte, 0, 2*len(start)+len(end)+len(query)+1)
+	v.span = rangedesc.Span{Start: cut(&block, start), End: cut(&block, end)}
+	query = cut(&block, query)
+	v.key = block[len(block):]
 	result := v.outcome(m.Query(v, query))
 	return result.Value, result.Err
 }
@@ -70,5 +77,5 @@ func (v *View) Scan(span rangedesc.Span, visit func(key, value []byte) bool) (er
 		return v.latch(err)
 	}
 	defer func() { err = v.latch(errors.Join(err, iter.Close())) }()
-	return disk.Walk(iter, keys.DataIn(span), userKeys(visit))
+	return disk.Walk(iter, keys.DataIn(span), copying(visit))
 }

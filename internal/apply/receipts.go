@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"bytes"
 	"slices"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/rangekit/rangekit/internal/disk"
 	"github.com/rangekit/rangekit/internal/keys"
 	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
 )
 
 const (
@@ -29,7 +31,7 @@ func (a *Applier) applyOnce(w *writer, cmd *wire.Command) (Result, error) {
 	case err != nil:
 		return Result{}, &StorageError{err}
 	case found:
-		return Result{receipt.Value, receipt.Error.Err()}, nil
+		return repeat(cmd, &receipt), base.CheckWhole(receipt.Size(), len(value))
 	case a.Applied.Stats.ReceiptBytes >= maxReceiptBytes:
 		return Result{Err: errors.Newf("%w: %v has no room for more request IDs until some expire", base.ErrUnavailable, a.Desc.RangeID)}, nil
 	}
@@ -37,11 +39,25 @@ func (a *Applier) applyOnce(w *writer, cmd *wire.Command) (Result, error) {
 	if err != nil || errors.Is(result.Err, base.ErrSpansRanges) {
 		return result, err // The command did not run.
 	}
-	value = wire.Encode(&wire.Receipt{Time: a.entry.Time, Value: result.Value, Error: wire.EncodeError(result.Err)})
+	receipt = wire.Receipt{Time: a.entry.Time, Value: result.Value, Error: wire.EncodeError(result.Err), Digest: cmd.Digest}
+	if len(cmd.Digest) == 0 && receipt.Error != nil {
+		receipt.Error.Wraps = nil // Some replica may speak protocol 1, and must store the same.
+	}
+	value = wire.Encode(&receipt)
 	a.overlay.add(set, key, value)
 	a.Applied.Stats.ReceiptBytes += int64(len(key) + len(value))
 	w.written += len(value)
 	return result, nil
+}
+
+// repeat returns the result of a command whose ID has a receipt. Under protocol 1
+// there are no digests to compare.
+func repeat(cmd *wire.Command, receipt *wire.Receipt) Result {
+	if len(cmd.Digest) > 0 && len(receipt.Digest) > 0 && !bytes.Equal(cmd.Digest, receipt.Digest) {
+		return Result{Err: errors.Newf("%w: a write to %s with the ID %s had another payload or span, and this one was not applied",
+			base.ErrIDReused, rangedesc.FormatKey(cmd.Start), rangedesc.FormatKey(cmd.ID))}
+	}
+	return Result{receipt.Value, receipt.Error.Err()}
 }
 
 // SweepDue reports whether a leader should propose a sweep.

@@ -5,7 +5,6 @@ package base
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	"github.com/cockroachdb/errors"
 
@@ -31,6 +30,9 @@ var (
 	ErrInconsistent      = errors.New("replicas are inconsistent")
 	ErrUnplaceable       = errors.New("the stores cannot meet the policy")
 	ErrRefused           = errors.New("peer refused")
+	ErrIDReused          = errors.New("request ID was used for another request")
+	ErrWrongMachine      = errors.New("wrong state machine")
+	ErrStaleStore        = errors.New("stale store")
 	ErrNoCluster         = errors.New("no directory holds a store yet")
 )
 
@@ -50,6 +52,12 @@ func Bounced(err error) bool {
 	return err != nil && errors.IsAny(err, ErrNotLeader, ErrOverloaded, ErrUnreachable, ErrStoreFailing, ErrNodeClosing)
 }
 
+// ErrPolicyChanged says that another edit of the policy got in first.
+var ErrPolicyChanged = errors.New("the policy was changed meanwhile")
+
+// ErrTwin is the reason for refusing a second process that claims a running node.
+var ErrTwin = errors.New("the node is already running")
+
 // ErrBarred is the reason for refusing a store that a recovery gave up.
 var ErrBarred = errors.New("was given up for lost in a recovery")
 
@@ -63,6 +71,7 @@ func Classes() []error {
 		context.Canceled, context.DeadlineExceeded, ErrBarred, ErrInconsistent, ErrUnplaceable,
 		// Protocol 2:
 		ErrOverloaded, ErrUnreachable, ErrStoreFailing, ErrNodeClosing,
+		ErrIDReused, ErrPolicyChanged, ErrWrongMachine, ErrStaleStore, ErrTwin,
 	}
 }
 
@@ -97,19 +106,6 @@ func (e *NotLeaderError) Error() string {
 }
 
 func (e *NotLeaderError) Unwrap() error { return ErrNotLeader }
-
-// MachineError is an error that the state machine returned. Only its text
-// survives, since it may have crossed the network or been stored.
-type MachineError struct{ Message string }
-
-func (e *MachineError) Error() string { return e.Message }
-
-// Is matches a target whose text is this error's, or one of its parts between
-// colons, so that a machine's own sentinels work with errors.Is. It never
-// matches an error of this library.
-func (e *MachineError) Is(target error) bool {
-	return !errors.IsAny(target, Classes()...) && strings.Contains(": "+e.Message+": ", ": "+target.Error()+": ")
-}
 
 // StoreError names the store that made a change fail.
 type StoreError struct {

@@ -7,8 +7,7 @@ import (
 )
 
 // StateMachine gives commands and queries their meaning. Both methods run
-// concurrently across ranges. Every buffer that they are given is read-only,
-// and valid until the call or the visit returns.
+// concurrently across ranges. Every buffer that they are given is a copy.
 type StateMachine interface {
 	// Apply runs on every replica, and must be deterministic. An error is the
 	// command's result, and discards its writes.

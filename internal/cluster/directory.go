@@ -11,10 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cockroachdb/errors"
-
 	"github.com/rangekit/rangekit/internal/base"
-	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
@@ -45,7 +42,7 @@ func NewDirectory(hello wire.Hello) *Directory {
 	return &Directory{hello: hello, nodes: map[rangedesc.NodeID]wire.NodeInfo{}, stores: map[rangedesc.StoreID]storeState{}}
 }
 
-// Hello implements transport.Identity.
+// Hello says whose directory it is.
 func (d *Directory) Hello() wire.Hello {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
@@ -57,18 +54,6 @@ func (d *Directory) Join(cluster string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.hello.Cluster = cmp.Or(d.hello.Cluster, cluster)
-}
-
-// Admit implements transport.Identity.
-func (d *Directory) Admit(peer wire.Hello) error {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	for _, id := range peer.Stores {
-		if m, _ := d.record.Member(id); m.Barred {
-			return errs.Classify(base.ErrRefused, errors.Newf("%v %w: empty its directory to join as a new store", id, base.ErrBarred))
-		}
-	}
-	return nil
 }
 
 // Record returns the newest cluster record seen. It is shared, and read-only.
@@ -147,7 +132,7 @@ func (d *Directory) Report(info wire.NodeInfo) (changed bool) {
 			return false
 		}
 		d.nodes[info.Node] = info
-		changed = info.Incarnation != old.Incarnation || info.Live != old.Live || info.Closing != old.Closing || info.Directed != old.Directed ||
+		changed = info.Incarnation != old.Incarnation || info.Protocol != old.Protocol || info.Live != old.Live || info.Closing != old.Closing || info.Directed != old.Directed ||
 			!slices.EqualFunc(info.Stores, old.Stores, func(a, b wire.StoreInfo) bool {
 				return a.Store == b.Store && a.Failure == b.Failure && slices.Equal(a.Broken, b.Broken)
 			})
@@ -192,6 +177,15 @@ type Store struct {
 	Live bool
 	// DownSince is when this node last saw it live, or else first heard of it.
 	DownSince time.Time
+}
+
+// Refresh takes the word of the store's node, which has just answered.
+func (s *Store) Refresh(host wire.NodeInfo) {
+	s.Host = host
+	if info, reported := storeInfo(host, s.Store); reported {
+		s.Info = info
+		s.Live = info.Failure == ""
+	}
 }
 
 // Stores returns every store that has ever joined, in order.

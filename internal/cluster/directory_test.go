@@ -35,10 +35,10 @@ func TestBarredStoreIsNeitherAdmittedNorLive(t *testing.T) {
 	d, news := NewDirectory(wire.Hello{}), hearsay(1, 1, "")
 	news.Record.Stores[0].Barred = true
 	d.Learn(news)
-	if err := d.Admit(wire.Hello{Stores: []rangedesc.StoreID{2, 1}}); !errors.Is(err, base.ErrBarred) || d.Stores()[0].Live {
+	if err := d.Admit(&wire.Hello{Stores: []rangedesc.StoreID{2, 1}}); !errors.Is(err, base.ErrBarred) || d.Stores()[0].Live {
 		t.Errorf("got %v and %+v", err, d.Stores())
 	}
-	if err := d.Admit(wire.Hello{Stores: []rangedesc.StoreID{2}}); err != nil {
+	if err := d.Admit(&wire.Hello{Stores: []rangedesc.StoreID{2}}); err != nil {
 		t.Errorf("a store that is newer than the record: %v", err)
 	}
 }

@@ -3,12 +3,14 @@ package cluster
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/lineage"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -34,12 +36,19 @@ type Host interface {
 	PeerChanged(node rangedesc.NodeID)
 	// Persist stores the directory, so that a restart needs no peer.
 	Persist(wire.Directory)
+	// Remember stores what the node has heard of other nodes' stores.
+	Remember([]wire.Sighting)
+	// Lineages returns those of the node's stores that have not been disowned.
+	Lineages() []wire.Lineage
+	// Disown stops a store that a peer has shown to be stale.
+	Disown(store rangedesc.StoreID, why error)
 }
 
 // Monitor exchanges heartbeats with the other nodes.
 type Monitor struct {
 	*Directory
 	host    Host
+	memory  *lineage.Memory
 	log     *slog.Logger
 	started time.Time
 	bell    base.Bell
@@ -51,20 +60,27 @@ type Monitor struct {
 
 type peer struct {
 	incarnation uint64
+	token       uint64        // Of the process that it last heard from.
 	rumoured    uint64        // The directory's incarnation, when the host was last told of it.
 	stamp       time.Duration // Its last, which we echo.
 	echo        time.Duration // Ours, which it last echoed.
 	lostAt      time.Duration // Echoes from before the link broke prove nothing.
 	heardAt     time.Duration
+	behind      time.Duration // How far its clock was behind this node's,
+	clockAt     time.Time     // when it was last heard.
 	digest      uint64
 	hears       bool
 	owed        bool  // It should have a heartbeat before the next is due.
 	lost        error // Why its link last failed, until it is live again.
 }
 
-// NewMonitor returns a monitor that is not yet running.
-func NewMonitor(d *Directory, host Host, log *slog.Logger) *Monitor {
-	return &Monitor{Directory: d, host: host, log: log, started: time.Now(), bell: base.NewBell(), peers: map[rangedesc.NodeID]*peer{}}
+// NewMonitor returns a monitor that is not yet running. seen is what the host was
+// given to Remember.
+func NewMonitor(d *Directory, host Host, seen []wire.Sighting, log *slog.Logger) *Monitor {
+	return &Monitor{
+		Directory: d, host: host, memory: lineage.NewMemory(seen), log: log,
+		started: time.Now(), bell: base.NewBell(), peers: map[rangedesc.NodeID]*peer{},
+	}
 }
 
 // stamp is never zero, and grows even when the clock stands still.
@@ -100,13 +116,14 @@ func (m *Monitor) Run(ctx context.Context, links Links) {
 		sum := digest(directory)
 		for _, node := range directory.Nodes {
 			if node.Node != self.Node {
-				m.beat(links, node, wire.Heartbeat{Info: self, Digest: sum, Directory: &directory}, due, sum != announced)
+				m.beat(links, node, wire.Heartbeat{Info: self, Digest: sum, Directory: &directory, Clock: time.Now().UnixNano()}, due, sum != announced)
 			}
 		}
 		if announced = sum; sum != persisted {
 			m.host.Persist(directory)
 			persisted = sum
 		}
+		m.remember()
 		due = false
 		select {
 		case <-ticker.C:
@@ -116,6 +133,32 @@ func (m *Monitor) Run(ctx context.Context, links Links) {
 		case <-ctx.Done():
 		}
 	}
+}
+
+func (m *Monitor) remember() {
+	if seen := m.memory.Unsaved(); seen != nil {
+		m.host.Remember(seen)
+	}
+}
+
+// Flush gives the host all that it should store, as the node stops.
+func (m *Monitor) Flush() {
+	m.host.Persist(m.Snapshot())
+	m.remember()
+}
+
+// SlowestClock returns the time by the clock that is furthest behind, of this node
+// and of those that it has heard from lately enough to have stamped a request ID.
+func (m *Monitor) SlowestClock() time.Time {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var behind time.Duration
+	for _, p := range m.peers {
+		if time.Since(p.clockAt) < base.IDRetention {
+			behind = max(behind, p.behind)
+		}
+	}
+	return time.Now().Add(-behind)
 }
 
 // Announce has the node's report sent at once, if it has changed.
@@ -159,8 +202,9 @@ func (m *Monitor) down(id rangedesc.NodeID) {
 	}
 }
 
-// Receive takes a node's heartbeat.
-func (m *Monitor) Receive(from rangedesc.NodeID, h *wire.Heartbeat) {
+// receive takes a heartbeat from the stream that began with sender.
+func (m *Monitor) receive(sender *wire.Hello, h *wire.Heartbeat) {
+	from := sender.From
 	self, _ := m.Node(m.Hello().From)
 	if h.Info.Node != from || from == self.Node {
 		return
@@ -182,6 +226,10 @@ func (m *Monitor) Receive(from rangedesc.NodeID, h *wire.Heartbeat) {
 		p.echo = max(p.echo, h.Echo)
 	}
 	p.stamp, p.digest, p.hears, p.heardAt = h.Stamp, h.Digest, h.Hears, time.Since(m.started)
+	p.token = sender.Token
+	if h.Clock != 0 { // Protocol 1 sends none.
+		p.behind, p.clockAt = time.Since(time.Unix(0, h.Clock)), time.Now()
+	}
 	if h.Info.Live = m.live(p); h.Info.Live {
 		p.lost = nil
 	}
@@ -234,9 +282,9 @@ func (m *Monitor) Meet(ctx context.Context) error {
 }
 
 func (m *Monitor) barred(node wire.NodeInfo) bool {
-	var hello wire.Hello
-	for _, s := range node.Stores {
-		hello.Stores = append(hello.Stores, s.Store)
-	}
-	return m.Admit(hello) != nil
+	record := m.Record()
+	return slices.ContainsFunc(node.Stores, func(s wire.StoreInfo) bool {
+		member, _ := record.Member(s.Store)
+		return member.Barred
+	})
 }

@@ -62,7 +62,7 @@ func pass(d time.Duration) {
 func (m *mesh) start(id rangedesc.NodeID, incarnation uint64, knows rangedesc.NodeID) {
 	n := &member{mesh: m, told: map[rangedesc.NodeID]bool{}}
 	n.info = wire.NodeInfo{Node: id, Incarnation: incarnation, Live: true, Stores: []wire.StoreInfo{{Store: rangedesc.StoreID(id)}}}
-	n.Monitor = NewMonitor(NewDirectory(wire.Hello{From: id}), n, slog.New(slog.DiscardHandler))
+	n.Monitor = NewMonitor(NewDirectory(wire.Hello{From: id}), n, nil, slog.New(slog.DiscardHandler))
 	n.Learn(wire.Directory{Record: m.record, Nodes: []wire.NodeInfo{{Node: knows, Incarnation: 1}}})
 	n.Report(n.info)
 	var ctx context.Context
@@ -77,9 +77,12 @@ func (m *mesh) locked(do func()) {
 	do()
 }
 
-func (n *member) Info() wire.NodeInfo           { return n.info }
-func (n *member) Persist(wire.Directory)        {}
-func (n *member) Revive(rangedesc.NodeID, bool) {}
+func (n *member) Info() wire.NodeInfo             { return n.info }
+func (n *member) Remember([]wire.Sighting)        {}
+func (n *member) Lineages() []wire.Lineage        { return nil }
+func (n *member) Disown(rangedesc.StoreID, error) {}
+func (n *member) Persist(wire.Directory)          {}
+func (n *member) Revive(rangedesc.NodeID, bool)   {}
 
 func (n *member) PeerChanged(id rangedesc.NodeID) {
 	n.mesh.locked(func() { n.told[id] = n.sees(id) })
@@ -95,7 +98,7 @@ func (n *member) Heartbeat(to rangedesc.NodeID, h *wire.Heartbeat) {
 	m.locked(func() {
 		if m.sent++; m.members[to] != nil && !m.cut[hop{n.info.Node, to}] {
 			far := m.members[to]
-			time.AfterFunc(time.Millisecond, func() { far.Receive(n.info.Node, h) })
+			time.AfterFunc(time.Millisecond, func() { far.receive(&wire.Hello{From: n.info.Node}, h) })
 		}
 	})
 }

@@ -165,7 +165,7 @@ func (p Policy) places(stores []Store, now time.Time) []placement.Store {
 	return places
 }
 
-// Dead reports whether a store has been silent for DeadAfter.
+// Dead reports whether a store has been silent for DeadAfter, or is known to be lost.
 func (p Policy) Dead(s Store, now time.Time) bool {
-	return s.Barred || !s.Live && !s.DownSince.IsZero() && now.Sub(s.DownSince) >= p.DeadAfter
+	return s.Barred || s.Info.Stale || !s.Live && !s.DownSince.IsZero() && now.Sub(s.DownSince) >= p.DeadAfter
 }

@@ -20,6 +20,16 @@ import (
 	"github.com/rangekit/rangekit/internal/errs"
 )
 
+// pebbleFormat is that of every store. If it is raised, versionStandIn must allow
+// for stores that still have the old one.
+const pebbleFormat = pebble.FormatTableFormatV6
+
+// The directories within a store's.
+const (
+	JournalDir = "journal" // Package raftlog fills it.
+	stagingDir = "staging"
+)
+
 // Options say where and how to open a disk.
 type Options struct {
 	FS            vfs.FS
@@ -30,6 +40,10 @@ type Options struct {
 	IngestBytes   int    // The least that is worth ingesting. Zero is 4 MiB.
 	VirtualTime   bool   // It runs in a testing/synctest bubble.
 	ReadOnly      bool
+	// Check, if set, looks for missing files that this package does not know of. It is
+	// given a store that has run, read-only and before anything has changed, and must
+	// not keep it. Its error fails Open.
+	Check func(*Disk) error
 }
 
 // Disk is an open store directory.
@@ -44,6 +58,7 @@ type Disk struct {
 	ingestBytes int
 	lock        *pebble.Lock
 	files       []vfs.File
+	recentLogs  *recentLogs   // Nil if the disk is read-only.
 	turn        chan struct{} // Nil in real time.
 	pieces      sync.Pool     // Of *piece.
 	loans       loans
@@ -51,13 +66,19 @@ type Disk struct {
 }
 
 // Open opens a store's directory, and makes one of a missing or empty directory.
+// A store that lacks a file that it needs is refused, and left as it is.
 func Open(o Options) (*Disk, error) {
-	d := &Disk{FS: o.FS, Dir: o.Dir, latch: newLatch(), ingestBytes: cmp.Or(o.IngestBytes, 4<<20)}
-	d.IngestEnded = base.NewBell()
+	d := newDisk(o)
 	if err := d.open(o); err != nil {
 		return nil, errors.Wrapf(errors.Join(err, d.Close()), "opening %q", o.Dir)
 	}
 	return d, nil
+}
+
+func newDisk(o Options) *Disk {
+	d := &Disk{FS: o.FS, Dir: o.Dir, latch: newLatch(), ingestBytes: cmp.Or(o.IngestBytes, 4<<20)}
+	d.IngestEnded = base.NewBell()
+	return d
 }
 
 func (d *Disk) open(o Options) (err error) {
@@ -71,16 +92,31 @@ func (d *Disk) open(o Options) (err error) {
 	if d.lock, err = pebble.LockDirectory(name, o.FS); err != nil {
 		return errors.Wrap(err, "the directory is locked, so another node may be using it")
 	}
-	if !o.ReadOnly {
-		if err := errors.Join(upgrade(o.FS, o.Dir), o.FS.RemoveAll(d.Staging()), o.FS.MkdirAll(d.Staging(), 0o700)); err != nil {
+	names, err := o.FS.List(o.Dir)
+	if err != nil {
+		return err
+	}
+	hasRun := listing(names).hasRun()
+	if hasRun {
+		if err := d.checkFiles(o, names); err != nil {
 			return err
 		}
 	}
 	d.options = d.pebbleOptions(o)
+	d.options.ErrorIfNotExists = hasRun
+	if !o.ReadOnly {
+		if err := errors.Join(upgrade(o.FS, o.Dir), o.FS.RemoveAll(d.Staging()), o.FS.MkdirAll(d.Staging(), 0o700)); err != nil {
+			return err
+		}
+		if err := d.recordLogs(d.options.EventListener); err != nil {
+			return err
+		}
+	}
 	if d.DB, err = pebble.Open(o.Dir, d.options); err != nil {
 		return err
 	}
 	d.count.Store(0) // Opening has flushed what was queued before.
+	d.recentLogs.sync()
 	return d.Err()
 }
 
@@ -102,7 +138,7 @@ func (d *Disk) pebbleOptions(o Options) *pebble.Options {
 		FS:                          &latchedFS{FS: o.FS, latch: d.latch},
 		Lock:                        d.lock,
 		ReadOnly:                    o.ReadOnly,
-		FormatMajorVersion:          pebble.FormatTableFormatV6,
+		FormatMajorVersion:          pebbleFormat,
 		Logger:                      pebbleLogger{o.Logger},
 		CacheSize:                   256 << 20,
 		MemTableSize:                64 << 20,
@@ -143,7 +179,7 @@ func (d *Disk) pebbleOptions(o Options) *pebble.Options {
 }
 
 // Staging is the directory for tables that are being built. Open empties it.
-func (d *Disk) Staging() string { return d.FS.PathJoin(d.Dir, "staging") }
+func (d *Disk) Staging() string { return d.FS.PathJoin(d.Dir, stagingDir) }
 
 // OpenFile opens a file for writing, or creates it. It is closed with the disk.
 func (d *Disk) OpenFile(path string) (vfs.File, error) {
@@ -166,6 +202,7 @@ func (d *Disk) close() error {
 	if d.loans.recall(); d.DB != nil {
 		err = d.DB.Close()
 	}
+	d.recentLogs.sync()
 	for _, f := range d.files {
 		err = errors.Join(err, f.Close())
 	}

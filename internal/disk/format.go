@@ -11,7 +11,7 @@ import (
 )
 
 // Format is the version of all that a store holds.
-const Format = 2
+const Format = 3
 
 // The marker is read before Pebble is, so that a directory that is not ours to
 // open is left exactly as it was.
@@ -31,6 +31,9 @@ func IsStore(files vfs.FS, dir string) (bool, error) {
 	if slices.Contains(names, marker) {
 		_, err := readMarker(files, dir)
 		return true, err
+	}
+	if listing(names).looksLikeStore() {
+		return false, Missing(marker)
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return name == "lost+found" || name == markerTemp })
 	if len(names) > 0 {
@@ -66,9 +69,8 @@ func readMarker(files vfs.FS, dir string) (format int, err error) {
 	return format, nil
 }
 
-// upgrade needs the directory's lock. A store of format 1 is one of format 2 with
-// no journal yet, so only the marker changes. It keeps out the versions that would
-// not read the journal.
+// upgrade needs the directory's lock. Each format only adds to the one before, so
+// only the marker changes. It keeps out the versions that would not read the rest.
 func upgrade(files vfs.FS, dir string) error {
 	if format, err := readMarker(files, dir); err != nil || format == Format {
 		return err

@@ -76,6 +76,11 @@ func (fs *latchedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.Fi
 		}
 		return fs.FS.Create(name, category)
 	}
+	// Pebble syncs the names of a new manifest and of its marker together, so a power
+	// cut could keep the marker alone. That would look like a lost manifest.
+	if strings.HasPrefix(fs.PathBase(name), manifestMarker) {
+		_ = fs.change(func() error { return SyncDirs(fs.FS, fs.PathDir(name)) })
+	}
 	return fs.file(func() (vfs.File, error) { return fs.FS.Create(name, category) })
 }
 

@@ -101,7 +101,7 @@ var entries = target{
 			before := disktest.Dump(t, d, keys.Bounds{})
 			entry := &raftpb.Entry{Index: new(r.Applied.Last.Index + 1), Term: new(r.Applied.Last.Term), Data: data}
 			_, _, err := a.Run(r, []*raftpb.Entry{entry}, func(int) []apply.Result { return make([]apply.Result, 2) })
-			if malformed := new(wire.Entry).Unmarshal(data); (err != nil) != (malformed != nil) {
+			if malformed := wire.DecodeWhole(new(wire.Entry), data); (err != nil) != (malformed != nil) && !errors.Is(err, base.ErrHalt) {
 				t.Fatalf("applying %x gave %v, and decoding it %v", data, err, malformed)
 			} else if err != nil && !maps.Equal(before, disktest.Dump(t, d, keys.Bounds{})) {
 				t.Fatalf("%x gave %v, and changed the disk", data, err)
@@ -196,3 +196,26 @@ func txns() target {
 
 func FuzzTxns(f *testing.F)        { txns().fuzz(f) }
 func TestMutatedTxns(t *testing.T) { txns().seeded(t, 10, 1000) }
+
+func TestFieldOfALaterVersionHaltsTheReplica(t *testing.T) {
+	const laterField = "\xf8\x01\x01"
+	nest := func(field byte, inner string) string { return string([]byte{field<<3 | 2, byte(len(inner))}) + inner }
+	drain := string(wire.Encode(&wire.Entry{Commands: []wire.Command{{Record: &wire.RecordChange{Drain: 1}}}}))
+	for name, c := range map[string]struct{ entry, record string }{
+		"entry":          {laterField, ""},
+		"command":        {nest(1, laterField), ""},
+		"record change":  {nest(1, nest(5, laterField)), ""},
+		"policy":         {nest(1, nest(5, nest(2, laterField))), ""},
+		"cluster record": {drain, laterField},
+	} {
+		d := disktest.New(t)
+		b := d.Batch()
+		b.Put(keys.Record.Of(1), append(wire.Encode(&wire.Record{Stores: make([]wire.Member, 1)}), c.record...))
+		disktest.Check(t, d.Write(b, false))
+		r := apply.NewRange(d, new(apply.Memory), descriptor(1, "", "m"), false, wire.Applied{})
+		_, _, err := apply.New(machine{}).Run(r, []*raftpb.Entry{{Data: []byte(c.entry)}}, func(int) []apply.Result { return nil })
+		if !errors.Is(err, base.ErrHalt) {
+			t.Errorf("in the %s, it gave %v", name, err)
+		}
+	}
+}

@@ -37,7 +37,7 @@ func (world) Store(rangedesc.StoreID) (replica.Store, uint64, bool) {
 }
 
 // withStore runs s1, which has r1 [min, "m") and r2 ["m", "t"), in virtual time. The
-// test fails if a replica halts, unless over a transaction that is well formed but
+// test fails if a replica halts, unless over an entry that is well formed but
 // that the replica cannot apply: that may be a newer peer's, or its own disk's fault.
 func withStore(t *testing.T, test func(*testing.T, *store.Store)) {
 	synctest.Test(t, func(t *testing.T) {
@@ -51,7 +51,7 @@ func withStore(t *testing.T, test func(*testing.T, *store.Store)) {
 			Disk: d, Ident: wire.Ident{Node: 1, Store: 1}, Machine: machine{}, Peers: world{}, Liveness: world{}, Watcher: world{},
 			Logger: slog.New(slog.DiscardHandler),
 			Events: base.Events{Halt: func(e base.HaltEvent) {
-				if text := e.Err.Error(); !strings.Contains(text, "transaction of unknown kind") && !strings.Contains(text, "the frozen right side") {
+				if text := e.Err.Error(); !strings.Contains(text, "of unknown") && !strings.Contains(text, "upgrade this node") && !strings.Contains(text, "the frozen right side") {
 					t.Error(e.Err)
 				}
 			}},

@@ -49,7 +49,7 @@ func newFollower(t *testing.T, types []rangedesc.ReplicaType) *fixture {
 	t.Cleanup(func() { disktest.Check(t, f.batch.Close()) })
 	log := raftlog.New(d, 1, wire.HardState{Replica: 1, Term: origin.Term, Commit: origin.Index}, origin)
 	var err error
-	f.journal, err = raftlog.StartJournal(d, nil, 1<<20)
+	f.journal, err = raftlog.StartJournal(d, d.Batch(), nil, 1<<20)
 	disktest.Check(t, err)
 	f.Group, err = New(f, desc.Replicas[0], desc, log, wire.Applied{Last: origin})
 	disktest.Check(t, err)

@@ -20,6 +20,10 @@ const (
 	RangeBlocks Kind = 0x04 // How many blocks of range IDs the store has begun.
 	Recovery    Kind = 0x05 // The last plan that was applied.
 	Journal     Kind = 0x06
+	Lineage     Kind = 0x07
+	Syncs       Kind = 0x08 // How many of Pebble's syncs the present run has counted.
+	Sightings   Kind = 0x09 // Of the stores of other nodes.
+	Stale       Kind = 0x0a // Why the store was found to be an old copy, if it was.
 )
 
 // Keys of a replica. The range ID follows, and for History and Log a number.

@@ -54,6 +54,7 @@ func (n *Node) shutDown() error {
 
 func (n *Node) stopParts() error {
 	n.Router.Close()
+	n.monitor.Flush()
 	for _, s := range n.Stores {
 		s.Stop()
 	}

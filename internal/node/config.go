@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,6 +20,7 @@ import (
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/disk"
 	"github.com/rangekit/rangekit/internal/placement"
+	"github.com/rangekit/rangekit/internal/raftlog"
 	"github.com/rangekit/rangekit/internal/store"
 	"github.com/rangekit/rangekit/internal/transport"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -30,6 +32,8 @@ type Config struct {
 	Listen, Advertise string
 	Join              []string
 	Machine           base.StateMachine
+	MachineName       string
+	MachineVersion    int
 	SplitKey          func(key []byte) []byte
 	Locality          string
 	TLS               *tls.Config
@@ -91,6 +95,10 @@ func (c Config) clean() (_ Config, err error) {
 		return c, badOption("Options.Dirs", "needs from 1 to %d directories, and has %d", wire.MaxStoresPerNode, len(c.Dirs))
 	case c.SnapshotRate < 0:
 		return c, badOption("Options.SnapshotRate", "cannot be negative")
+	case c.MachineVersion < 0:
+		return c, badOption("Options.MachineVersion", "cannot be negative")
+	case len(c.MachineName) > maxMachineName:
+		return c, badOption("Options.MachineName", "has %d bytes, and the limit is %d", len(c.MachineName), maxMachineName)
 	case c.CacheBytes < 0:
 		return c, badOption("Options.CacheBytes", "cannot be negative")
 	}
@@ -101,6 +109,7 @@ func (c Config) clean() (_ Config, err error) {
 			return c, badOption("Options.Dirs", "lists %q twice", dir)
 		}
 	}
+	c.MachineName = cmp.Or(strings.TrimSpace(c.MachineName), typeName(c.Machine))
 	if c.Logger == nil {
 		c.Logger = slog.New(slog.DiscardHandler)
 	}
@@ -112,6 +121,20 @@ func (c Config) clean() (_ Config, err error) {
 	}
 	c.Listen, c.Advertise = cmp.Or(strings.TrimSpace(c.Listen), "127.0.0.1:0"), strings.TrimSpace(c.Advertise)
 	return c, c.checkOwnAddrs()
+}
+
+const maxMachineName = 1024
+
+// typeName returns a machine's Go type with its import path, without any pointer.
+func typeName(machine base.StateMachine) string {
+	t := reflect.TypeOf(machine)
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if t.Name() == "" {
+		return t.String()
+	}
+	return t.PkgPath() + "." + t.Name()
 }
 
 func (c Config) checkOwnAddrs() error {
@@ -165,7 +188,7 @@ func (c Config) advertised(bound string) (string, error) {
 
 func (c Config) diskOptions(env Env, dir string) disk.Options {
 	return disk.Options{
-		FS: env.FS, Dir: dir, Logger: c.Logger, CacheBytes: c.CacheBytes,
+		FS: env.FS, Dir: dir, Logger: c.Logger, CacheBytes: c.CacheBytes, Check: raftlog.CheckFiles,
 		MemTableBytes: env.MemTableBytes, IngestBytes: env.IngestBytes, VirtualTime: env.VirtualTime,
 	}
 }

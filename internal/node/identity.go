@@ -53,6 +53,31 @@ func openVolume(o disk.Options) (v volume, err error) {
 	return v, nil
 }
 
+// recall returns what a store last knew of its cluster, once it has checked that
+// machine is the cluster's. A new cluster's first store takes that name.
+func (v *volume) recall(machine string) (directory wire.Directory, seen []wire.Sighting, err error) {
+	var record wire.Record // Range 1's, if the store has it. It may be the newer.
+	var sightings wire.Sightings
+	_, err1 := v.Record(keys.Directory.Key(), &directory)
+	_, err2 := v.Record(keys.Record.Of(1), &record)
+	_, err3 := v.Record(keys.Sightings.Key(), &sightings)
+	if err := errors.Join(err1, err2, err3); err != nil {
+		return directory, nil, err
+	}
+	if record.Version > directory.Record.Version {
+		directory.Record = record
+	}
+	// Any other record that has a protocol got its name with it.
+	if isNew := record.Protocol != 0 && record.Machine == ""; isNew {
+		directory.Record.Machine = machine
+		b := v.Batch()
+		b.PutRecord(keys.Record.Of(1), &directory.Record)
+		b.PutRecord(keys.Directory.Key(), &directory)
+		return directory, nil, v.Write(b, true)
+	}
+	return directory, sightings.All, checkRecord(directory.Record, machine)
+}
+
 var errNoCluster = errors.Newf("%w: call Init once to make a new cluster, or name a member of one in Options.Join", base.ErrNoCluster)
 
 // openVolumes opens every directory, and checks that they are of one node. It

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/cockroachdb/errors"
 
@@ -25,10 +24,8 @@ import (
 	"github.com/rangekit/rangekit/internal/upkeep"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica"
 )
-
-// meetTimeout bounds a starting node's wait to be in touch with its peers.
-const meetTimeout = 2 * time.Second
 
 // Node is a running node.
 type Node struct {
@@ -37,6 +34,7 @@ type Node struct {
 
 	log        *slog.Logger
 	self       wire.NodeInfo // Without what changes.
+	vetted     chan struct{} // Closed when the stores may take part in their groups.
 	volumes    []volume
 	monitor    *cluster.Monitor
 	links      *transport.Links
@@ -91,7 +89,8 @@ func open(ctx context.Context, c Config, env Env) (_ *Node, fresh []*volume, err
 	if err != nil {
 		return nil, nil, errors.Wrap(err, "listening")
 	}
-	n := &Node{log: c.Logger, unregister: func() {}, self: wire.NodeInfo{Locality: c.Locality, Live: true}}
+	n := &Node{log: c.Logger, unregister: func() {}, vetted: make(chan struct{})}
+	n.self = wire.NodeInfo{Locality: c.Locality, Live: true, Protocol: wire.NewestProtocol, MachineVersion: int64(c.MachineVersion)}
 	if n.self.Addr, err = c.advertised(listener.Addr()); err == nil {
 		err = transport.CheckNodeTLS(c.TLS, n.self.Addr)
 	}
@@ -110,10 +109,9 @@ func open(ctx context.Context, c Config, env Env) (_ *Node, fresh []*volume, err
 		return nil, nil, errors.Join(err, closeVolumes(n.volumes))
 	}
 	n.start(listener)
-	if err := n.meet(ctx); err != nil {
+	if err := n.enter(ctx); err != nil {
 		return nil, nil, errors.Join(err, n.Abort())
 	}
-	n.tasks.Go(n.seekPeers)
 	return n, fresh, nil
 }
 
@@ -122,38 +120,40 @@ func join(ctx context.Context, c Config, env Env, self string, fresh []*volume) 
 	if len(seeds) == 0 {
 		return errors.Newf("Options.Join names only this node, and %w", errNoCluster)
 	}
-	router, err := route.Dial(ctx, env.Network, seeds)
-	if err == nil {
-		defer router.Close()
-		err = enrol(ctx, router, fresh)
-	}
+	router, err := route.Dial(ctx, env.Network, seeds, c.MachineName)
 	if err != nil {
 		return errors.Wrap(err, "joining")
 	}
-	return nil
+	defer router.Close()
+	if err := vetCluster(ctx, router); err != nil {
+		return errors.Wrap(err, "joining")
+	}
+	return errors.Wrap(enrol(ctx, router, fresh), "joining")
 }
 
 // assemble builds the parts. If it fails, none has started.
 func (n *Node) assemble(c Config, env Env, volumes []*volume) (err error) {
-	hello := wire.Hello{Cluster: volumes[0].ident.Cluster, From: volumes[0].ident.Node}
+	hello := wire.Hello{Cluster: volumes[0].ident.Cluster, From: volumes[0].ident.Node, Machine: c.MachineName, Token: uint64(replica.NewOpID())}
 	for _, v := range volumes {
 		hello.Stores = append(hello.Stores, v.ident.Store)
 	}
 	directory := cluster.NewDirectory(hello)
+	var seen []wire.Sighting
 	for _, v := range volumes {
-		var stored wire.Directory
-		if _, err := v.Record(keys.Directory.Key(), &stored); err != nil {
-			return err
+		stored, sightings, err := v.recall(c.MachineName)
+		if err != nil {
+			return errors.Wrapf(err, "opening %q", v.Dir)
 		}
 		directory.Learn(stored)
+		seen = append(seen, sightings...)
 	}
 	if n.self.Incarnation, err = nextIncarnation(volumes); err != nil {
 		return err
 	}
 	n.self.Node, n.log = hello.From, n.log.With("node", hello.From)
-	n.monitor = cluster.NewMonitor(directory, n, n.log)
+	n.monitor = cluster.NewMonitor(directory, n, seen, n.log)
 	n.links = transport.NewLinks(env.Network, n.monitor, n)
-	n.Router = route.New(env.Network, directory, c.Join, n)
+	n.Router = route.New(env.Network, n.monitor, directory, c.Join, n)
 	meter := metrics.New(hello.From, n.census)
 	c.Events = meter.Observe(c.Events)
 	n.operator = &admin.Operator{Router: n.Router, SplitKey: c.SplitKey, Events: c.Events, OnStep: env.OnStep, Logger: n.log}
@@ -163,6 +163,7 @@ func (n *Node) assemble(c Config, env Env, volumes []*volume) (err error) {
 		s, err := store.Open(store.Config{
 			Disk: v.Disk, Ident: v.ident, Machine: c.Machine, Peers: n.links.Sender(), Liveness: directory,
 			Watcher: n.upkeep, Events: c.Events, Logger: n.log, Tuning: env.Tuning,
+			Token: hello.Token, Vetted: n.vetted, SlowestClock: n.monitor.SlowestClock,
 		})
 		if err != nil {
 			return err
@@ -187,42 +188,6 @@ func (n *Node) start(listener transport.Listener) {
 		s.Start()
 	}
 	n.server = transport.Serve(listener, n.monitor, n, n.log)
-	n.tasks.Go(func() { n.monitor.Run(n.ctx, n.links) })
-	n.upkeep.Start(n.Stores)
-}
-
-// meet gives the node's peers a moment to learn of it, so that it can be used as
-// soon as Open returns. Peers that are down do not fail it. One that is of
-// another cluster does.
-func (n *Node) meet(parent context.Context) error {
-	ctx, cancel := context.WithTimeout(parent, meetTimeout)
-	defer cancel()
-	if _, err := n.Router.AskSeeds(ctx); errors.Is(err, base.ErrRefused) {
-		return errors.Wrap(err, "a peer that it was told to join")
-	}
-	ctx, cancel = context.WithTimeout(parent, meetTimeout)
-	defer cancel()
-	return cmp.Or(n.monitor.Meet(ctx), parent.Err())
-}
-
-// seekPeers asks the seeds for as long as some node is not live, since its
-// address may have changed while this node's did.
-func (n *Node) seekPeers() {
-	for n.ctx.Err() == nil {
-		changed := n.monitor.Changed.Next()
-		if slices.ContainsFunc(n.monitor.Snapshot().Nodes, func(peer wire.NodeInfo) bool { return !peer.Live }) {
-			select {
-			case <-time.After(cluster.LiveFor):
-				_, _ = n.Router.AskSeeds(n.ctx) // Those that fail are asked again.
-			case <-n.ctx.Done():
-			}
-			continue
-		}
-		select {
-		case <-changed:
-		case <-n.ctx.Done():
-		}
-	}
 }
 
 // Dial returns the router of a client.
@@ -237,7 +202,7 @@ func Dial(ctx context.Context, addrs []string, config *tls.Config, insecure bool
 	if err != nil {
 		return nil, err
 	}
-	return route.Dial(ctx, env.Network, addrs)
+	return route.Dial(ctx, env.Network, addrs, "")
 }
 
 // Addr returns where peers reach the node.
@@ -264,6 +229,13 @@ func (n *Node) PeerChanged(node rangedesc.NodeID) {
 // one that has stalled does not hold up heartbeats.
 func (n *Node) Persist(d wire.Directory) {
 	for _, s := range n.Stores {
-		s.Save(keys.Directory.Key(), wire.Encode(&d))
+		s.Save(keys.Directory, wire.Encode(&d))
+	}
+}
+
+// Remember implements cluster.Host, and does not wait either.
+func (n *Node) Remember(seen []wire.Sighting) {
+	for _, s := range n.Stores {
+		s.Save(keys.Sightings, wire.Encode(&wire.Sightings{All: seen}))
 	}
 }

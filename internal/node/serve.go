@@ -9,7 +9,6 @@ import (
 
 	"github.com/rangekit/rangekit/internal/admin"
 	"github.com/rangekit/rangekit/internal/base"
-	"github.com/rangekit/rangekit/internal/cluster"
 	"github.com/rangekit/rangekit/internal/store"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -20,15 +19,18 @@ import (
 const directedFor = 10 * time.Second
 
 // Raft implements transport.Handler.
-func (n *Node) Raft(from rangedesc.NodeID, frame *wire.RaftFrame, size int) {
-	if frame.Heartbeat != nil {
-		n.monitor.Receive(from, frame.Heartbeat)
+func (n *Node) Raft(peer *wire.Hello, frame *wire.RaftFrame, size int) error {
+	if peer != nil {
+		if err := n.monitor.Hear(peer, frame); err != nil {
+			return err
+		}
 	}
 	for _, s := range n.Stores {
 		if slices.ContainsFunc(frame.Messages, func(m wire.RaftMessage) bool { return m.To.StoreID == s.ID() }) {
 			s.Deliver(frame.Messages, size)
 		}
 	}
+	return nil
 }
 
 // Snapshot implements transport.Handler.
@@ -55,24 +57,29 @@ func (n *Node) Call(ctx context.Context, req *wire.Request) (resp wire.Response,
 	if err := req.Validate(); err != nil {
 		return resp, err
 	}
-	if req.Kind.ForNode() {
-		return n.survey(ctx, req), nil
+	to := req.Kind.Addressee()
+	if to == wire.ToNode {
+		return n.survey(ctx, req)
 	}
 	s, err := n.store(req.Store)
 	if err != nil {
 		return resp, err
 	}
-	var r *store.Range
-	switch req.Kind {
-	case wire.KindAwaitMerge, wire.KindChecksum:
+	if to == wire.ToReplica {
 		return callReplica(ctx, s, req)
-	case wire.KindTxn, wire.KindDescribe:
+	}
+	var r *store.Range
+	if req.Kind == wire.KindTxn || req.Kind == wire.KindDescribe {
 		r, err = s.FrozenLeader(ctx, req.Span.Start)
-	default:
+	} else {
 		r, err = s.Leader(ctx, req.Span.Start)
 	}
 	if err != nil {
 		return resp, err
+	}
+	if to == wire.ToOwner {
+		report, err := n.operate(ctx, r, req)
+		return wire.Response{Reports: []wire.Report{report}}, err
 	}
 	return n.callLeader(ctx, r, req)
 }
@@ -84,16 +91,22 @@ func callReplica(ctx context.Context, s *store.Store, req *wire.Request) (wire.R
 		return wire.Response{}, errors.Newf("%w: %v does not have %v", base.ErrNotLeader, s.ID(), req.Admin.Range)
 	case req.Kind == wire.KindAwaitMerge:
 		return wire.Response{}, r.AwaitMerge(ctx, replica.OpID(req.Admin.Op))
-	default:
+	case req.Kind == wire.KindChecksum:
 		report, err := r.Checksum(ctx, req.Admin.Op)
 		return wire.Response{Reports: []wire.Report{report}}, err
+	default:
+		return wire.Response{}, req.Kind.Unhandled()
 	}
 }
 
 func (n *Node) callLeader(ctx context.Context, r *store.Range, req *wire.Request) (resp wire.Response, err error) {
 	switch req.Kind {
 	case wire.KindWrite:
-		resp.Payload, err = r.Write(ctx, &wire.Command{Start: req.Span.Start, End: req.Span.End, Payload: req.Payload, ID: req.ID})
+		cmd := wire.Command{Start: req.Span.Start, End: req.Span.End, Payload: req.Payload, ID: req.ID}
+		if len(req.ID) > 0 && n.monitor.Record().Protocol >= 2 {
+			cmd.Digest = req.Digest()
+		}
+		resp.Payload, err = r.Write(ctx, &cmd)
 	case wire.KindRead, wire.KindReadPage:
 		resp.Payload, resp.Rest, err = r.Read(ctx, req.Span, req.Payload, req.Kind == wire.KindReadPage)
 	case wire.KindDescribe:
@@ -101,7 +114,7 @@ func (n *Node) callLeader(ctx context.Context, r *store.Range, req *wire.Request
 	case wire.KindHistory:
 		resp.History, err = r.History(ctx)
 	case wire.KindRecord:
-		resp.Payload, err = n.record(ctx, r, req.Admin.Record)
+		resp.Payload, err = n.record(ctx, r, req.Admin)
 	case wire.KindCheck:
 		// Each try has a name of its own, since it has its own place in the log.
 		resp.Check = uint64(replica.NewOpID())
@@ -109,26 +122,9 @@ func (n *Node) callLeader(ctx context.Context, r *store.Range, req *wire.Request
 	case wire.KindTxn:
 		err = admin.Txn(ctx, r.Replica, req)
 	default:
-		resp.Reports = make([]wire.Report, 1)
-		resp.Reports[0], err = n.operate(ctx, r, req)
+		err = req.Kind.Unhandled()
 	}
 	return resp, err
-}
-
-func (n *Node) record(ctx context.Context, r *store.Range, change *wire.RecordChange) ([]byte, error) {
-	var err error
-	if change != nil && change.Policy != nil {
-		*change.Policy, err = cluster.Normalise(*change.Policy)
-	}
-	if err == nil && change != nil {
-		_, err = r.Write(ctx, &wire.Command{Record: change})
-	}
-	if err != nil {
-		return nil, err
-	}
-	record, err := r.Record(ctx)
-	n.monitor.Learn(wire.Directory{Record: record})
-	return wire.Encode(&record), err
 }
 
 func (n *Node) operate(parent context.Context, r *store.Range, req *wire.Request) (wire.Report, error) {

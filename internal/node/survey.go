@@ -19,43 +19,58 @@ const (
 )
 
 // survey answers the questions that are put to a whole node.
-func (n *Node) survey(ctx context.Context, req *wire.Request) (resp wire.Response) {
+func (n *Node) survey(ctx context.Context, req *wire.Request) (wire.Response, error) {
 	switch req.Kind {
 	case wire.KindDirectory:
-		d := n.monitor.Snapshot()
-		others := slices.DeleteFunc(d.Nodes, func(info wire.NodeInfo) bool { return info.Node == n.self.Node })
-		d.Nodes = slices.Insert(others, 0, n.Info())
-		for _, s := range n.monitor.Stores() {
-			d.Down = append(d.Down, time.Since(cmp.Or(s.DownSince, time.Now())))
-		}
-		return wire.Response{Directory: &d}
+		return wire.Response{Directory: n.directory()}, nil
 	case wire.KindLookup:
-		var found []*store.Range
-		for _, s := range n.Stores {
-			for _, key := range req.Admin.Keys {
-				if r := s.Find(key); r != nil {
-					found = append(found, r)
-				}
+		return n.page(n.holding(req.Admin.Keys)), nil
+	case wire.KindReplicas:
+		return n.page(n.overlapping(req.Span)), nil
+	case wire.KindLeaders:
+		if req.Admin != nil && req.Admin.Manual {
+			n.direct()()
+		}
+		return n.page(confirmed(ctx, n.overlapping(req.Span))), nil
+	default:
+		return wire.Response{}, req.Kind.Unhandled()
+	}
+}
+
+// directory returns what the node knows of the cluster, with itself first.
+func (n *Node) directory() *wire.Directory {
+	d := n.monitor.Snapshot()
+	others := slices.DeleteFunc(d.Nodes, func(info wire.NodeInfo) bool { return info.Node == n.self.Node })
+	d.Nodes = slices.Insert(others, 0, n.Info())
+	for _, s := range n.monitor.Stores() {
+		d.Down = append(d.Down, time.Since(cmp.Or(s.DownSince, time.Now())))
+	}
+	return &d
+}
+
+// holding returns the node's replicas that hold any of keys.
+func (n *Node) holding(keys [][]byte) (found []*store.Range) {
+	for _, s := range n.Stores {
+		for _, key := range keys {
+			if r := s.Find(key); r != nil {
+				found = append(found, r)
 			}
 		}
-		return n.page(found)
 	}
-	var ranges []*store.Range
+	return found
+}
+
+// overlapping returns the node's replicas that overlap span, in key order.
+func (n *Node) overlapping(span rangedesc.Span) (ranges []*store.Range) {
 	for _, s := range n.Stores {
-		ranges = append(ranges, s.Ranges(req.Span)...)
+		ranges = append(ranges, s.Ranges(span)...)
 	}
 	if len(n.Stores) > 1 {
 		slices.SortFunc(ranges, func(a, b *store.Range) int {
 			return bytes.Compare(a.Status().Desc.Span.Start, b.Status().Desc.Span.Start)
 		})
 	}
-	if req.Kind == wire.KindLeaders {
-		if req.Admin != nil && req.Admin.Manual {
-			n.direct()()
-		}
-		ranges = confirmed(ctx, ranges)
-	}
-	return n.page(ranges)
+	return ranges
 }
 
 // confirmed returns the ranges that this node leads, by their quorums' word. A

@@ -52,8 +52,8 @@ func (b *bench) open() (err error) {
 	b.disk, err = disk.Open(disktest.Options(b.files))
 	disktest.Check(b.t, err)
 	b.batch, b.reclaims = b.disk.Batch(), 0
-	if b.logs, err = Load(b.disk, b.ids()); err == nil {
-		b.journal, err = StartJournal(b.disk, b.logs, testSegmentBytes)
+	if b.logs, _, err = Load(b.disk, b.ids()); err == nil {
+		b.journal, err = StartJournal(b.disk, b.disk.Batch(), b.logs, testSegmentBytes)
 	}
 	return err
 }

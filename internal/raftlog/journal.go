@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"go.etcd.io/raft/v3/raftpb"
 
@@ -54,7 +55,7 @@ type segmentFile struct {
 	size int64
 }
 
-func journalDir(d *disk.Disk) string { return d.FS.PathJoin(d.Dir, "journal") }
+func journalDir(d *disk.Disk) string { return d.FS.PathJoin(d.Dir, disk.JournalDir) }
 
 func segmentPath(d *disk.Disk, segment uint64) string {
 	return d.FS.PathJoin(journalDir(d), strconv.FormatUint(segment%Segments, 10)+".log")
@@ -75,15 +76,15 @@ func frameBytes(size int) int64 {
 }
 
 // StartJournal spills logs, which must be all that Load gave, and starts an empty
-// journal. A segment ends with the frame that takes it to segmentBytes.
-func StartJournal(d *disk.Disk, logs []*Log, segmentBytes int64) (*Journal, error) {
-	j := &Journal{disk: d, open: Frame{at: position{segment: 1}}, zeros: make([]byte, segmentBytes/64)}
+// journal. It makes the writes in b at the same moment, and closes b. A segment
+// ends with the frame that takes it to segmentBytes.
+func StartJournal(d *disk.Disk, b disk.Batch, logs []*Log, segmentBytes int64) (*Journal, error) {
+	j := &Journal{disk: d, open: Frame{at: position{segment: 1}, number: 1}, zeros: make([]byte, segmentBytes/64)}
 	j.buffers.New = func() any { return new([]byte) }
 	j.head = wire.JournalHead{Salt: rand.Uint64(), First: 1, SegmentBytes: segmentBytes}
 	if err := j.openFiles(); err != nil {
-		return nil, err
+		return nil, errors.Join(err, b.Close())
 	}
-	b := d.Batch()
 	for _, l := range logs {
 		l.Spill(b, AllSegments)
 		l.Release()
@@ -128,6 +129,7 @@ func (j *Journal) Pending() int { return j.open.size }
 type Frame struct {
 	journal *Journal
 	at      position
+	number  uint64 // Counts from one.
 	stamp   uint64
 	records []wire.LogRecord
 	size    int // Of their encoding.
@@ -141,13 +143,14 @@ type Frame struct {
 func (j *Journal) Seal() (f Frame, reclaim uint64) {
 	f = j.open
 	f.journal, f.stamp = j, stamp(j.head, f.at)
+	f.size += (&wire.JournalFrame{Number: f.number}).Size()
 	next := position{f.at.segment, f.at.offset + frameBytes(f.size)}
 	if next.offset >= j.head.SegmentBytes {
 		if next = (position{segment: next.segment + 1}); next.segment >= Segments {
 			reclaim = next.segment + 1 - Segments
 		}
 	}
-	j.open = Frame{at: next, records: make([]wire.LogRecord, 0, len(f.records))}
+	j.open = Frame{at: next, number: f.number + 1, records: make([]wire.LogRecord, 0, len(f.records))}
 	j.entries = make([]wire.RaftEntry, 0, len(j.entries))
 	return f, reclaim
 }
@@ -204,7 +207,7 @@ func (f Frame) Write() error {
 
 func (f Frame) encode(buf []byte) {
 	records := buf[frameHeaderBytes:][:f.size]
-	wire.Fill(records, &wire.JournalFrame{Records: f.records})
+	wire.Fill(records, &wire.JournalFrame{Records: f.records, Number: f.number})
 	binary.BigEndian.PutUint64(buf, f.stamp)
 	binary.BigEndian.PutUint32(buf[8:], uint32(f.size))
 	binary.BigEndian.PutUint32(buf[12:], checksum(records))

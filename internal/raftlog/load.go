@@ -17,22 +17,32 @@ import (
 )
 
 // Load reads the logs of these ranges, from Pebble and then from the journal. It
-// changes nothing.
-func Load(d *disk.Disk, ids []rangedesc.RangeID) ([]*Log, error) {
-	logs, byID := make([]*Log, len(ids)), make(map[rangedesc.RangeID]*Log, len(ids))
+// also returns how many frames the journal has had. It changes nothing.
+func Load(d *disk.Disk, ids []rangedesc.RangeID) (logs []*Log, frames uint64, err error) {
+	logs = make([]*Log, len(ids))
+	byID := make(map[rangedesc.RangeID]*Log, len(ids))
 	for i, id := range ids {
 		logs[i] = &Log{disk: d, id: id}
 		if err := logs[i].load(); err != nil {
-			return nil, errors.Wrapf(err, "%v", id)
+			return nil, 0, errors.Wrapf(err, "%v", id)
 		}
 		byID[id] = logs[i]
 	}
-	return logs, readJournal(d, func(segment uint64, r *wire.LogRecord) error {
-		if l := byID[r.Range]; l != nil && l.epoch == r.Epoch {
-			return l.replay(segment, r)
+	err = readJournal(d, func(segment uint64, frame *wire.JournalFrame) error {
+		frames = frame.Number
+		for i := range frame.Records {
+			record := &frame.Records[i]
+			l := byID[record.Range]
+			if l == nil || l.epoch != record.Epoch {
+				continue
+			}
+			if err := l.replay(segment, record); err != nil {
+				return err
+			}
 		}
 		return nil
 	})
+	return logs, frames, err
 }
 
 func (l *Log) load() error {
@@ -73,12 +83,12 @@ func newEntry(index, term uint64, kind raftpb.EntryType, data []byte) *raftpb.En
 	return &raftpb.Entry{Index: &index, Term: &term, Type: &kind, Data: slices.Clone(data)}
 }
 
-// readJournal visits the journal's records in order.
+// readJournal visits the journal's frames in order.
 //
 // The first frame that is not whole ends it: that one was being written. A frame
 // is begun only when the one before is durable, so a later one proves damage. So does
 // an end that is short of where the head says that the journal had got to.
-func readJournal(d *disk.Disk, visit func(segment uint64, r *wire.LogRecord) error) error {
+func readJournal(d *disk.Disk, visit func(segment uint64, frame *wire.JournalFrame) error) error {
 	var head wire.JournalHead
 	if found, err := d.Record(keys.Journal.Key(), &head); !found {
 		return err
@@ -103,7 +113,11 @@ func readJournal(d *disk.Disk, visit func(segment uint64, r *wire.LogRecord) err
 			case end != nil:
 				return damagedAt(d, *end)
 			default:
-				if err := visitRecords(segment, records, visit); err != nil {
+				var frame wire.JournalFrame
+				if err := frame.Unmarshal(records); err != nil {
+					return err
+				}
+				if err := visit(segment, &frame); err != nil {
 					return err
 				}
 			}
@@ -129,15 +143,6 @@ func frameAt(data []byte, stamp uint64) (records []byte, whole bool) {
 		return nil, false
 	}
 	return records[:size], size > 0
-}
-
-func visitRecords(segment uint64, records []byte, visit func(uint64, *wire.LogRecord) error) error {
-	var frame wire.JournalFrame
-	err := frame.Unmarshal(records)
-	for i := 0; i < len(frame.Records) && err == nil; i++ {
-		err = visit(segment, &frame.Records[i])
-	}
-	return err
 }
 
 // readFile returns a file's contents, in buf's memory if that is large enough.

@@ -151,7 +151,7 @@ func TestDamagedLogIsAnError(t *testing.T) {
 			x.spill(AllSegments)
 			damage(x.batch)
 			x.syncDisk()
-			if _, err := Load(x.disk, x.ids()); err == nil || !strings.Contains(err.Error(), "entry 12") {
+			if _, _, err := Load(x.disk, x.ids()); err == nil || !strings.Contains(err.Error(), "entry 12") {
 				t.Errorf("Load gave %v, want it to name entry 12", err)
 			}
 			if _, err := x.log.Entries(11, 13, math.MaxUint64); err == nil || errors.Is(err, raft.ErrCompacted) {

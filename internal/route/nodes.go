@@ -144,12 +144,20 @@ func (r *Router) AskSeeds(ctx context.Context) (answered bool, err error) {
 	return answered, err
 }
 
+// Greet exchanges greetings with a node, which lets each vet the other.
+func (r *Router) Greet(ctx context.Context, node wire.NodeInfo) error {
+	_, err := r.caller.Greet(ctx, transport.Target{Node: node.Node, Addr: node.Addr})
+	return err
+}
+
 // Dial returns a client of the cluster that the seeds are in. It waits for one
 // of them until ctx ends, or for RequestTimeout, but not for one that refuses.
-func Dial(ctx context.Context, net transport.Network, seeds []string) (*Router, error) {
+// A node that is joining gives the name of its machine.
+func Dial(ctx context.Context, net transport.Network, seeds []string, machine string) (*Router, error) {
 	ctx, cancel := bound(ctx)
 	defer cancel()
-	r := New(net, cluster.NewDirectory(wire.Hello{}), seeds, nil)
+	directory := cluster.NewDirectory(wire.Hello{Machine: machine})
+	r := New(net, directory, directory, seeds, nil)
 	for try := 1; ; try++ {
 		err := r.introduce(ctx)
 		if err == nil {
@@ -175,7 +183,7 @@ func (r *Router) introduce(ctx context.Context) error {
 	var reached []transport.Target
 	var mu sync.Mutex
 	err := gather(greeting, len(r.seeds), func(ctx context.Context, i int) (wire.Response, error) {
-		hello, err := r.caller.Greet(ctx, r.seeds[i])
+		hello, err := r.caller.Greet(ctx, transport.Target{Addr: r.seeds[i]})
 		if err != nil {
 			return wire.Response{}, err
 		}
@@ -198,15 +206,23 @@ func (r *Router) introduce(ctx context.Context) error {
 // Stores returns every store, with figures that the live ones give now.
 func (r *Router) Stores(ctx context.Context) ([]cluster.Store, error) {
 	if r.closed.Load() {
-		return nil, errClosed
+		return nil, r.errClosed()
 	}
 	r.refresh(ctx)
-	fresh := map[rangedesc.StoreID]wire.StoreInfo{}
+	fresh := map[rangedesc.NodeID]wire.NodeInfo{}
+	refused := map[rangedesc.StoreID]wire.StoreInfo{} // Only the nodes that refused a store know why.
 	r.askAll(ctx, wire.Request{Kind: wire.KindDirectory}, func(resp wire.Response) bool {
-		if d := resp.Directory; d != nil && len(d.Nodes) > 0 {
-			r.directory.Learn(wire.Directory{Record: d.Record})
-			for _, info := range d.Nodes[0].Stores { // The sender comes first.
-				fresh[info.Store] = info
+		d := resp.Directory
+		if d == nil || len(d.Nodes) == 0 {
+			return false
+		}
+		r.directory.Learn(wire.Directory{Record: d.Record})
+		fresh[d.Nodes[0].Node] = d.Nodes[0] // The sender comes first.
+		for _, node := range d.Nodes {
+			for _, info := range node.Stores {
+				if info.Stale {
+					refused[info.Store] = info
+				}
 			}
 		}
 		return false
@@ -217,22 +233,12 @@ func (r *Router) Stores(ctx context.Context) ([]cluster.Store, error) {
 	stores := r.directory.Stores()
 	for i := range stores {
 		s := &stores[i]
-		info, answered := fresh[s.Store]
-		if s.Live = answered && info.Failure == ""; answered {
+		s.Live = false
+		if host, answered := fresh[s.Node]; answered {
+			s.Refresh(host)
+		} else if info, found := refused[s.Store]; found {
 			s.Info = info
 		}
 	}
 	return stores, nil
-}
-
-// Record reads the cluster record, after making change if that is not nil.
-func (r *Router) Record(ctx context.Context, change *wire.RecordChange) (record wire.Record, err error) {
-	resp, err := r.Request(ctx, &wire.Request{Kind: wire.KindRecord, Admin: &wire.Admin{Record: change}})
-	if err == nil {
-		err = record.Unmarshal(resp.Payload)
-	}
-	if err == nil {
-		r.directory.Learn(wire.Directory{Record: record})
-	}
-	return record, err
 }

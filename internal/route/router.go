@@ -47,15 +47,16 @@ type Router struct {
 	cache     *cache
 	deadlines deadlines
 	closed    atomic.Bool
-	writes    atomic.Int64 // Under way.
-	quiet     base.Bell    // Rung when the last of them ends, once closed.
+	failure   atomic.Pointer[error] // Why its node closed by itself, if it did.
+	writes    atomic.Int64          // Under way.
+	quiet     base.Bell             // Rung when the last of them ends, once closed.
 }
 
 // New returns a router for a node, or with no local, for a client. seeds are
 // addresses to ask when the directory does not help.
-func New(net transport.Network, directory *cluster.Directory, seeds []string, local Local) *Router {
+func New(net transport.Network, self transport.Identity, directory *cluster.Directory, seeds []string, local Local) *Router {
 	return &Router{
-		directory: directory, caller: transport.NewCaller(net, directory), seeds: seeds,
+		directory: directory, caller: transport.NewCaller(net, self), seeds: seeds,
 		self: directory.Hello().From, local: local, cache: newCache(), quiet: base.NewBell(),
 	}
 }
@@ -88,7 +89,18 @@ func (r *Router) Close() {
 	r.caller.Close()
 }
 
-var errClosed = errors.Newf("the client or its node is %w", base.ErrClosed)
+// Fail has calls say why the node is closing by itself.
+func (r *Router) Fail(why error) {
+	r.failure.Store(&why)
+	r.closed.Store(true)
+}
+
+func (r *Router) errClosed() error {
+	if why := r.failure.Load(); why != nil {
+		return errs.Mark(errors.Wrap(*why, "the node has closed"), base.ErrClosed)
+	}
+	return errors.Newf("the client or its node is %w", base.ErrClosed)
+}
 
 // bound gives ctx the deadline of a request.
 func bound(ctx context.Context) (context.Context, context.CancelFunc) {
@@ -149,7 +161,7 @@ func (r *Router) send(ctx context.Context, req *wire.Request) (wire.Response, er
 	var last, doubt error
 	for try := 0; ; try++ {
 		if r.closed.Load() {
-			return wire.Response{}, giveUp(errClosed, nil, doubt)
+			return wire.Response{}, giveUp(r.errClosed(), nil, doubt)
 		} else if err := pause(ctx, try); err != nil {
 			return wire.Response{}, giveUp(err, last, doubt)
 		}
@@ -182,7 +194,7 @@ func (r *Router) send(ctx context.Context, req *wire.Request) (wire.Response, er
 		if last = err; ambiguous && changes(req) {
 			if req.Kind == wire.KindWrite && len(req.ID) == 0 || errors.IsAny(err, base.ErrHalt, base.ErrDescriptorChanged) {
 				if r.closed.Load() {
-					err = giveUp(errClosed, nil, err)
+					err = giveUp(r.errClosed(), nil, err)
 				}
 				return resp, err
 			}
@@ -227,7 +239,7 @@ func (r *Router) Replica(ctx context.Context, to rangedesc.Replica, req wire.Req
 		if !base.Bounced(err) && !errors.Is(err, base.ErrAmbiguous) {
 			return resp, err
 		} else if r.closed.Load() {
-			return resp, errClosed
+			return resp, r.errClosed()
 		} else if why := pause(ctx, try); why != nil {
 			return resp, giveUp(why, err, nil)
 		}

@@ -37,6 +37,7 @@ func TestWhatIsRetriedAndWhatStaysInDoubt(t *testing.T) {
 		want error
 	}{
 		"a write that did not run":        {write, []error{elsewhere, base.ErrRefused, nil}, nil},
+		"a write that bounces":            {write, []error{base.ErrOverloaded, base.ErrUnreachable, base.ErrStoreFailing, base.ErrNodeClosing, nil}, nil},
 		"a write that may have":           {write, []error{doubt, nil}, doubt},
 		"a write that never runs":         {write, []error{elsewhere}, unavailable},
 		"a call that any node refuses":    {write, []error{errors.Join(base.ErrRefused, base.ErrInvalidRequest), nil}, base.ErrRefused},
@@ -47,7 +48,8 @@ func TestWhatIsRetriedAndWhatStaysInDoubt(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				r, began := New(nil, cluster.NewDirectory(wire.Hello{From: 1}), nil, &script{errs: c.errs}), time.Now()
+				directory := cluster.NewDirectory(wire.Hello{From: 1})
+				r, began := New(nil, directory, directory, nil, &script{errs: c.errs}), time.Now()
 				defer r.Close()
 				_, err := r.Request(context.Background(), &c.req)
 				if !errors.Is(err, c.want) || errors.Is(err, doubt) != errors.Is(c.want, doubt) || time.Since(began) > RequestTimeout {

@@ -97,7 +97,7 @@ func (r *Router) list(ctx context.Context, span rangedesc.Span, args *wire.Admin
 	reports, gaps := t.within(span)
 	for try := 0; len(gaps) > 0 && time.Now().Before(patience); try++ {
 		if r.closed.Load() {
-			return nil, errClosed
+			return nil, r.errClosed()
 		} else if err := pause(ctx, 2*try); err != nil {
 			return nil, giveUp(err, errors.Newf("no leader answered for %v", gaps[0]), nil)
 		} else if try > 0 {
@@ -163,7 +163,7 @@ func (r *Router) Survey(ctx context.Context, span rangedesc.Span) (Survey, error
 	if err := base.CheckSpan(span); err != nil {
 		return Survey{}, err
 	} else if r.closed.Load() {
-		return Survey{}, errClosed
+		return Survey{}, r.errClosed()
 	}
 	ctx, cancel := bound(ctx)
 	defer cancel()

@@ -19,7 +19,7 @@ import (
 // Bootstrap writes a new cluster's first store, with its one range, durably.
 func Bootstrap(d *disk.Disk, cluster string) error {
 	ident := wire.Ident{Cluster: cluster, Node: 1, Store: 1}
-	record := wire.Record{Version: 1, Stores: []wire.Member{{Store: ident.Store, Node: ident.Node}}}
+	record := wire.Record{Version: 1, Protocol: wire.NewestProtocol, Stores: []wire.Member{{Store: ident.Store, Node: ident.Node}}}
 	state := replica.State{Desc: rangedesc.Descriptor{
 		RangeID: 1, Replicas: []rangedesc.Replica{{NodeID: ident.Node, StoreID: ident.Store, ReplicaID: 1}}, NextReplicaID: 2,
 	}}
@@ -69,10 +69,15 @@ type Stored struct {
 
 // Load reads every initialised replica on a disk.
 func Load(d *disk.Disk) ([]Stored, error) {
-	var all []Stored
+	all, _, err := load(d)
+	return all, err
+}
+
+// load also returns how many frames the journal has had.
+func load(d *disk.Disk) (all []Stored, frames uint64, err error) {
 	var ids []rangedesc.RangeID
 	var damage error
-	err := disk.Scan(d.DB, keys.State.All(), func(key, value []byte) bool {
+	err = disk.Scan(d.DB, keys.State.All(), func(key, value []byte) bool {
 		var r Stored
 		id := keys.RangeID(key)
 		_, err := d.Record(keys.Applied.Of(id), &r.Applied)
@@ -83,17 +88,17 @@ func Load(d *disk.Disk) ([]Stored, error) {
 		return damage == nil
 	})
 	if err = errors.Join(err, damage); err != nil {
-		return nil, err
+		return nil, 0, err
 	}
-	logs, err := raftlog.Load(d, ids)
+	logs, frames, err := raftlog.Load(d, ids)
 	for i, log := range logs {
 		all[i].Log = log
 	}
-	return all, err
+	return all, frames, err
 }
 
 func (s *Store) loadRanges() error {
-	all, err := Load(s.disk)
+	all, frames, err := load(s.disk)
 	if err != nil {
 		return err
 	}
@@ -104,7 +109,13 @@ func (s *Store) loadRanges() error {
 		}
 		logs[i] = r.Log
 	}
-	if s.journal, err = raftlog.StartJournal(s.disk, logs, s.cfg.SegmentBytes); err != nil {
+	// The old journal is what proves its count of frames, so the count is recorded in
+	// the same write that voids it.
+	b, err := s.beginRun(frames)
+	if err != nil {
+		return err
+	}
+	if s.journal, err = raftlog.StartJournal(s.disk, b, logs, s.cfg.SegmentBytes); err != nil {
 		return err
 	}
 	for _, r := range all {
@@ -173,10 +184,20 @@ func pair(a, b int64) int64 {
 	return b*b + b + a
 }
 
-// Save writes a key of the store's own with its next sync.
-func (s *Store) Save(key, value []byte) {
-	s.post(func() {
-		s.pending().Put(key, value)
+// Save writes a key of the store's own with its next sync, or as it stops.
+func (s *Store) Save(kind keys.Kind, value []byte) {
+	s.mu.Lock()
+	s.unsaved[kind] = value
+	s.mu.Unlock()
+	s.post(s.writeUnsaved)
+}
+
+func (s *Store) writeUnsaved() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for kind, value := range s.unsaved {
+		s.pending().Put(kind.Key(), value)
 		s.diskWanted = true
-	})
+	}
+	clear(s.unsaved)
 }

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -98,6 +99,12 @@ func (s *Store) await(ctx context.Context, start func(done func(error))) error {
 
 func (s *Store) runLoop() {
 	defer s.shutDown()
+	if s.cfg.Vetted != nil {
+		select {
+		case <-s.cfg.Vetted:
+		case <-s.ctx.Done():
+		}
+	}
 	const sweepEvery = 10 * time.Second
 	sweep, ticker, ticking := time.NewTicker(sweepEvery), time.NewTicker(group.Tick), true
 	defer sweep.Stop()
@@ -213,12 +220,16 @@ func (s *Store) hold(r *Range) {
 
 // shutDown ends all that waits on the store.
 func (s *Store) shutDown() {
-	if err := s.disk.Err(); err != nil {
+	if err := cmp.Or(s.Disowned(), s.disk.Err()); err != nil {
 		s.log.Error("the store has stopped", errs.Attr(err))
 		base.Emit(s.cfg.Events.Halt, base.HaltEvent{Store: s.ID(), Err: err})
 	}
 	s.journal.SaveEnd(s.pending)
+	s.writeUnsaved()
 	s.commit()
+	if s.Disowned() != nil {
+		_ = s.disk.Write(s.disk.Batch(), true) // If the mark is lost, a peer will say it again.
+	}
 	close(s.journalLane.work)
 	close(s.diskLane.work)
 	close(s.jobs)

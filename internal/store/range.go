@@ -271,7 +271,10 @@ func (s *Store) forget(r *Range, why error, proof *rangedesc.Descriptor) {
 // groupHost is the store as its groups see it.
 type groupHost struct{ s *Store }
 
-func (h groupHost) Send(m *wire.RaftMessage) { h.s.cfg.Peers.Send(m) }
+func (h groupHost) Send(m *wire.RaftMessage) {
+	m.Syncs = h.s.syncs.Load()
+	h.s.cfg.Peers.Send(m)
+}
 
 func (h groupHost) Batch() disk.Batch { return h.s.pending() }
 

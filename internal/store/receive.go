@@ -6,6 +6,7 @@ import (
 	"github.com/cockroachdb/errors"
 	"go.etcd.io/raft/v3/raftpb"
 
+	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/group"
 	"github.com/rangekit/rangekit/internal/keys"
@@ -37,7 +38,8 @@ func (s *Store) receive(m *wire.RaftMessage) {
 	}
 }
 
-// checkEntries keeps out of the log what would halt the replica as it applied.
+// checkEntries keeps out of the log what no version could apply. What a later
+// version could is let in, and halts the replica if it commits.
 func (s *Store) checkEntries(entries []wire.RaftEntry) (err error) {
 	for _, e := range entries {
 		if e.Conf {
@@ -48,7 +50,7 @@ func (s *Store) checkEntries(entries []wire.RaftEntry) (err error) {
 			clear(decoded.Commands)
 			s.commands = decoded.Commands[:0]
 		}
-		if err != nil {
+		if err != nil && !errors.Is(err, base.ErrHalt) {
 			return errors.Wrap(err, "an entry is malformed")
 		}
 	}

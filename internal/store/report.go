@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -21,7 +22,9 @@ func (s *Store) Info() wire.StoreInfo {
 	if usage, err := s.usage(); err == nil { // Otherwise it is unknown, and snapshots will say why.
 		info.Capacity, info.Available = usage.TotalBytes, usage.AvailBytes
 	}
-	if err := s.disk.Err(); err != nil {
+	info.Syncs = s.syncs.Load()
+	info.Stale = s.Disowned() != nil
+	if err := cmp.Or(s.Disowned(), s.disk.Err()); err != nil {
 		info.Failure = err.Error()
 	} else if s.stalled() {
 		info.Failure = "the disk has stalled"

@@ -130,7 +130,7 @@ func (s *Store) stage(ctx context.Context, stream wire.Stream, chunks <-chan []b
 }
 
 func (in *incoming) validate() error {
-	if err := in.state.Unmarshal(in.Image.State); err != nil {
+	if err := wire.DecodeWhole(&in.state, in.Image.State); err != nil {
 		return err
 	}
 	desc, applied := in.state.Desc, in.Image.Applied
@@ -155,9 +155,16 @@ func (in *incoming) validate() error {
 		}
 	}
 	return errors.Join(
-		desc.Validate(), base.CheckSpan(desc.Span), new(wire.Record).Unmarshal(in.Image.Record),
+		desc.Validate(), base.CheckSpan(desc.Span), checkRecord(in.Image.Record),
 		group.Validate(group.Filled(in.SnapshotHeader, applied.Last.Index)),
 	)
+}
+
+func checkRecord(stored []byte) error {
+	if len(stored) == 0 {
+		return nil // Only range 1 has one.
+	}
+	return wire.DecodeWhole(new(wire.Record), stored)
 }
 
 // historySeq returns the number that the ith history record must have.

@@ -22,6 +22,7 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/cockroachdb/errors"
 	"github.com/google/btree"
@@ -31,6 +32,7 @@ import (
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/disk"
 	"github.com/rangekit/rangekit/internal/group"
+	"github.com/rangekit/rangekit/internal/keys"
 	"github.com/rangekit/rangekit/internal/raftlog"
 	"github.com/rangekit/rangekit/internal/snap"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -74,6 +76,13 @@ type Config struct {
 	Watcher  Watcher
 	Events   base.Events
 	Logger   *slog.Logger
+	// Token marks this start in the store's lineage.
+	Token uint64
+	// Vetted, unless it is nil, keeps the store out of its Raft groups until it is
+	// closed. By then the peers have had their chance to say that the store is stale.
+	Vetted <-chan struct{}
+	// SlowestClock gives the time by which request IDs expire. Nil is time.Now.
+	SlowestClock func() time.Time
 	Tuning
 }
 
@@ -123,6 +132,8 @@ type Store struct {
 	inbox    inbox
 	jobs     chan *job
 	journal  *raftlog.Journal
+	lineage  wire.Lineage
+	syncs    atomic.Uint64                         // Of this run, counting only those that have ended and that a promise waited for.
 	index    atomic.Pointer[btree.BTreeG[indexed]] // The initialised replicas. Copied on write.
 	stalls   atomic.Int32                          // The lanes whose sync is overdue.
 	stalling base.Bell                             // Rings as one is counted.
@@ -136,6 +147,7 @@ type Store struct {
 	mu       sync.Mutex
 	reserved []*incoming // The large snapshots being received.
 	broken   map[rangedesc.RangeID]bool
+	unsaved  map[keys.Kind][]byte // What Save was given, until the loop writes it.
 
 	ids struct {
 		turn *semaphore.Weighted
@@ -154,12 +166,15 @@ type indexed struct {
 // Open loads a store's replicas. It serves once it is started.
 func Open(cfg Config) (*Store, error) {
 	cfg.Tuning = cfg.withDefaults()
+	if cfg.SlowestClock == nil {
+		cfg.SlowestClock = time.Now
+	}
 	s := &Store{
 		cfg: cfg, disk: cfg.Disk, log: cfg.Logger.With("store", cfg.Ident.Store),
 		jobs:    make(chan *job, 1024),
 		budget:  semaphore.NewWeighted(cfg.WriteBytes),
 		sending: snap.NewSlots(4), receiving: snap.NewSlots(4),
-		ended: make(chan struct{}), broken: map[rangedesc.RangeID]bool{},
+		ended: make(chan struct{}), broken: map[rangedesc.RangeID]bool{}, unsaved: map[keys.Kind][]byte{},
 	}
 	s.pacer = snap.NewPacer(cfg.SnapshotRate, s.load.requests.Load)
 	s.ctx, s.stop = context.WithCancelCause(context.Background())

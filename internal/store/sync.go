@@ -12,6 +12,7 @@ import (
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/disk"
 	"github.com/rangekit/rangekit/internal/group"
+	"github.com/rangekit/rangekit/internal/keys"
 )
 
 // stallAfter is how long a sync may take before the store falls silent, so that
@@ -26,6 +27,11 @@ type syncState struct {
 	batch                 disk.Batch
 	journalLane, diskLane lane
 	diskWanted            bool
+	// diskAwaited says that something waits for Pebble's next sync, and diskSyncs counts
+	// the syncs of which that was true. No other counts in the lineage: peers save what
+	// they hear of it, so nodes would otherwise keep each other syncing for ever.
+	diskAwaited bool
+	diskSyncs   uint64
 	// unsynced says that the loop has written since Pebble's last sync. The next tick
 	// asks for one, so that a crash brings back no replica that went long ago.
 	unsynced bool
@@ -39,14 +45,16 @@ type syncState struct {
 type lane struct {
 	work           chan func() error
 	started, ended uint64
+	counts         bool // The sync under way counts in the lineage.
 }
 
 func newLane() lane { return lane{work: make(chan func() error, 1)} }
 
 func (l *lane) idle() bool { return l.started == l.ended }
 
-func (l *lane) start(sync func() error) {
+func (l *lane) start(sync func() error, counts bool) {
 	l.started++
+	l.counts = counts
 	l.work <- sync
 }
 
@@ -65,7 +73,10 @@ func (s *Store) needJournal(p *point) {
 }
 
 // needDisk moves p on to cover all that is written to Pebble in this round.
-func (s *Store) needDisk(p *point) { s.diskWanted, p.disk = true, s.diskLane.started+1 }
+func (s *Store) needDisk(p *point) {
+	s.diskWanted, s.diskAwaited = true, true
+	p.disk = s.diskLane.started + 1
+}
 
 // waiter is a group's messages that may leave only at a point, or else a call.
 type waiter struct {
@@ -121,7 +132,8 @@ func (s *Store) sync(ctx context.Context) error {
 func (s *Store) endRound() {
 	if s.journal.Pending() > 0 && s.journalLane.idle() && s.reached(s.reclaimed) {
 		frame, reclaim := s.journal.Seal()
-		if s.journalLane.start(frame.Write); reclaim != 0 {
+		s.journalLane.start(frame.Write, true)
+		if reclaim != 0 {
 			s.spill(slices.Collect(maps.Values(s.ranges)), reclaim)
 			s.journal.Reclaimed(s.pending(), reclaim)
 			s.reclaimed = s.reclaiming
@@ -132,13 +144,18 @@ func (s *Store) endRound() {
 		s.commit()
 		return
 	}
-	b := s.pending()
-	s.batch, s.diskWanted, s.unsynced = disk.Batch{}, false, false
+	b, counts := s.pending(), s.diskAwaited
+	s.batch = disk.Batch{}
+	s.diskWanted, s.diskAwaited, s.unsynced = false, false, false
+	if counts {
+		s.diskSyncs++
+		b.PutNumber(keys.Syncs.Key(), s.diskSyncs)
+	}
 	if err := s.disk.StartSync(b); err != nil {
 		s.disk.Fail(err)
 		return
 	}
-	s.diskLane.start(func() error { return errors.Join(b.SyncWait(), b.Close()) })
+	s.diskLane.start(func() error { return errors.Join(b.SyncWait(), b.Close()) }, counts)
 }
 
 // spill moves to Pebble, and out of memory, what these replicas' logs have in the
@@ -162,6 +179,9 @@ func (s *Store) runLane(l *lane) {
 	ended := func() {
 		if l.ended++; l == &s.journalLane {
 			s.journal.Synced()
+		}
+		if l.counts {
+			s.syncs.Add(1)
 		}
 		s.releaseWaiters()
 	}

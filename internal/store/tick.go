@@ -1,8 +1,6 @@
 package store
 
 import (
-	"time"
-
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/apply"
@@ -70,13 +68,14 @@ func (s *Store) sweep() {
 	}
 }
 
-// sweepReceipts expires request IDs through the log, so that replicas agree.
+// sweepReceipts expires request IDs through the log, so that replicas agree. It goes
+// by the slowest clock, so that none expires early because a leader's clock is ahead.
 func (r *Range) sweepReceipts() {
 	underWay := r.sweepAt.Term == r.group.Term() && r.applied.Last.Index < r.sweepAt.Index
 	if r.applied.Stats.ReceiptBytes == 0 || underWay || r.state.FrozenBy != 0 {
 		return
 	}
-	if now := time.Now(); apply.SweepDue(r.applied, now) {
+	if now := r.store.cfg.SlowestClock(); apply.SweepDue(r.applied, now) {
 		r.drain()
 		r.sweepAt, _ = r.group.Propose(wire.Encode(&wire.Entry{Time: now.UnixNano(), Sweep: true}), nil)
 		r.store.touch(r)

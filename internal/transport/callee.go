@@ -81,11 +81,14 @@ var errNodesOnly = errs.Mark(
 )
 
 func (c *callee) permits(req *wire.Request) bool {
-	if req.Kind.NodesOnly() {
+	var change wire.RecordChange
+	if req.Admin != nil && req.Admin.Record != nil {
+		change = *req.Admin.Record
+	}
+	if req.Kind.NodesOnly() || change.Upgrade != nil {
 		return c.isNode && c.joined
 	}
-	joins := req.Admin != nil && req.Admin.Record != nil && req.Admin.Record.Join != nil
-	return c.isNode || !joins
+	return c.isNode || change.Join == nil
 }
 
 func (c *callee) start(req *wire.Request) {

@@ -74,9 +74,9 @@ func (c *Caller) Close() {
 	c.tasks.Close()
 }
 
-// Greet returns the greeting of the node at addr.
-func (c *Caller) Greet(ctx context.Context, addr string) (wire.Hello, error) {
-	l, err := c.line(ctx, Target{Addr: addr})
+// Greet returns the greeting of a node.
+func (c *Caller) Greet(ctx context.Context, to Target) (wire.Hello, error) {
+	l, err := c.line(ctx, to)
 	if err != nil {
 		return wire.Hello{}, err
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
 )
 
 // pipes is a network, a connection and a listener in one, with a single server.
@@ -31,8 +32,9 @@ func (p *pipes) Open(_ context.Context, lane Lane) (wire.Stream, error) {
 
 type anyone struct{}
 
-func (anyone) Hello() wire.Hello      { return wire.Hello{} }
-func (anyone) Admit(wire.Hello) error { return nil }
+func (anyone) Greeting(rangedesc.NodeID) wire.Hello   { return wire.Hello{} }
+func (anyone) Admit(*wire.Hello) error                { return nil }
+func (anyone) Vet(context.Context, *wire.Hello) error { return nil }
 
 // sleeper answers a call after as many seconds as its payload has bytes.
 type sleeper struct{ Handler }
@@ -88,7 +90,7 @@ func TestLeaveAnswersWhatRanAndDisownsTheRest(t *testing.T) {
 		go server.Leave()
 		synctest.Wait()
 		during, ran := call(t.Context(), wire.KindWrite, 0), <-first
-		if after := call(t.Context(), wire.KindWrite, 0); ran != nil || !errors.Is(during, base.ErrNodeClosing) || !errors.Is(after, base.ErrUnreachable) {
+		if after := call(t.Context(), wire.KindWrite, 0); ran != nil || !errors.Is(during, base.ErrNodeClosing) || !errors.Is(after, base.ErrNodeClosing) {
 			t.Errorf("before: %v; during: %v; after: %v", ran, during, after)
 		}
 	})

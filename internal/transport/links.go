@@ -50,7 +50,7 @@ type link struct {
 // NewLinks returns links that are made when first used. Messages between the
 // node's own stores go to local.
 func NewLinks(net Network, roster Roster, local Handler) *Links {
-	l := &Links{net: net, roster: roster, local: local, self: roster.Hello().From, links: map[rangedesc.NodeID]*link{}}
+	l := &Links{net: net, roster: roster, local: local, self: roster.Greeting(0).From, links: map[rangedesc.NodeID]*link{}}
 	l.ctx, l.stop = context.WithCancel(context.Background())
 	return l
 }
@@ -84,7 +84,7 @@ func (l *Links) link(node rangedesc.NodeID) *link {
 
 func (l *Links) keep(node rangedesc.NodeID, k *link) {
 	if node == l.self {
-		_ = k.pump(loopback{l.local, node}, l.ctx.Done()) // It cannot fail.
+		_ = k.pump(loopback{l.local}, l.ctx.Done()) // It cannot fail.
 		return
 	}
 	backoff := retry.Options{InitialBackoff: 20 * time.Millisecond}
@@ -107,7 +107,7 @@ func (l *Links) keep(node rangedesc.NodeID, k *link) {
 // use makes a stream and sends on it until it breaks.
 func (l *Links) use(node rangedesc.NodeID, k *link) error {
 	addr, _ := l.roster.Addr(node)
-	stream, _, err := dial(l.ctx, l.net, l.roster, RaftLane, node, addr)
+	stream, peer, err := dial(l.ctx, l.net, l.roster, RaftLane, node, addr)
 	if err != nil {
 		return err
 	}
@@ -120,8 +120,23 @@ func (l *Links) use(node rangedesc.NodeID, k *link) error {
 		broke(err)
 	})
 	k.bell.Ring()
-	broke(k.pump(stream, ctx.Done()))
+	broke(k.pump(admitted{stream, l.roster, &peer}, ctx.Done()))
 	return context.Cause(ctx)
+}
+
+// admitted is a stream that sends only while its peer may take part. When the cluster
+// moves on to a protocol that the peer lacks, it must get nothing written in that.
+type admitted struct {
+	wire.Stream
+	self Identity
+	peer *wire.Hello
+}
+
+func (a admitted) Send(frame []byte) error {
+	if err := a.self.Admit(a.peer); err != nil {
+		return err
+	}
+	return a.Stream.Send(frame)
 }
 
 func (k *link) set(stream wire.Stream, addr string) {
@@ -235,11 +250,8 @@ func (l *Links) snapshotConn(ctx context.Context, to rangedesc.NodeID) (_ Conn, 
 }
 
 // loopback is the Raft stream from a node to itself.
-type loopback struct {
-	handler Handler
-	self    rangedesc.NodeID
-}
+type loopback struct{ handler Handler }
 
-func (l loopback) Send(frame []byte) error { return deliver(l.handler, l.self, frame) }
+func (l loopback) Send(frame []byte) error { return deliver(l.handler, nil, frame) }
 func (loopback) Recv() ([]byte, error)     { return nil, base.ErrClosed }
 func (loopback) Close()                    {}

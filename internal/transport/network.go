@@ -9,6 +9,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -56,32 +57,41 @@ type Listener interface {
 
 // Identity is who this end is, and whom it will talk to.
 type Identity interface {
-	// Hello returns this end's greeting, with To unset.
-	Hello() wire.Hello
-	// Admit checks that the stores of a peer may still take part.
-	Admit(peer wire.Hello) error
+	// Greeting returns this end's greeting to a node, or with zero, to anyone.
+	Greeting(to rangedesc.NodeID) wire.Hello
+	// Admit checks that a peer may take part, or still may. It does not block.
+	Admit(peer *wire.Hello) error
+	// Vet is given the greeting of each node of the cluster that has passed Admit,
+	// even one that is a refusal. It may take up to half of dialTimeout.
+	Vet(ctx context.Context, peer *wire.Hello) error
 }
 
 // dialTimeout bounds connecting and greeting.
 const dialTimeout = 2 * time.Second
 
-// check decides whether self will talk to peer.
-func check(self Identity, peer wire.Hello) error {
-	switch own := self.Hello(); {
-	case peer.Protocol != wire.Protocol:
-		return errors.Newf("%w: one side speaks protocol %d and the other %d", base.ErrRefused, peer.Protocol, wire.Protocol)
+// check decides whether self will talk to peer. isNode says that the peer may speak
+// as a node, without which nothing that it says of stores is believed.
+func check(ctx context.Context, self Identity, peer *wire.Hello, isNode bool) error {
+	own := self.Greeting(0)
+	switch {
+	case peer.Oldest > wire.NewestProtocol || max(peer.Oldest, peer.Newest) < wire.OldestProtocol:
+		return errors.Newf("%w: one side speaks protocols %d to %d and the other %d to %d",
+			base.ErrRefused, peer.Oldest, max(peer.Oldest, peer.Newest), wire.OldestProtocol, wire.NewestProtocol)
 	case peer.Cluster != own.Cluster && own.Cluster != "" && (peer.Cluster != "" || peer.From != 0):
 		return errors.Newf("%w: the peer is of another cluster (%.40q and %.40q)", base.ErrRefused, peer.Cluster, own.Cluster)
 	case peer.To != 0 && peer.To != own.From:
 		return errors.Newf("%v was dialled, but %v has its address now", peer.To, own.From)
-	default:
-		return self.Admit(peer)
 	}
+	if err := self.Admit(peer); err != nil || !isNode || peer.From == 0 {
+		return err
+	}
+	return self.Vet(ctx, peer)
 }
 
 func greeting(self Identity, to rangedesc.NodeID, refusal error) []byte {
-	hello := self.Hello()
-	hello.Protocol, hello.To, hello.Error = wire.Protocol, to, wire.EncodeError(refusal)
+	hello := self.Greeting(to)
+	hello.Oldest, hello.Newest = wire.OldestProtocol, wire.NewestProtocol
+	hello.To, hello.Error = to, wire.EncodeError(refusal)
 	return wire.Encode(&hello)
 }
 
@@ -117,10 +127,9 @@ func dial(ctx context.Context, net Network, self Identity, lane Lane, to rangede
 	case !keep():
 		err = errors.Newf("no answer within %v", dialTimeout)
 	case err != nil:
-	case peer.Error != nil:
-		err = peer.Error.Err()
 	default:
-		err = check(self, peer)
+		// Where both ends object, this end's words are the ones that fit its caller.
+		err = cmp.Or(check(ctx, self, &peer, true), peer.Error.Err())
 	}
 	if err != nil {
 		stream.Close()

@@ -10,13 +10,13 @@ import (
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
-	"github.com/rangekit/rangekit/rangedesc"
 )
 
 // Handler is the node behind a server.
 type Handler interface {
-	// Raft takes a frame of this size, and must not block.
-	Raft(from rangedesc.NodeID, frame *wire.RaftFrame, size int)
+	// Raft takes a frame of this size, and must not block. peer is the greeting that
+	// its stream began with, or nil for the node's own frames. An error ends the stream.
+	Raft(peer *wire.Hello, frame *wire.RaftFrame, size int) error
 	// Snapshot speaks the recipient's side of a stream that began with h.
 	Snapshot(stream wire.Stream, h *wire.SnapshotHeader)
 	// Call answers a request. Unless it is an operation, it returns once ctx ends.
@@ -63,7 +63,7 @@ func (s *Server) accept(lane Lane, stream wire.Stream, isNode bool) {
 	if silent.Stop(); err != nil {
 		return
 	}
-	if err = check(s.self, peer); err == nil && lane != CallLane && (!isNode || peer.From == 0) {
+	if err = check(s.leaving, s.self, &peer, isNode); err == nil && lane != CallLane && (!isNode || peer.From == 0) {
 		err = errors.Newf("%w: only a node may use the %v lane", base.ErrRefused, lane)
 	}
 	if err != nil {
@@ -82,36 +82,40 @@ func (s *Server) accept(lane Lane, stream wire.Stream, isNode bool) {
 			}
 		}
 	case stream.Send(greeting(s.self, peer.From, err)) == nil && err == nil:
-		s.serveRaft(stream, peer.From)
+		s.serveRaft(stream, &peer)
 	}
 }
 
-func (s *Server) serveRaft(stream wire.Stream, from rangedesc.NodeID) {
+func (s *Server) serveRaft(stream wire.Stream, peer *wire.Hello) {
 	for {
 		frame, err := stream.Recv()
 		if err != nil {
 			return
 		}
-		if err := deliver(s.handler, from, frame); err != nil {
-			s.log.Warn("closed a stream on a malformed Raft frame", "from", from, errs.Attr(err))
+		if err := deliver(s.handler, peer, frame); err != nil {
+			s.log.Warn("closed a Raft stream", "from", peer.From, errs.Attr(err))
 			return
 		}
 	}
 }
 
-func deliver(h Handler, from rangedesc.NodeID, frame []byte) error {
+func deliver(h Handler, peer *wire.Hello, frame []byte) error {
 	m, err := wire.DecodeRaftFrame(frame)
-	if err == nil {
-		h.Raft(from, m, len(frame))
+	if err != nil {
+		return errors.Wrap(err, "malformed frame")
 	}
-	return err
+	return h.Raft(peer, m, len(frame))
 }
 
 func serveSnapshot(h Handler, stream wire.Stream) {
 	var header wire.SnapshotHeader
 	silent := time.AfterFunc(10*dialTimeout, stream.Close)
-	err := wire.Receive(stream, &header)
-	if silent.Stop(); err == nil {
+	frame, err := stream.Recv()
+	silent.Stop()
+	if err == nil {
+		err = wire.DecodeWhole(&header, frame)
+	}
+	if err == nil {
 		h.Snapshot(stream, &header)
 	} else {
 		_ = stream.Send(wire.Encode(&wire.SnapshotReply{Error: wire.EncodeError(errors.Wrap(err, "malformed snapshot"))})) // It may be gone.

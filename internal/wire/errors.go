@@ -29,6 +29,9 @@ func EncodeError(err error) *Error {
 		e.Classes |= notLeader
 	}
 	_, e.Machine = errs.As[*base.MachineError](err)
+	if copied, ok := errs.As[*base.ErrorCopy](err); ok {
+		e.Wraps = copied.Wraps
+	}
 	if changed, ok := errs.As[*base.DescriptorChangedError](err); ok {
 		e.Expected, e.Actual = &changed.Expected, &changed.Actual
 	}
@@ -57,8 +60,10 @@ func (e *Error) Err() error {
 			r.causes = append(r.causes, class)
 		}
 	}
-	if e.Machine {
-		r.causes = append(r.causes, &base.MachineError{Message: e.Message})
+	if copied := (&base.ErrorCopy{Text: e.Message, Wraps: e.Wraps}); e.Machine {
+		r.causes = append(r.causes, base.NewMachineError(copied))
+	} else if len(e.Wraps) > 0 {
+		r.causes = append(r.causes, copied)
 	}
 	if e.Expected != nil && e.Actual != nil {
 		r.causes = append(r.causes, &base.DescriptorChangedError{Expected: *e.Expected, Actual: *e.Actual})

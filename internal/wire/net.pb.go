@@ -16,7 +16,10 @@ import (
 
 // Hello is the first frame of a stream in each direction.
 type Hello struct {
-	Protocol uint32
+	// The sender speaks the protocols from Oldest to Newest. One that speaks only
+	// protocol 1 leaves Newest unset, and the fields after Stores too.
+	Oldest uint32
+	Newest uint32
 	// Cluster is empty if the dialler has yet to learn it.
 	Cluster string
 	// From is zero for a client. To is zero if any node will do.
@@ -25,6 +28,14 @@ type Hello struct {
 	Error *Error
 	// Stores are the sender's.
 	Stores []github_com_rangekit_rangekit_rangedesc.StoreID
+	// Machine names the state machine of a node, or of one that is joining.
+	Machine string
+	// Token tells one start of a node from another.
+	Token uint64
+	// Lineages are those of the sender's stores that take part.
+	Lineages []Lineage
+	// Sightings are the sender's of the recipient's stores.
+	Sightings []Sighting
 }
 
 // RaftFrame is one frame of the Raft lane. Two frames joined are one frame.
@@ -59,6 +70,8 @@ type RaftMessage struct {
 	Conf *EntryID
 	// Proof makes it no Raft message, but word that the recipient was removed.
 	Proof *rangedesc.Descriptor
+	// Syncs is how far the run of the sender's store has got.
+	Syncs uint64
 }
 
 // Heartbeat goes from each node to each other.
@@ -74,6 +87,8 @@ type Heartbeat struct {
 	// Digest sums up the sender's directory, which comes along when digests differ.
 	Digest    uint64
 	Directory *Directory
+	// Clock is the sender's, in Unix nanoseconds.
+	Clock int64
 }
 
 // SnapshotHeader opens a snapshot. Chunks follow it, and then an empty frame.
@@ -150,6 +165,8 @@ type Admin struct {
 	Urgent bool
 	// Bulk says that it is one of many moves, which should leave room for requests.
 	Bulk bool
+	// Protocol, with a join, is the newest that the joiner speaks.
+	Protocol uint32
 }
 
 // Response answers the Request with the same Call.
@@ -228,6 +245,52 @@ func (m *Hello) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if len(m.Sightings) > 0 {
+		for iNdEx := len(m.Sightings) - 1; iNdEx >= 0; iNdEx-- {
+			{
+				size, err := m.Sightings[iNdEx].MarshalToSizedBuffer(dAtA[:i])
+				if err != nil {
+					return 0, err
+				}
+				i -= size
+				i = encodeVarintNet(dAtA, i, uint64(size))
+			}
+			i--
+			dAtA[i] = 0x5a
+		}
+	}
+	if len(m.Lineages) > 0 {
+		for iNdEx := len(m.Lineages) - 1; iNdEx >= 0; iNdEx-- {
+			{
+				size, err := m.Lineages[iNdEx].MarshalToSizedBuffer(dAtA[:i])
+				if err != nil {
+					return 0, err
+				}
+				i -= size
+				i = encodeVarintNet(dAtA, i, uint64(size))
+			}
+			i--
+			dAtA[i] = 0x52
+		}
+	}
+	if m.Token != 0 {
+		i -= 8
+		encoding_binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Token))
+		i--
+		dAtA[i] = 0x49
+	}
+	if len(m.Machine) > 0 {
+		i -= len(m.Machine)
+		copy(dAtA[i:], m.Machine)
+		i = encodeVarintNet(dAtA, i, uint64(len(m.Machine)))
+		i--
+		dAtA[i] = 0x42
+	}
+	if m.Newest != 0 {
+		i = encodeVarintNet(dAtA, i, uint64(m.Newest))
+		i--
+		dAtA[i] = 0x38
+	}
 	if len(m.Stores) > 0 {
 		dAtA2 := make([]byte, len(m.Stores)*10)
 		var j1 int
@@ -276,8 +339,8 @@ func (m *Hello) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x12
 	}
-	if m.Protocol != 0 {
-		i = encodeVarintNet(dAtA, i, uint64(m.Protocol))
+	if m.Oldest != 0 {
+		i = encodeVarintNet(dAtA, i, uint64(m.Oldest))
 		i--
 		dAtA[i] = 0x8
 	}
@@ -353,6 +416,13 @@ func (m *RaftMessage) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if m.Syncs != 0 {
+		i = encodeVarintNet(dAtA, i, uint64(m.Syncs))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x98
+	}
 	if m.Answer {
 		i--
 		if m.Answer {
@@ -517,6 +587,11 @@ func (m *Heartbeat) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if m.Clock != 0 {
+		i = encodeVarintNet(dAtA, i, uint64(m.Clock))
+		i--
+		dAtA[i] = 0x40
+	}
 	if m.Directory != nil {
 		{
 			size, err := m.Directory.MarshalToSizedBuffer(dAtA[:i])
@@ -924,6 +999,13 @@ func (m *Admin) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if m.Protocol != 0 {
+		i = encodeVarintNet(dAtA, i, uint64(m.Protocol))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x88
+	}
 	if m.Bulk {
 		i--
 		if m.Bulk {
@@ -1437,8 +1519,8 @@ func (m *Hello) Size() (n int) {
 	}
 	var l int
 	_ = l
-	if m.Protocol != 0 {
-		n += 1 + sovNet(uint64(m.Protocol))
+	if m.Oldest != 0 {
+		n += 1 + sovNet(uint64(m.Oldest))
 	}
 	l = len(m.Cluster)
 	if l > 0 {
@@ -1460,6 +1542,28 @@ func (m *Hello) Size() (n int) {
 			l += sovNet(uint64(e))
 		}
 		n += 1 + sovNet(uint64(l)) + l
+	}
+	if m.Newest != 0 {
+		n += 1 + sovNet(uint64(m.Newest))
+	}
+	l = len(m.Machine)
+	if l > 0 {
+		n += 1 + l + sovNet(uint64(l))
+	}
+	if m.Token != 0 {
+		n += 9
+	}
+	if len(m.Lineages) > 0 {
+		for _, e := range m.Lineages {
+			l = e.Size()
+			n += 1 + l + sovNet(uint64(l))
+		}
+	}
+	if len(m.Sightings) > 0 {
+		for _, e := range m.Sightings {
+			l = e.Size()
+			n += 1 + l + sovNet(uint64(l))
+		}
 	}
 	return n
 }
@@ -1547,6 +1651,9 @@ func (m *RaftMessage) Size() (n int) {
 	if m.Answer {
 		n += 3
 	}
+	if m.Syncs != 0 {
+		n += 2 + sovNet(uint64(m.Syncs))
+	}
 	return n
 }
 
@@ -1576,6 +1683,9 @@ func (m *Heartbeat) Size() (n int) {
 	if m.Directory != nil {
 		l = m.Directory.Size()
 		n += 1 + l + sovNet(uint64(l))
+	}
+	if m.Clock != 0 {
+		n += 1 + sovNet(uint64(m.Clock))
 	}
 	return n
 }
@@ -1777,6 +1887,9 @@ func (m *Admin) Size() (n int) {
 	if m.Bulk {
 		n += 3
 	}
+	if m.Protocol != 0 {
+		n += 2 + sovNet(uint64(m.Protocol))
+	}
 	return n
 }
 
@@ -1969,9 +2082,9 @@ func (m *Hello) Unmarshal(dAtA []byte) error {
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Protocol", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Oldest", wireType)
 			}
-			m.Protocol = 0
+			m.Oldest = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return errIntOverflowNet
@@ -1981,7 +2094,7 @@ func (m *Hello) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Protocol |= uint32(b&0x7F) << shift
+				m.Oldest |= uint32(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -2168,6 +2281,135 @@ func (m *Hello) Unmarshal(dAtA []byte) error {
 			} else {
 				return fmt.Errorf("proto: wrong wireType = %d for field Stores", wireType)
 			}
+		case 7:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Newest", wireType)
+			}
+			m.Newest = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowNet
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Newest |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 8:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Machine", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowNet
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return errInvalidLengthNet
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return errInvalidLengthNet
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.Machine = string(dAtA[iNdEx:postIndex])
+			iNdEx = postIndex
+		case 9:
+			if wireType != 1 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Token", wireType)
+			}
+			m.Token = 0
+			if (iNdEx + 8) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.Token = uint64(encoding_binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			iNdEx += 8
+		case 10:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Lineages", wireType)
+			}
+			var msglen int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowNet
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				msglen |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			if msglen < 0 {
+				return errInvalidLengthNet
+			}
+			postIndex := iNdEx + msglen
+			if postIndex < 0 {
+				return errInvalidLengthNet
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.Lineages = append(m.Lineages, Lineage{})
+			if err := m.Lineages[len(m.Lineages)-1].Unmarshal(dAtA[iNdEx:postIndex]); err != nil {
+				return err
+			}
+			iNdEx = postIndex
+		case 11:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Sightings", wireType)
+			}
+			var msglen int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowNet
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				msglen |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			if msglen < 0 {
+				return errInvalidLengthNet
+			}
+			postIndex := iNdEx + msglen
+			if postIndex < 0 {
+				return errInvalidLengthNet
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.Sightings = append(m.Sightings, Sighting{})
+			if err := m.Sightings[len(m.Sightings)-1].Unmarshal(dAtA[iNdEx:postIndex]); err != nil {
+				return err
+			}
+			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
 			skippy, err := skipNet(dAtA[iNdEx:])
@@ -2774,6 +3016,25 @@ func (m *RaftMessage) Unmarshal(dAtA []byte) error {
 				}
 			}
 			m.Answer = bool(v != 0)
+		case 19:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Syncs", wireType)
+			}
+			m.Syncs = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowNet
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Syncs |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := skipNet(dAtA[iNdEx:])
@@ -2980,6 +3241,25 @@ func (m *Heartbeat) Unmarshal(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 8:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Clock", wireType)
+			}
+			m.Clock = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowNet
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Clock |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := skipNet(dAtA[iNdEx:])
@@ -4401,6 +4681,25 @@ func (m *Admin) Unmarshal(dAtA []byte) error {
 				}
 			}
 			m.Bulk = bool(v != 0)
+		case 17:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Protocol", wireType)
+			}
+			m.Protocol = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowNet
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Protocol |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := skipNet(dAtA[iNdEx:])

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/cockroachdb/errors"
@@ -25,6 +26,9 @@ func (r *Record) Joined(token uint64) []Member {
 	return slices.DeleteFunc(slices.Clone(r.Stores), func(m Member) bool { return m.Token != token })
 }
 
+// PolicyEditsKept is how many of the policy's latest changes a record can recognise.
+const PolicyEditsKept = 64
+
 // Changed returns the record after c. Making a change twice is the same as once.
 func (r Record) Changed(c *RecordChange) (Record, error) {
 	r.Version++
@@ -33,14 +37,48 @@ func (r Record) Changed(c *RecordChange) (Record, error) {
 	case c.Join != nil:
 		return r.join(*c.Join)
 	case c.Policy != nil:
-		r.Policy = *c.Policy
-	default:
-		id := max(c.Drain, c.Undrain)
-		if _, known := r.Member(id); !known {
-			return r, errors.Newf("%w: unknown store %v", base.ErrInvalidChange, id)
-		}
-		r.Stores[id-1].Draining = c.Drain != 0
+		return r.setPolicy(*c.Policy, c.Edit)
+	case c.Upgrade != nil:
+		return r.upgrade(*c.Upgrade)
 	}
+	id := max(c.Drain, c.Undrain)
+	if _, known := r.Member(id); !known {
+		return r, errors.Newf("%w: unknown store %v", base.ErrInvalidChange, id)
+	}
+	r.Stores[id-1].Draining = c.Drain != 0
+	return r, nil
+}
+
+func (r Record) setPolicy(p Policy, edit *PolicyEdit) (Record, error) {
+	if r.Protocol < 2 {
+		r.Policy = p
+		return r, nil
+	}
+	if edit == nil {
+		edit = new(PolicyEdit) // It comes from a client of protocol 1.
+	}
+	switch {
+	case edit.Token != 0 && slices.Contains(r.PolicyEdits, edit.Token):
+		return r, nil
+	case edit.Conditional && edit.Version != r.PolicyVersion:
+		return r, base.ErrPolicyChanged
+	}
+	kept := r.PolicyEdits[max(0, len(r.PolicyEdits)+1-PolicyEditsKept):]
+	r.Policy = p
+	r.PolicyVersion++
+	r.PolicyEdits = slices.Concat(kept, []uint64{edit.Token})
+	return r, nil
+}
+
+func (r Record) upgrade(u Upgrade) (Record, error) {
+	switch {
+	case u.Protocol > NewestProtocol:
+		return r, errors.Newf("%w: the cluster has moved on to protocol %d, so upgrade this node", base.ErrHalt, u.Protocol)
+	case int(u.Stores) != len(r.Stores):
+		return r, errors.Newf("%w: a store has joined since the nodes were asked", base.ErrInvalidChange)
+	}
+	r.Protocol = max(r.Protocol, u.Protocol)
+	r.Machine = cmp.Or(r.Machine, u.Machine)
 	return r, nil
 }
 

@@ -2,10 +2,13 @@ package wire
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
 
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 )
 
 // Kind is what a Request asks for. The values are on the wire, so the list
@@ -45,15 +48,49 @@ const (
 	KindMerge
 )
 
+// Addressee is who answers a kind of request.
+type Addressee int
+
+// The addressees.
+const (
+	Nobody      Addressee = iota // The kind is unknown.
+	ToTransport                  // The stream itself.
+	ToNode
+	ToReplica // The replica on one store.
+	ToLeader
+	// ToOwner is a range's leader, once the request has its turn as the range's
+	// owner. Such a call goes on past its deadline, to roll back or to finish.
+	ToOwner
+)
+
+// Addressee returns who answers the kind. A new kind must be listed here.
+func (k Kind) Addressee() Addressee {
+	switch k {
+	case KindPing, KindCancel:
+		return ToTransport
+	case KindDirectory, KindLookup, KindLeaders, KindReplicas:
+		return ToNode
+	case KindAwaitMerge, KindChecksum:
+		return ToReplica
+	case KindWrite, KindRead, KindReadPage, KindDescribe, KindHistory, KindRecord, KindCheck, KindTxn:
+		return ToLeader
+	case KindChange, KindRelocate, KindTransfer, KindSplit, KindHalve, KindMerge:
+		return ToOwner
+	default:
+		return Nobody
+	}
+}
+
 // NodesOnly reports whether the kind is refused to clients.
 func (k Kind) NodesOnly() bool { return k == KindTxn || k == KindAwaitMerge }
 
-// Operation reports whether the kind takes its turn as a range's owner. Such a
-// call goes on past its deadline, to roll back or to finish.
-func (k Kind) Operation() bool { return k >= KindChange && k <= KindMerge }
+// Operation reports whether the kind takes its turn as a range's owner.
+func (k Kind) Operation() bool { return k.Addressee() == ToOwner }
 
-// ForNode reports whether the kind is put to a whole node.
-func (k Kind) ForNode() bool { return k >= KindDirectory && k <= KindReplicas }
+// Unhandled is the error of an addressee that has no case for a kind that is its own.
+func (k Kind) Unhandled() error {
+	return errs.Mark(errors.AssertionFailedf("nothing handles a request of kind %d", k), base.ErrInvalidRequest)
+}
 
 // Validate checks a request against the limits. A client does so before it
 // sends one, and a node again.
@@ -71,12 +108,22 @@ func (r *Request) Validate() error {
 	case KindDirectory, KindLeaders, KindReplicas, KindDescribe, KindHistory:
 		return nil
 	}
-	switch {
-	case r.Kind < KindDirectory || r.Kind > KindMerge:
+	switch to := r.Kind.Addressee(); {
+	case to == Nobody || to == ToTransport:
 		return errors.Newf("%w: this version knows no request of kind %d", base.ErrInvalidRequest, r.Kind)
 	case r.Admin == nil:
 		return errors.Newf("%w: it has no arguments", base.ErrInvalidRequest)
 	default:
 		return nil
 	}
+}
+
+// Digest sums up all of a write that its ID does not already stand for.
+func (r *Request) Digest() []byte {
+	const digestBytes = 16
+	hash := sha256.New()
+	hash.Write(binary.AppendUvarint(nil, uint64(len(r.Span.End))))
+	hash.Write(r.Span.End)
+	hash.Write(r.Payload)
+	return hash.Sum(nil)[:digestBytes]
 }

@@ -9,9 +9,6 @@ import (
 	"slices"
 )
 
-// Protocol is the version of what nodes and clients say to each other.
-const Protocol = 1
-
 // MaxFrameBytes bounds one frame of any stream.
 const MaxFrameBytes = 64 << 20
 

@@ -1,0 +1,53 @@
+package cluster
+
+import (
+	"context"
+
+	"github.com/cockroachdb/errors"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// Greeting implements transport.Identity.
+func (d *Directory) Greeting(rangedesc.NodeID) wire.Hello { return d.Hello() }
+
+// Vet implements transport.Identity. A client keeps no memory of stores: see Monitor.Vet.
+func (d *Directory) Vet(context.Context, *wire.Hello) error { return nil }
+
+// Admit implements transport.Identity. It refuses a store that a recovery gave up,
+// a node that the cluster's protocol has left behind, and another state machine.
+func (d *Directory) Admit(peer *wire.Hello) error {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	for _, id := range peer.Stores {
+		if m, _ := d.record.Member(id); m.Barred {
+			return errs.Classify(base.ErrRefused, errors.Newf("%v %w: empty its directory to join as a new store", id, base.ErrBarred))
+		}
+	}
+	if speaks := wire.Speaks(peer.Newest); peer.From != 0 && speaks < d.record.Protocol {
+		return TooOld(peer.From.String(), speaks, d.record.Protocol)
+	}
+	if peer.Machine == "" { // It is a client, or speaks protocol 1.
+		return nil
+	}
+	return CheckMachine(d.hello.Machine, peer.Machine, "its peer")
+}
+
+// TooOld is the refusal of a node that does not speak the cluster's protocol.
+func TooOld(who string, speaks, needed uint32) error {
+	return errors.Newf("%w: %s speaks protocol %d, and the cluster has moved on to protocol %d: upgrade it", base.ErrRefused, who, speaks, needed)
+}
+
+// CheckMachine checks that this node's state machine is that of another party, if
+// both have a name.
+func CheckMachine(own, theirs, party string) error {
+	if own == "" || theirs == "" || own == theirs {
+		return nil
+	}
+	err := errors.Newf("%w: this node runs %q, and %s runs %q. If that is this machine before its type was renamed or moved, set Options.MachineName to %q",
+		base.ErrWrongMachine, own, party, theirs, theirs)
+	return errs.Mark(err, base.ErrRefused)
+}

@@ -1,0 +1,47 @@
+package cluster
+
+import (
+	"math"
+	"time"
+
+	"github.com/rangekit/rangekit/internal/wire"
+)
+
+// Retired reports whether the operator has given a store up: it was drained and is
+// down, or a recovery left it out.
+func (s Store) Retired() bool { return s.Barred || s.Draining && !s.Live }
+
+// MachineVersion returns the lowest that the node of any store that is not retired
+// last gave. A node that has given none counts as zero.
+func MachineVersion(stores []Store) int {
+	lowest := int64(math.MaxInt)
+	for _, s := range stores {
+		if !s.Retired() {
+			lowest = min(lowest, s.Host.MachineVersion)
+		}
+	}
+	if lowest == math.MaxInt {
+		return 0
+	}
+	return int(lowest)
+}
+
+// Upgrade returns the change that moves the cluster on to this version's protocol,
+// or nil if it is there or some node is not ready. It does not wait for a store that
+// is retired or dead, which is refused if it comes back with an older version.
+//
+// Nodes with different machines refuse each other. So each must be live, which
+// shows that it runs machine, or a name could be recorded that it never agreed to.
+func Upgrade(record wire.Record, stores []Store, machine string, now time.Time) *wire.Upgrade {
+	if record.Protocol >= wire.NewestProtocol {
+		return nil
+	}
+	policy := Effective(record.Policy)
+	for _, s := range stores {
+		gone := !s.Host.Live && (s.Retired() || policy.Dead(s, now))
+		if !gone && (!s.Host.Live || s.Host.Protocol < wire.NewestProtocol) {
+			return nil
+		}
+	}
+	return &wire.Upgrade{Protocol: wire.NewestProtocol, Machine: machine, Stores: int32(len(stores))}
+}

@@ -1,0 +1,184 @@
+package cluster
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/cockroachdb/errors"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
+	"github.com/rangekit/rangekit/internal/lineage"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// Two nodes that greet each other each give the lineages of their stores, and what
+// they have heard of the other's. So whichever dials, both learn if a store is stale.
+//
+// A greeting is only checked. A run is remembered from its first frame, which its
+// node sends only once no peer has objected. So a copy that is started by mistake
+// and refused does not turn any peer against the real store.
+
+// rivalWait is how long a node that seems live has to show that it still runs, once
+// another process has claimed its place. It allows for a heartbeat and a round trip.
+const rivalWait = time.Second
+
+// Greeting implements transport.Identity.
+func (m *Monitor) Greeting(to rangedesc.NodeID) wire.Hello {
+	hello := m.Hello()
+	hello.Lineages = m.host.Lineages()
+	for _, member := range m.Record().Stores {
+		if member.Node == to {
+			hello.Sightings = append(hello.Sightings, wire.Sighting{Store: member.Store, Run: m.memory.Seen(member.Store)})
+		}
+	}
+	return hello
+}
+
+// Vet implements transport.Identity. It disowns this node's stores that the peer
+// shows to be stale, and refuses a peer that is a twin or has a stale store.
+func (m *Monitor) Vet(ctx context.Context, peer *wire.Hello) error {
+	self := m.Hello()
+	if peer.From == self.From {
+		if peer.Token != self.Token {
+			return twin(self.From, "in another process")
+		}
+		return nil
+	}
+	m.heed(peer)
+	if m.stillRuns(ctx, peer) {
+		addr, _ := m.Addr(peer.From)
+		return twin(peer.From, "at "+addr)
+	}
+	var refusal error
+	for _, l := range claimed(peer) {
+		if err := lineage.Check(l, m.memory.Seen(l.Store)); err != nil {
+			m.noteStale(peer.From, l.Store, err)
+			refusal = errs.Mark(err, base.ErrRefused)
+		}
+	}
+	return refusal
+}
+
+func twin(node rangedesc.NodeID, where string) error {
+	err := errors.Newf("%w: %v answers %s, so this is a twin, started on a copy of its directories. "+
+		"Give a new node empty directories, so that it joins as new stores", base.ErrTwin, node, where)
+	return errs.Mark(errs.Mark(err, base.ErrStaleStore), base.ErrRefused)
+}
+
+// heed acts on what a peer says of this node.
+func (m *Monitor) heed(peer *wire.Hello) {
+	refusal := peer.Error.Err()
+	for _, own := range m.host.Lineages() {
+		var why error
+		if i := slices.IndexFunc(peer.Sightings, func(s wire.Sighting) bool { return s.Store == own.Store }); i >= 0 {
+			why = lineage.Check(own, peer.Sightings[i].Run)
+		}
+		if errors.Is(refusal, base.ErrTwin) {
+			why = refusal
+		}
+		if why != nil {
+			m.host.Disown(own.Store, why)
+		}
+	}
+}
+
+// claimed returns the lineages of the stores that a peer means to take part with.
+// Those of protocol 1 have an empty one, which lacks any run that was heard of.
+func claimed(peer *wire.Hello) (lineages []wire.Lineage) {
+	if wire.Speaks(peer.Newest) >= 2 {
+		return peer.Lineages
+	}
+	for _, store := range peer.Stores {
+		lineages = append(lineages, wire.Lineage{Store: store})
+	}
+	return lineages
+}
+
+// stillRuns reports whether the node that newcomer claims to be is running in
+// another process. An idle node's copy has all that its peers have heard, so only
+// an answer to a fresh heartbeat tells its twin from its restart.
+func (m *Monitor) stillRuns(ctx context.Context, newcomer *wire.Hello) bool {
+	m.mu.Lock()
+	p, asked := m.peer(newcomer.From), m.stamp()
+	m.mu.Unlock()
+	timeout := time.After(rivalWait)
+	for first := true; ; first = false {
+		heard := m.Heard.Next()
+		m.mu.Lock()
+		rival := m.live(p) && p.token != newcomer.Token
+		answered := p.echo > asked
+		if rival && first {
+			p.owed = true
+			m.bell.Ring()
+		}
+		m.mu.Unlock()
+		if !rival || answered {
+			return rival
+		}
+		select {
+		case <-heard:
+		case <-timeout:
+			m.Lost(newcomer.From, errors.New("it has restarted"))
+			return false
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
+
+// noteStale has the directory say why a store was refused, so that it is shown and
+// replaced. The next word from its node, which may have the real store, overrides that.
+func (m *Monitor) noteStale(node rangedesc.NodeID, store rangedesc.StoreID, why error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	info, _ := m.Node(node)
+	i := slices.IndexFunc(info.Stores, func(s wire.StoreInfo) bool { return s.Store == store })
+	if i < 0 || info.Live || info.Stores[i].Stale {
+		return
+	}
+	info.Stores = slices.Clone(info.Stores)
+	info.Stores[i].Stale = true
+	info.Stores[i].Failure = why.Error()
+	m.Report(info)
+	m.log.Warn("refused a store", "store", store, errs.Attr(why))
+}
+
+// Hear takes a frame from the stream that began with peer, before any of it counts.
+// It notes how far the peer's stores have got, drops the messages of those that take
+// no part, and takes the heartbeat. After an error, nothing in the frame may be used.
+func (m *Monitor) Hear(peer *wire.Hello, frame *wire.RaftFrame) error {
+	if err := m.Admit(peer); err != nil {
+		return err
+	}
+	for _, l := range peer.Lineages {
+		if err := m.memory.Hear(l, syncsIn(frame, l.Store)); err != nil {
+			return err
+		}
+	}
+	if wire.Speaks(peer.Newest) >= 2 && len(peer.Lineages) < len(peer.Stores) {
+		frame.Messages = slices.DeleteFunc(frame.Messages, func(message wire.RaftMessage) bool {
+			return !slices.ContainsFunc(peer.Lineages, func(l wire.Lineage) bool { return l.Store == message.From.StoreID })
+		})
+	}
+	if frame.Heartbeat != nil {
+		m.receive(peer, frame.Heartbeat)
+	}
+	return nil
+}
+
+// syncsIn returns the most syncs that a frame says a store has made.
+func syncsIn(frame *wire.RaftFrame, store rangedesc.StoreID) (syncs uint64) {
+	if frame.Heartbeat != nil {
+		info, _ := storeInfo(frame.Heartbeat.Info, store)
+		syncs = info.Syncs
+	}
+	for i := range frame.Messages {
+		if message := &frame.Messages[i]; message.From.StoreID == store {
+			syncs = max(syncs, message.Syncs)
+		}
+	}
+	return syncs
+}

@@ -1,0 +1,174 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cockroachdb/errors"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/cluster"
+	"github.com/rangekit/rangekit/internal/route"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// meetTimeout bounds each of a starting node's waits for its peers.
+const meetTimeout = 2 * time.Second
+
+// enter takes a node that is listening into its cluster, so that it can be used as
+// soon as Open returns. Peers that are down do not fail it.
+func (n *Node) enter(parent context.Context) error {
+	if err := n.vet(parent); err != nil {
+		return err
+	}
+	if err := parent.Err(); err != nil {
+		return err
+	}
+	close(n.vetted)
+	n.tasks.Go(func() { n.monitor.Run(n.ctx, n.links) })
+	n.upkeep.Start(n.Stores)
+
+	ctx, cancel := context.WithTimeout(parent, meetTimeout)
+	defer cancel()
+	if err := n.monitor.Meet(ctx); err != nil {
+		return err
+	}
+	n.tryUpgrade(ctx) // The last node to be upgraded then finds the cluster upgraded too.
+	n.tasks.Go(n.upgrade)
+	n.tasks.Go(n.seekPeers)
+	return cmp.Or(n.disowned(), parent.Err())
+}
+
+// vet greets every peer that the node can find, before any of its stores votes or
+// serves. A peer that knows a store to be stale says so in its greeting.
+func (n *Node) vet(parent context.Context) error {
+	g := newGreeter(parent, n.Router)
+	g.greetNew()
+	ctx, cancel := context.WithTimeout(parent, meetTimeout)
+	defer cancel()
+	_, seedsErr := n.Router.AskSeeds(ctx)
+	g.greetNew() // Those that have joined or moved since the node last ran.
+	failures := g.wait()
+
+	if err := n.disowned(); err != nil {
+		return err
+	}
+	for _, f := range failures {
+		if !errors.Is(f.err, base.ErrStaleStore) { // That peer will take the node's other stores.
+			n.monitor.Lost(f.node, f.err) // So that Meet does not wait for it again.
+		}
+	}
+	record := n.monitor.Record()
+	if err := checkRecord(record, n.monitor.Hello().Machine); err != nil {
+		return err
+	}
+	if record.Machine == "" { // Otherwise the peer is the one that is wrong.
+		if err := wrongMachine(failures); err != nil {
+			return err
+		}
+	}
+	// A seed that refuses only some of the stores has had them disowned.
+	if errors.Is(seedsErr, base.ErrTwin) || errors.Is(seedsErr, base.ErrRefused) && !errors.IsAny(seedsErr, base.ErrStaleStore, base.ErrWrongMachine) {
+		return errors.Wrap(seedsErr, "a peer that it was told to join")
+	}
+	return nil
+}
+
+// vetCluster checks that a node that is about to join has the cluster's machine.
+// While the cluster is being upgraded, only some of its nodes know that.
+func vetCluster(ctx context.Context, router *route.Router) error {
+	directory := router.Directory()
+	if record := directory.Record(); record.Machine != "" {
+		return checkRecord(record, directory.Hello().Machine)
+	}
+	g := newGreeter(ctx, router)
+	g.greetNew()
+	return wrongMachine(g.wait())
+}
+
+func wrongMachine(failures []failure) error {
+	for _, f := range failures {
+		if errors.Is(f.err, base.ErrWrongMachine) {
+			return f.err
+		}
+	}
+	return nil
+}
+
+// greeter greets the nodes of a directory at once, each at most once for an address.
+type greeter struct {
+	ctx    context.Context
+	router *route.Router
+	asks   sync.WaitGroup
+
+	mu     sync.Mutex
+	addrs  map[rangedesc.NodeID]string // Where each was last greeted.
+	errors map[rangedesc.NodeID]error  // From there.
+}
+
+// failure is a node that could not be greeted.
+type failure struct {
+	node rangedesc.NodeID
+	err  error
+}
+
+func newGreeter(ctx context.Context, router *route.Router) *greeter {
+	return &greeter{ctx: ctx, router: router, addrs: map[rangedesc.NodeID]string{}, errors: map[rangedesc.NodeID]error{}}
+}
+
+// greetNew starts to greet the nodes that have not been greeted at their addresses.
+// Each greeting ends within the time that a dial has.
+func (g *greeter) greetNew() {
+	directory := g.router.Directory()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, node := range directory.Snapshot().Nodes {
+		if node.Node != directory.Hello().From && g.addrs[node.Node] != node.Addr {
+			g.addrs[node.Node] = node.Addr
+			g.asks.Go(func() { g.greet(node) })
+		}
+	}
+}
+
+func (g *greeter) greet(node wire.NodeInfo) {
+	err := g.router.Greet(g.ctx, node)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.addrs[node.Node] == node.Addr {
+		g.errors[node.Node] = err
+	}
+}
+
+func (g *greeter) wait() (failures []failure) {
+	g.asks.Wait()
+	for node, err := range g.errors {
+		if err != nil {
+			failures = append(failures, failure{node, err})
+		}
+	}
+	return failures
+}
+
+// seekPeers asks the seeds for as long as some node is not live, since its
+// address may have changed while this node's did.
+func (n *Node) seekPeers() {
+	for n.ctx.Err() == nil {
+		changed := n.monitor.Changed.Next()
+		if slices.ContainsFunc(n.monitor.Snapshot().Nodes, func(peer wire.NodeInfo) bool { return !peer.Live }) {
+			select {
+			case <-time.After(cluster.LiveFor):
+				_, _ = n.Router.AskSeeds(n.ctx) // Those that fail are asked again.
+			case <-n.ctx.Done():
+			}
+			continue
+		}
+		select {
+		case <-changed:
+		case <-n.ctx.Done():
+		}
+	}
+}
