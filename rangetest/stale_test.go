@@ -57,9 +57,9 @@ func (c kvCluster) store(id rangedesc.StoreID) rangekit.StoreInfo {
 	return stores[id-1]
 }
 
-func (c kvCluster) wantRefused(id rangedesc.StoreID) {
+func (c kvCluster) wantS2Refused() {
 	c.t.Helper()
-	if err := c.TryStart(id); !errors.Is(err, rangekit.ErrStaleStore) || !strings.Contains(err.Error(), id.String()+" is an old copy") {
+	if err := c.TryStart(2); !errors.Is(err, rangekit.ErrStaleStore) || !strings.Contains(err.Error(), "s2 is an old copy") {
 		c.t.Fatalf("starting the old copy gave %v", err)
 	}
 }
@@ -93,7 +93,7 @@ func TestOldCopyIsRefusedAndReplaced(t *testing.T) {
 				c.set("new")
 				c.RestoreDisk(2, old) // At once, so that only its answer to the write has told of it.
 				c.Crash(4)
-				c.wantRefused(2)
+				c.wantS2Refused()
 				c.Start(3)
 				c.Start(4)
 				c.must(c.Client().Undrain(t.Context(), 4))
@@ -118,13 +118,13 @@ func TestOldCopyMakesNoQuorumWithAPeerThatMissedAWrite(t *testing.T) {
 		c.Crash(1)
 		c.RestoreDisk(2, old)
 		c.Start(3)
-		c.wantRefused(2)
+		c.wantS2Refused()
 		if value, _, err := kv.New(c.Client()).Get(t.Context(), []byte("k")); !errors.Is(err, rangekit.ErrUnavailable) {
 			t.Errorf("with no quorum, a read gave %q, %v", value, err)
 		}
 
 		c.Crash(3)
-		c.wantRefused(2) // With no peer there to tell it.
+		c.wantS2Refused() // With no peer there to tell it.
 		c.Start(1)
 		c.Start(3)
 		c.want("new")
@@ -145,7 +145,7 @@ func TestOldCopyWaitsForEveryPeersWord(t *testing.T) {
 		c.Start(3)
 		c.DelayGreetings(1, 1500*time.Millisecond)
 		spoke := c.DropMessages(func(m rangetest.Message) bool { return m.From == 2 })
-		c.wantRefused(2)
+		c.wantS2Refused()
 		select {
 		case <-spoke.Reached():
 			t.Error("the old copy sent a Raft message")
@@ -268,7 +268,7 @@ func TestRecoveryTakesAnOldCopyAndSaysWhatItMayLack(t *testing.T) {
 		c.set("new")
 		time.Sleep(time.Second)
 		c.RestoreDisk(2, old)
-		c.wantRefused(2)
+		c.wantS2Refused()
 		c.Destroy(3)
 		ranges := c.Recover().Ranges()
 		if len(ranges) != 2 || slices.ContainsFunc(ranges, func(r recovery.Range) bool { return r.Loss != recovery.RecentWrites }) {
