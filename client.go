@@ -3,7 +3,7 @@ package rangekit
 import (
 	"context"
 
-	"github.com/rangekit/rangekit/internal/route"
+	"github.com/rangekit/rangekit/internal/cluster/route"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )

@@ -20,11 +20,11 @@ const modulePath = "github.com/rangekit/rangekit"
 // layers has every package of the module. Imports point down it, never up.
 var layers = []string{
 	"cmd/rangekit", "statuspage", "kv", "rangetest", "recovery", ".",
-	"internal/memnet", "internal/node", "internal/metrics", "internal/upkeep", "internal/admin", "internal/route",
-	"internal/cluster", "internal/transport", "internal/store", "internal/memgroup",
+	"internal/testing/memnet", "internal/node", "internal/node/metrics", "internal/node/upkeep", "internal/node/admin", "internal/cluster/route",
+	"internal/cluster", "internal/net/transport", "internal/storage/store", "internal/memgroup",
 	"scatter", "learner", "replica",
-	"internal/group", "internal/snap", "internal/apply", "internal/raftlog", "internal/disk/disktest", "internal/disk",
-	"internal/placement", "internal/lineage", "internal/wire", "internal/keys", "internal/base",
+	"internal/group", "internal/storage/snap", "internal/storage/apply", "internal/storage/raftlog", "internal/testing/disktest", "internal/storage/disk",
+	"internal/cluster/placement", "internal/cluster/lineage", "internal/wire", "internal/storage/keys", "internal/base",
 	"rangedesc", "retry", "internal/errs",
 }
 

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/rangekit/rangekit/internal/cluster"
-	"github.com/rangekit/rangekit/internal/route"
+	"github.com/rangekit/rangekit/internal/cluster/route"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )

@@ -13,8 +13,8 @@ import (
 
 	"github.com/rangekit/rangekit"
 	"github.com/rangekit/rangekit/internal/cluster"
-	"github.com/rangekit/rangekit/internal/route"
-	"github.com/rangekit/rangekit/internal/transport"
+	"github.com/rangekit/rangekit/internal/cluster/route"
+	"github.com/rangekit/rangekit/internal/net/transport"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )

@@ -12,10 +12,10 @@ import (
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit"
-	"github.com/rangekit/rangekit/internal/disk"
-	"github.com/rangekit/rangekit/internal/keys"
-	"github.com/rangekit/rangekit/internal/snap"
-	"github.com/rangekit/rangekit/internal/store"
+	"github.com/rangekit/rangekit/internal/storage/disk"
+	"github.com/rangekit/rangekit/internal/storage/keys"
+	"github.com/rangekit/rangekit/internal/storage/snap"
+	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )

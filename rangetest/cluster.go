@@ -24,8 +24,8 @@ import (
 	"time"
 
 	"github.com/rangekit/rangekit"
-	"github.com/rangekit/rangekit/internal/memnet"
 	"github.com/rangekit/rangekit/internal/node"
+	"github.com/rangekit/rangekit/internal/testing/memnet"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 

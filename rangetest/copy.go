@@ -6,7 +6,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/rangekit/rangekit/internal/disk"
+	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 

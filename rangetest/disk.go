@@ -10,8 +10,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
-	"github.com/rangekit/rangekit/internal/disk"
 	"github.com/rangekit/rangekit/internal/group"
+	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 

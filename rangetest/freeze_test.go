@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/rangekit/rangekit"
-	"github.com/rangekit/rangekit/internal/route"
+	"github.com/rangekit/rangekit/internal/cluster/route"
 	"github.com/rangekit/rangekit/learner"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/rangetest"

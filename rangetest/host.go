@@ -13,8 +13,8 @@ import (
 	"github.com/rangekit/rangekit"
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/group"
-	"github.com/rangekit/rangekit/internal/memnet"
 	"github.com/rangekit/rangekit/internal/node"
+	"github.com/rangekit/rangekit/internal/testing/memnet"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 

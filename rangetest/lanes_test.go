@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/rangekit/rangekit"
-	"github.com/rangekit/rangekit/internal/keys"
-	"github.com/rangekit/rangekit/internal/snap"
+	"github.com/rangekit/rangekit/internal/storage/keys"
+	"github.com/rangekit/rangekit/internal/storage/snap"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/rangetest"

@@ -7,8 +7,8 @@ import (
 
 	"go.etcd.io/raft/v3/raftpb"
 
-	"github.com/rangekit/rangekit/internal/memnet"
-	"github.com/rangekit/rangekit/internal/transport"
+	"github.com/rangekit/rangekit/internal/net/transport"
+	"github.com/rangekit/rangekit/internal/testing/memnet"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )

@@ -3,9 +3,9 @@ package rangetest
 import (
 	"time"
 
-	"github.com/rangekit/rangekit/internal/memnet"
-	"github.com/rangekit/rangekit/internal/route"
-	"github.com/rangekit/rangekit/internal/store"
+	"github.com/rangekit/rangekit/internal/cluster/route"
+	"github.com/rangekit/rangekit/internal/storage/store"
+	"github.com/rangekit/rangekit/internal/testing/memnet"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )

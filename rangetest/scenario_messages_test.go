@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rangekit/rangekit/internal/memnet"
-	"github.com/rangekit/rangekit/internal/transport"
+	"github.com/rangekit/rangekit/internal/net/transport"
+	"github.com/rangekit/rangekit/internal/testing/memnet"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangetest"
 	"github.com/rangekit/rangekit/replica"

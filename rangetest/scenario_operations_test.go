@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rangekit/rangekit/internal/route"
+	"github.com/rangekit/rangekit/internal/cluster/route"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/scatter"
 )

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rangekit/rangekit/internal/disk"
-	"github.com/rangekit/rangekit/internal/keys"
-	"github.com/rangekit/rangekit/internal/store"
+	"github.com/rangekit/rangekit/internal/storage/disk"
+	"github.com/rangekit/rangekit/internal/storage/keys"
+	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )

@@ -10,10 +10,10 @@ import (
 
 	"github.com/cockroachdb/errors"
 
-	"github.com/rangekit/rangekit/internal/apply"
-	"github.com/rangekit/rangekit/internal/disk"
-	"github.com/rangekit/rangekit/internal/keys"
-	"github.com/rangekit/rangekit/internal/store"
+	"github.com/rangekit/rangekit/internal/storage/apply"
+	"github.com/rangekit/rangekit/internal/storage/disk"
+	"github.com/rangekit/rangekit/internal/storage/keys"
+	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"

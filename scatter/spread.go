@@ -3,7 +3,7 @@ package scatter
 import (
 	"github.com/cockroachdb/errors"
 
-	"github.com/rangekit/rangekit/internal/placement"
+	"github.com/rangekit/rangekit/internal/cluster/placement"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 

@@ -10,8 +10,8 @@ import (
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
-	"github.com/rangekit/rangekit/internal/placement"
-	"github.com/rangekit/rangekit/internal/store"
+	"github.com/rangekit/rangekit/internal/cluster/placement"
+	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rangekit/rangekit/internal/placement"
+	"github.com/rangekit/rangekit/internal/cluster/placement"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/scatter"

@@ -6,9 +6,9 @@ import (
 
 	"go.etcd.io/raft/v3/raftpb"
 
-	"github.com/rangekit/rangekit/internal/disk"
-	"github.com/rangekit/rangekit/internal/disk/disktest"
-	"github.com/rangekit/rangekit/internal/raftlog"
+	"github.com/rangekit/rangekit/internal/storage/disk"
+	"github.com/rangekit/rangekit/internal/storage/raftlog"
+	"github.com/rangekit/rangekit/internal/testing/disktest"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )

@@ -8,7 +8,7 @@ import (
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/cluster"
-	"github.com/rangekit/rangekit/internal/metrics"
+	"github.com/rangekit/rangekit/internal/node/metrics"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rangekit/rangekit/internal/errs"
-	"github.com/rangekit/rangekit/internal/store"
+	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/learner"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"

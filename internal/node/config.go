@@ -16,13 +16,13 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/rangekit/rangekit/internal/admin"
 	"github.com/rangekit/rangekit/internal/base"
-	"github.com/rangekit/rangekit/internal/disk"
-	"github.com/rangekit/rangekit/internal/placement"
-	"github.com/rangekit/rangekit/internal/raftlog"
-	"github.com/rangekit/rangekit/internal/store"
-	"github.com/rangekit/rangekit/internal/transport"
+	"github.com/rangekit/rangekit/internal/cluster/placement"
+	"github.com/rangekit/rangekit/internal/net/transport"
+	"github.com/rangekit/rangekit/internal/node/admin"
+	"github.com/rangekit/rangekit/internal/storage/disk"
+	"github.com/rangekit/rangekit/internal/storage/raftlog"
+	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/wire"
 )
 

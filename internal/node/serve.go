@@ -7,9 +7,9 @@ import (
 
 	"github.com/cockroachdb/errors"
 
-	"github.com/rangekit/rangekit/internal/admin"
 	"github.com/rangekit/rangekit/internal/base"
-	"github.com/rangekit/rangekit/internal/store"
+	"github.com/rangekit/rangekit/internal/node/admin"
+	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rangekit/rangekit/internal/store"
+	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )

@@ -1,0 +1,49 @@
+package route
+
+import (
+	"context"
+
+	"github.com/cockroachdb/errors"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/cluster/placement"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/scatter"
+)
+
+// Scatter spreads the ranges that overlap span over the live stores.
+func (r *Router) Scatter(ctx context.Context, span rangedesc.Span, o scatter.Options) (scatter.Report, error) {
+	if err := o.Validate(); err != nil {
+		return scatter.Report{}, err
+	}
+	// A range with no leader gets its own error in the report.
+	reports, listing := r.list(ctx, span, &wire.Admin{Manual: true}) // That tells balancing to give way.
+	if listing != nil && (!errors.Is(listing, base.ErrUnavailable) || len(reports) == 0) {
+		return scatter.Report{}, listing
+	}
+	view, _, err := r.View(ctx)
+	if err != nil {
+		return scatter.Report{}, err
+	}
+	describe := func(r scatter.Range) placement.Range {
+		subject := view.Range(r)
+		subject.Pinned = o.MaxBytes > 0 && r.Bytes > o.MaxBytes
+		return subject
+	}
+	ranges, planned, seen := make([]scatter.Range, len(reports)), make([]placement.Range, len(reports)), newTiling()
+	for i := range reports {
+		ranges[i] = RangeOf(reports[i])
+		planned[i] = describe(ranges[i])
+		seen.add(&reports[i])
+	}
+	spread := placement.NewSpread(planned, view.Stores, o.KeepLeaders)
+	plan := func(r scatter.Range, avoid []rangedesc.StoreID) (rangedesc.Placement, error) {
+		return spread.Plan(describe(r), avoid)
+	}
+	report, err := scatter.Run(ctx, Mover{Router: r, Reason: "scatter", Manual: true}, ranges, plan, o)
+	if _, gaps := seen.within(span); len(gaps) > 0 {
+		err = errors.Join(err, listing) // No replica answered there, so the report cannot name the ranges.
+	}
+	return report, err
+}

@@ -1,0 +1,81 @@
+package admin
+
+import (
+	"bytes"
+	"context"
+	"slices"
+
+	"github.com/cockroachdb/errors"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/storage/store"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica"
+)
+
+// stepSplit is the one step of a split.
+const stepSplit = "split"
+
+// split cuts the range at those of the request's keys that it holds, or in half.
+func (o *Operator) split(ctx context.Context, r *store.Range, owner *replica.Owner, req *wire.Request) error {
+	args, st := req.Admin, owner.Status()
+	keys := args.Keys
+	if req.Kind == wire.KindHalve {
+		if args.Resent && r.ID() != args.Range {
+			return nil // The key has gone to a new range, so it has been split.
+		}
+		key, err := r.Midpoint(ctx, o.Record)
+		if err != nil {
+			return err
+		}
+		keys = [][]byte{key}
+	}
+
+	txn := replica.Txn{Kind: replica.Split, Generation: st.Desc.Generation, Manual: args.Manual, Decides: true}
+	mark := false
+	for _, key := range keys {
+		if !st.Desc.Span.Contains(key) {
+			continue
+		}
+		key, err := o.Record(key)
+		if err != nil {
+			return err
+		}
+		if bytes.Compare(key, st.Desc.Span.Start) > 0 {
+			txn.Keys = append(txn.Keys, key)
+		} else {
+			mark = args.Manual && !st.Manual
+		}
+	}
+	if mark { // The boundary is there, but nothing yet keeps it from being merged away.
+		if err := owner.Commit(ctx, replica.Txn{Kind: replica.MarkManual, Generation: txn.Generation}); err != nil {
+			return err
+		}
+	}
+	if txn.Keys = slices.CompactFunc(slices.SortedFunc(slices.Values(txn.Keys), bytes.Compare), bytes.Equal); len(txn.Keys) == 0 {
+		return nil
+	}
+	owner.Step(ctx, stepSplit)
+	var err error
+	if txn.RangeIDs, err = r.Store().NewRangeIDs(ctx, len(txn.Keys)); err != nil {
+		return err
+	}
+	return owner.Commit(ctx, txn)
+}
+
+// Record returns the first key of key's record.
+func (o *Operator) Record(key []byte) (first []byte, err error) {
+	if o.SplitKey == nil {
+		return key, base.CheckSize("split key", len(key), base.MaxKeyBytes)
+	}
+	defer func() {
+		if p := recover(); p != nil {
+			err = errors.Newf("%w: SplitKey panicked on %s: %v", base.ErrInvalidChange, rangedesc.FormatKey(key), p)
+		}
+	}()
+	if first = o.SplitKey(slices.Clone(key)); bytes.Compare(first, key) > 0 {
+		return nil, errors.Newf("%w: SplitKey gave %s, which is after its key %s", base.ErrInvalidChange, rangedesc.FormatKey(first), rangedesc.FormatKey(key))
+	}
+	return slices.Clone(first), base.CheckSize("split key", len(first), base.MaxKeyBytes)
+}

@@ -1,0 +1,114 @@
+package upkeep
+
+import (
+	"context"
+
+	"github.com/cockroachdb/errors"
+
+	"github.com/rangekit/rangekit/internal/cluster/placement"
+	"github.com/rangekit/rangekit/internal/cluster/route"
+	"github.com/rangekit/rangekit/internal/storage/store"
+	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/scatter"
+)
+
+func describe(r *store.Range) scatter.Range {
+	return scatter.Range{Desc: r.Status().Desc, Leader: r.Store().ID(), Bytes: r.Bytes()}
+}
+
+func sameHealth(a, b placement.Store) bool {
+	a.Replicas, a.Leaders, b.Replicas, b.Leaders = 0, 0, 0, 0
+	return a == b
+}
+
+// need returns the most pressing thing that r needs, or nil. Balancing is not a need.
+func (p *planner) need(r *store.Range) (t *task) {
+	now := describe(r)
+	verdict, m := p.verdict(now, nil), p.memos[r]
+	var cuts [][]byte
+	if !p.manual {
+		cuts = p.view.Cuts(now.Desc.Span, p.operator.Record)
+	}
+	// Until it is cut, a range has no one goal. So it moves only to be safe, and
+	// only in turns with a cut that is failing.
+	cutFailed := m != nil && m.failures%2 == 1
+	if len(verdict.To.Voters) > 0 && (len(cuts) == 0 || verdict.Urgency > 0 && cutFailed) {
+		t = p.repair(r, verdict)
+	} else if !p.manual {
+		t = p.reshape(r, cuts)
+	}
+	if m != nil && t == nil {
+		m.failures = 0
+	}
+	if m == nil && verdict.Unmet != "" || m != nil && m.failures == 0 {
+		m = p.memo(r)
+		if m.trouble = verdict.Unmet; m.trouble == "" && now.Bytes > p.view.MaxRangeBytes && now.Bytes == m.unsplittable {
+			m.trouble = "it is over MaxRangeBytes, and is all one key or record"
+		}
+	}
+	return t
+}
+
+func (p *planner) verdict(r scatter.Range, avoid []rangedesc.StoreID) placement.Verdict {
+	if p.manual {
+		return p.view.Evict(p.view.Range(r), avoid)
+	}
+	return p.view.Repair(p.view.Range(r), avoid)
+}
+
+// repair plans again when its turn comes, and after each attempt, since the
+// stores may have changed while it queued.
+func (p *planner) repair(r *store.Range, first placement.Verdict) *task {
+	t := &task{r: r, chore: repairing, urgency: first.Urgency}
+	mover := route.Mover{Router: p.router, Reason: "repair", Details: first.Reason, Urgent: first.Urgency > 0}
+	if p.view.Draining(r.Status().Desc) {
+		mover.Reason = "drain"
+	}
+	t.run = func(ctx context.Context) error {
+		return p.move(ctx, t, mover, 0, func(now scatter.Range, avoid []rangedesc.StoreID) rangedesc.Placement {
+			if !r.Status().Leading {
+				return rangedesc.Placement{} // What is left is the new leader's to plan.
+			}
+			return p.verdict(now, avoid).To
+		})
+	}
+	return t
+}
+
+// move runs the scatter loop on one range, and keeps the view's counts in step.
+func (p *planner) move(
+	ctx context.Context, t *task, mover route.Mover, attempts int, plan func(scatter.Range, []rangedesc.StoreID) rangedesc.Placement,
+) error {
+	planner := func(now scatter.Range, avoid []rangedesc.StoreID) (rangedesc.Placement, error) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if len(t.to.Voters) > 0 && !now.At(t.to) {
+			p.view.Assume(t.to, t.from)
+		}
+		t.from, t.to = now.Desc.Placement(now.Leader), plan(now, avoid)
+		if len(t.to.Voters) > 0 {
+			p.view.Assume(t.from, t.to)
+		}
+		return t.to, nil
+	}
+	report, err := scatter.Run(ctx, mover, []scatter.Range{describe(t.r)}, planner, scatter.Options{MaxAttempts: attempts})
+	if err != nil && len(report.Ranges) == 1 {
+		return report.Ranges[0].Err
+	}
+	return err
+}
+
+var errHalted = errors.New("a replica has halted")
+
+// checkHalts keeps work that can wait away from halted replicas. To move one would
+// spread whatever halted it, and a merge would freeze its range for nothing.
+func (p *planner) checkHalts(ctx context.Context, span rangedesc.Span) error {
+	ctx, cancel := context.WithTimeout(ctx, route.RequestTimeout)
+	defer cancel()
+	for _, report := range p.router.Replicas(ctx, span) {
+		if report.Halted != "" {
+			return errors.Newf("%w: %s", errHalted, report.Halted)
+		}
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,288 @@
+package upkeep
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rangekit/rangekit/internal/cluster"
+	"github.com/rangekit/rangekit/internal/cluster/placement"
+	"github.com/rangekit/rangekit/internal/errs"
+	"github.com/rangekit/rangekit/internal/storage/store"
+	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/retry"
+)
+
+const (
+	// passEvery is how often the stores are looked at. It is longer than counts
+	// take to go round, so that balancing sees its own moves.
+	passEvery = time.Second
+	// quietPasses of balancing must find nothing before it rests, as it draws lots.
+	quietPasses = 5
+	// balanceMoves is the most that one pass plans.
+	balanceMoves = 128
+)
+
+// chore is a kind of task. Each has slots of its own, so none starves another.
+type chore int
+
+const (
+	repairing chore = iota
+	splitting
+	merging
+	balancing
+	chores
+)
+
+func (c chore) slots() int { return [chores]int{16, 4, 4, 4}[c] }
+
+// task is one thing to do to one range.
+type task struct {
+	r       *store.Range
+	chore   chore
+	urgency int
+	run     func(context.Context) error
+	// from and to are the move that it is making, if it is making one.
+	from, to rangedesc.Placement
+}
+
+// memo is what the planner remembers of a range that it leads.
+type memo struct {
+	task     *task // Queued or running.
+	running  bool
+	trouble  string
+	failures int
+	retryAt  time.Time // Of a range that waits, after a failure or to look at its neighbour again.
+
+	stayUntil time.Time // Before this, balancing leaves it alone.
+
+	unsplittable int64 // The size at which it could not be split.
+	keptAt       int64 // One more than the generation at which its end was found to be a caller's.
+	looks        int   // How often its right neighbour was too large to take in.
+	lookAt       time.Time
+}
+
+// lapse is how a store has failed the moves that balancing sent it.
+type lapse struct {
+	failures int
+	until    time.Time
+}
+
+// planner decides what the ranges that this node leads need, and has it done.
+type planner struct {
+	*Upkeep
+	stores []*store.Store
+	manual bool
+	ctx    context.Context
+
+	mu      sync.Mutex
+	view    *cluster.View
+	memos   map[*store.Range]*memo
+	waiting map[*store.Range]time.Time
+	shunned map[rangedesc.StoreID]lapse
+	queues  [chores][]*task
+	running [chores]int
+	passes  int
+	quiet   int
+}
+
+func (p *planner) run() {
+	ticker := time.NewTicker(passEvery)
+	defer ticker.Stop()
+	changed := p.router.Directory().Changed.Next()
+	p.pass(false)
+	for {
+		select {
+		case <-changed:
+			changed = p.router.Directory().Changed.Next()
+			p.pass(false)
+		case <-ticker.C:
+			p.pass(true)
+		case <-p.changed.bell:
+			p.mu.Lock()
+			p.consider(p.changed.take())
+			p.mu.Unlock()
+		case <-p.ctx.Done():
+			return
+		}
+	}
+}
+
+// pass takes a new view. It goes over all the ranges only if the view differs in
+// a way that matters, so at rest it costs a look at each store.
+func (p *planner) pass(timed bool) {
+	directory, now := p.router.Directory(), time.Now()
+	record := directory.Record()
+	view := cluster.NewView(cluster.Effective(record.Policy), directory.Stores(), now)
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	old := p.view
+	p.view, p.passes = view, p.passes+1
+	view.Pass = p.passes
+	p.assumeRunning(view.Cluster)
+	if old == nil || old.Directed != view.Directed || !slices.Equal(old.Stores, view.Stores) || !timed {
+		p.quiet = 0
+	}
+	if !timed || !slices.EqualFunc(old.Stores, view.Stores, sameHealth) {
+		// What failed or had to wait may work now, and what is queued may be less
+		// pressing than something else.
+		clear(p.waiting)
+		clear(p.shunned)
+		for c := range chores {
+			p.drop(c)
+		}
+		for _, m := range p.memos {
+			m.looks, m.lookAt = 0, time.Time{}
+		}
+		p.consider(p.led())
+	}
+	var due []*store.Range
+	for r, at := range p.waiting {
+		if !now.Before(at) {
+			due = append(due, r)
+			delete(p.waiting, r)
+		}
+	}
+	p.consider(due)
+	if timed {
+		p.balance()
+	}
+}
+
+func (p *planner) assumeRunning(c *placement.Cluster) {
+	for _, m := range p.memos {
+		if m.running && len(m.task.to.Voters) > 0 {
+			c.Assume(m.task.from, m.task.to)
+		}
+	}
+}
+
+// led returns the ranges that the node leads, and forgets the others.
+func (p *planner) led() (ranges []*store.Range) {
+	for r := range p.memos {
+		p.forgetUnlessLed(r)
+	}
+	for _, s := range p.stores {
+		ranges = append(ranges, slices.DeleteFunc(s.Ranges(rangedesc.Span{}), func(r *store.Range) bool { return !r.Status().Leading })...)
+	}
+	return ranges
+}
+
+func (p *planner) forgetUnlessLed(r *store.Range) (forgotten bool) {
+	if r.Status().Leading {
+		return false
+	}
+	if m := p.memos[r]; m != nil && m.task == nil {
+		delete(p.memos, r)
+	}
+	delete(p.waiting, r)
+	return true
+}
+
+// free reports whether a range can be planned for. One that has an owner is
+// considered again when that is done.
+func (p *planner) free(r *store.Range) bool {
+	if p.forgetUnlessLed(r) {
+		return false
+	}
+	_, owned := r.Activity()
+	st, m := r.Status(), p.memos[r]
+	return !owned && !st.Unfinished() && !st.Merging() && (m == nil || m.task == nil)
+}
+
+func (p *planner) memo(r *store.Range) *memo {
+	if p.memos[r] == nil {
+		p.memos[r] = new(memo)
+	}
+	return p.memos[r]
+}
+
+func (p *planner) consider(ranges []*store.Range) {
+	queued := len(p.queues[repairing])
+	for _, r := range ranges {
+		if !p.free(r) {
+			continue
+		}
+		if _, waits := p.waiting[r]; waits && time.Now().Before(p.memo(r).retryAt) {
+			continue
+		}
+		if t := p.need(r); t != nil {
+			p.enqueue(t)
+		}
+	}
+	if len(p.queues[repairing]) > queued {
+		slices.SortStableFunc(p.queues[repairing], func(a, b *task) int { return cmp.Compare(b.urgency, a.urgency) })
+	}
+	p.dispatch()
+}
+
+func (p *planner) enqueue(t *task) {
+	p.memo(t.r).task = t
+	p.queues[t.chore] = append(p.queues[t.chore], t)
+}
+
+// drop empties a queue. Its ranges must be considered again, since they were
+// passed over while they were in it.
+func (p *planner) drop(c chore) (ranges []*store.Range) {
+	for _, t := range p.queues[c] {
+		p.memos[t.r].task, ranges = nil, append(ranges, t.r)
+	}
+	p.queues[c] = nil
+	return ranges
+}
+
+func (p *planner) dispatch() {
+	for c := range chores {
+		for len(p.queues[c]) > 0 && p.running[c] < c.slots() && p.ctx.Err() == nil {
+			t := p.queues[c][0]
+			p.queues[c][0], p.queues[c] = nil, p.queues[c][1:]
+			p.running[c]++
+			p.memos[t.r].running = true
+			p.tasks.Go(func() {
+				// The cache may name a leader that has died, and a call to it would hang.
+				if t.r.Status().Leading {
+					p.router.Hint(describe(t.r))
+				}
+				p.finish(t, t.run(p.ctx))
+			})
+		}
+	}
+}
+
+func (p *planner) finish(t *task, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	m := p.memos[t.r]
+	p.running[t.chore]--
+	m.task, m.running = nil, false
+	switch {
+	case t.chore == balancing:
+		p.balanced(t, err)
+	case err == nil:
+		m.failures, m.trouble = 0, ""
+	default:
+		m.failures++
+		m.retryAt, m.trouble = retryAt(m.failures), err.Error()
+		p.waiting[t.r] = m.retryAt
+	}
+	if err != nil {
+		p.log.Debug("background work failed", "range", t.r.ID(), errs.Attr(err))
+	}
+	p.consider([]*store.Range{t.r})
+}
+
+func retryAt(failures int) time.Time {
+	return time.Now().Add(retry.Options{InitialBackoff: passEvery / 2, MaxBackoff: time.Minute}.Backoff(failures))
+}
+
+func (p *planner) trouble(r *store.Range) string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if m := p.memos[r]; m != nil && r.Status().Leading {
+		return m.trouble
+	}
+	return ""
+}

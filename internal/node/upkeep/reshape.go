@@ -1,0 +1,111 @@
+package upkeep
+
+import (
+	"bytes"
+	"context"
+	"time"
+
+	"github.com/cockroachdb/errors"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/storage/store"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/learner"
+	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica"
+	"github.com/rangekit/rangekit/retry"
+)
+
+// reshape returns the split or the merge that r needs, or nil. cuts are the
+// policy's boundaries inside it.
+func (p *planner) reshape(r *store.Range, cuts [][]byte) *task {
+	desc, size, policy := r.Status().Desc, r.Bytes(), p.view.Policy
+	var m memo
+	if known := p.memos[r]; known != nil {
+		m = *known
+	}
+	t := &task{r: r, chore: splitting}
+	switch {
+	case len(cuts) > 0:
+		t.run = func(ctx context.Context) error {
+			return p.operate(ctx, r, wire.KindSplit, wire.Admin{Keys: cuts}, "policy", size)
+		}
+	case size > policy.MaxRangeBytes && size != m.unsplittable:
+		t.run = func(ctx context.Context) error { return p.halve(ctx, r, policy.MaxRangeBytes) }
+	case size >= policy.MinRangeBytes || len(desc.Span.End) == 0 || m.keptAt == desc.Generation+1:
+		return nil
+	case p.view.Directed: // Nothing merges meanwhile, and every range is considered when that ends.
+		return nil
+	case time.Now().Before(m.lookAt):
+		p.waiting[r] = m.lookAt
+		return nil
+	default:
+		t.chore, t.run = merging, func(ctx context.Context) error { return p.merge(ctx, r, desc) }
+	}
+	return t
+}
+
+func (p *planner) operate(ctx context.Context, r *store.Range, kind wire.Kind, args wire.Admin, reason string, size int64) error {
+	args.Range = r.ID()
+	o := learner.Options{Op: replica.Op{Reason: reason, Yield: true}, Bytes: size}
+	_, err := p.router.Operate(ctx, kind, r.Status().Desc.Span.Start, args, o)
+	return err
+}
+
+func (p *planner) halve(ctx context.Context, r *store.Range, limit int64) error {
+	desc, size := r.Status().Desc, r.Bytes()
+	if size <= limit || !r.Status().Leading {
+		return nil // It has changed while the task queued, and is considered again.
+	}
+	err := p.operate(ctx, r, wire.KindHalve, wire.Admin{Expected: &desc}, "size", size)
+	if errors.Is(err, base.ErrUnsplittable) {
+		p.note(r, func(m *memo) { m.unsplittable = size })
+		return nil
+	}
+	return err
+}
+
+func (p *planner) note(r *store.Range, change func(*memo)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	change(p.memo(r))
+}
+
+// merge has a small range take in its neighbour, if together they stay well under
+// the size at which they would be split again.
+func (p *planner) merge(ctx context.Context, r *store.Range, left rangedesc.Descriptor) error {
+	right, err := p.neighbour(ctx, r, left)
+	if err != nil {
+		return errors.Wrap(err, "looking at its right neighbour")
+	}
+	size, both := r.Bytes()+right.Bytes, rangedesc.Span{Start: left.Span.Start, End: right.Desc.Span.End}
+	p.mu.Lock()
+	view, m := p.view, p.memo(r)
+	wait := view.Directed || right.Merging || size > view.MaxRangeBytes/4*3 || !view.AllSound(left) ||
+		len(view.Cuts(both, p.operator.Record)) > 0
+	switch {
+	case right.Manual:
+		m.keptAt = left.Generation + 1
+	case wait:
+		m.looks++
+		m.lookAt = time.Now().Add(retry.Options{InitialBackoff: passEvery, MaxBackoff: 5 * time.Minute}.Backoff(m.looks))
+	default:
+		m.looks = 0
+	}
+	p.mu.Unlock()
+	if right.Manual || wait {
+		return nil
+	} else if err := p.checkHalts(ctx, both); err != nil {
+		return errors.Wrap(err, "merging with its right neighbour")
+	}
+	return p.operate(ctx, r, wire.KindMerge, wire.Admin{Expected: &left}, "size", size)
+}
+
+// neighbour describes the range that follows left. A mark is there for good, so
+// the store's own replica can vouch for one, and spare the question.
+func (p *planner) neighbour(ctx context.Context, r *store.Range, left rangedesc.Descriptor) (wire.Report, error) {
+	if local := r.Store().Find(left.Span.End); local != nil && local.Status().Manual && bytes.Equal(local.Status().Desc.Span.Start, left.Span.End) {
+		return local.Report(), nil
+	}
+	return p.router.Describe(ctx, left.Span.End)
+}

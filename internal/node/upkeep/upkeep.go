@@ -1,0 +1,134 @@
+// Package upkeep is a node's background work. Each node looks after the ranges
+// that it leads, so there is no coordinator. Work on ranges is woken by events,
+// so what a cluster costs at rest does not grow with their number.
+package upkeep
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/cluster"
+	"github.com/rangekit/rangekit/internal/cluster/route"
+	"github.com/rangekit/rangekit/internal/node/admin"
+	"github.com/rangekit/rangekit/internal/storage/store"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// Upkeep implements store.Watcher.
+type Upkeep struct {
+	router       *route.Router
+	operator     *admin.Operator
+	log          *slog.Logger
+	ctx          context.Context
+	stop         context.CancelFunc
+	tasks        base.Tasks
+	doubted      *rangeSet
+	changed      *rangeSet
+	planner      *planner
+	stopPlanning context.CancelFunc
+
+	sharedIn atomic.Uint64 // The last term of range 1 in which this node shared the record.
+
+	mu       sync.Mutex
+	cleaning map[*store.Range]error // The last failure of each clean-up under way.
+}
+
+// New returns a node's upkeep, which cleans up at once but does no more until Start.
+func New(router *route.Router, operator *admin.Operator, manual bool, log *slog.Logger) *Upkeep {
+	u := &Upkeep{router: router, operator: operator, log: log, doubted: newRangeSet(), changed: newRangeSet(), cleaning: map[*store.Range]error{}}
+	u.ctx, u.stop = context.WithCancel(context.Background())
+	u.planner = &planner{
+		Upkeep: u, manual: manual,
+		memos: map[*store.Range]*memo{}, waiting: map[*store.Range]time.Time{}, shunned: map[rangedesc.StoreID]lapse{},
+	}
+	u.planner.ctx, u.stopPlanning = context.WithCancel(u.ctx)
+	return u
+}
+
+// Start starts the rest.
+func (u *Upkeep) Start(stores []*store.Store) {
+	u.planner.stores = stores
+	u.tasks.Go(u.planner.run)
+	u.tasks.Go(u.seekProof)
+}
+
+// StopPlanning stops all but clean-up.
+func (u *Upkeep) StopPlanning() { u.stopPlanning() }
+
+// Close stops all the work.
+func (u *Upkeep) Close() {
+	u.stop()
+	u.tasks.Close()
+}
+
+// Changed implements store.Watcher. It is also called when an operation ends.
+func (u *Upkeep) Changed(r *store.Range) {
+	u.cleanUp(r)
+	u.changed.add(r)
+	if st := r.Status(); r.ID() == 1 && st.Leading && u.sharedIn.Swap(st.Term) != st.Term {
+		u.tasks.Go(func() { u.shareRecord(r) })
+	}
+}
+
+// shareRecord puts the cluster record into the heartbeats, in case the node that
+// changed it last did not live to.
+func (u *Upkeep) shareRecord(r *store.Range) {
+	ctx, cancel := context.WithTimeout(u.ctx, route.RequestTimeout)
+	defer cancel()
+	if record, err := r.Record(ctx); err == nil {
+		u.router.Directory().Learn(wire.Directory{Record: record})
+	} else {
+		u.sharedIn.Store(0) // The range's next change, or its next leader, tries again.
+	}
+}
+
+// Annotate adds to r's report what the background work knows of it.
+func (u *Upkeep) Annotate(r *store.Range, report *wire.Report) {
+	if report.Leader != report.Store {
+		return
+	}
+	record := u.router.Directory().Record()
+	if len(cluster.Effective(record.Policy).Cuts(report.Desc.Span, u.operator.Record)) == 0 {
+		report.Cut = record.Version
+	}
+	report.Unmanaged, report.Trouble = u.planner.manual, u.planner.trouble(r)
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if err := u.cleaning[r]; err != nil {
+		report.Trouble = "clean-up keeps failing: " + err.Error()
+	}
+}
+
+// rangeSet is replicas that wait for a worker. It is bounded by their number.
+type rangeSet struct {
+	bell   base.Bell
+	mu     sync.Mutex
+	ranges map[*store.Range]struct{}
+}
+
+func newRangeSet() *rangeSet { return &rangeSet{bell: base.NewBell()} }
+
+func (s *rangeSet) add(r *store.Range) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ranges == nil {
+		s.ranges = map[*store.Range]struct{}{}
+	}
+	s.ranges[r] = struct{}{}
+	s.bell.Ring()
+}
+
+func (s *rangeSet) take() []*store.Range {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	taken := slices.Collect(maps.Keys(s.ranges))
+	s.ranges = nil
+	return taken
+}

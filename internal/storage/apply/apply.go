@@ -1,0 +1,193 @@
+// Package apply runs the state machine: it turns entries into atomic writes,
+// and queries into answers. Nothing that the machine does gets past it.
+package apply
+
+import (
+	stderrors "errors"
+	"runtime/debug"
+	"slices"
+
+	"github.com/cockroachdb/errors"
+	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/storage/disk"
+	"github.com/rangekit/rangekit/internal/storage/keys"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+const (
+	// runBytes of writes end a run, and the next entry starts another.
+	runBytes = 32 << 20
+	// entryBytes of writes end an entry, and its other commands are sent again.
+	// It keeps a run within what one Pebble batch can hold.
+	entryBytes = 1 << 30
+)
+
+// Result is what a command or a query gave.
+type Result struct {
+	Value []byte
+	Err   error
+}
+
+// StorageError is a failure of this replica's own disk.
+type StorageError struct{ Err error }
+
+func (e *StorageError) Error() string { return "storage error: " + e.Err.Error() }
+
+func (e *StorageError) Unwrap() error { return e.Err }
+
+// Range is what entries apply to: a range's data on the disk, and over it the
+// writes that have yet to be flushed. Until they are, the Raft log is what makes
+// them durable. It is for one goroutine at a time.
+type Range struct {
+	Desc   rangedesc.Descriptor
+	Frozen bool
+	// Applied is current, except that Stats.Bytes is as of the last flush.
+	Applied wire.Applied
+	overlay overlay
+}
+
+// NewRange returns a range with nothing to flush.
+func NewRange(d *disk.Disk, m *Memory, desc rangedesc.Descriptor, frozen bool, applied wire.Applied) *Range {
+	return &Range{Desc: desc, Frozen: frozen, Applied: applied, overlay: overlay{disk: d, memory: m}}
+}
+
+// Buffered returns the memory that the writes take until they are flushed.
+func (r *Range) Buffered() int { return r.overlay.bytes() }
+
+// Applier applies entries, one run at a time. It keeps its buffers between runs.
+type Applier struct {
+	machine base.StateMachine
+	entry   wire.Entry
+	scratch []byte
+	writers []writer
+	running *writer // While the machine has it.
+	*Range          // During a run.
+}
+
+// New returns an applier for a machine.
+func New(m base.StateMachine) *Applier { return &Applier{machine: m} }
+
+// Run applies the first n of entries to r, at least one. Where results(i) is not
+// nil, it fills it with the results of entry i. If the last entry asks for a
+// checksum, it returns its name.
+//
+// After an error r must be discarded, and the replica must halt.
+func (a *Applier) Run(r *Range, entries []*raftpb.Entry, results func(i int) []Result) (n int, checksum uint64, err error) {
+	a.Range = r
+	defer func() {
+		clear(a.entry.Commands)
+		if p := recover(); p != nil {
+			n, checksum, err = 0, 0, errors.Newf("panic in Apply: %v\n%s", p, debug.Stack())
+		}
+		if w := a.running; w != nil && w.failed != nil { // The machine panicked over it.
+			err = &StorageError{w.failed}
+		}
+		a.running, a.Range = nil, nil
+	}()
+	for limit := r.Buffered() + runBytes; n < len(entries) && checksum == 0 && r.Buffered() < limit; n++ {
+		if err := a.applyEntry(entries[n], results(n)); err != nil {
+			return 0, 0, err
+		}
+		checksum = a.entry.Checksum
+	}
+	return n, checksum, nil
+}
+
+func (a *Applier) applyEntry(e *raftpb.Entry, results []Result) error {
+	clear(a.entry.Commands)
+	a.entry = wire.Entry{Commands: a.entry.Commands[:0]}
+	// The machine gets a copy. The log's own may yet be sent to followers.
+	if err := wire.DecodeWhole(&a.entry, slices.Clone(e.GetData())); err != nil {
+		return errors.Wrapf(err, "decoding entry %d", e.GetIndex())
+	}
+	a.Applied.Last = wire.EntryID{Index: e.GetIndex(), Term: e.GetTerm()}
+	written := 0
+	a.writers = slices.Grow(a.writers[:0], len(a.entry.Commands))[:len(a.entry.Commands)]
+	for i := range a.entry.Commands {
+		result := Result{Err: base.ErrOverloaded}
+		if written < entryBytes {
+			w := &a.writers[i]
+			*w = writer{overlay: &a.overlay, scratch: &a.scratch, time: a.entry.Time}
+			var err error
+			if result, err = a.applyCommand(w, &a.entry.Commands[i]); err != nil {
+				return err
+			}
+			written += w.written
+		}
+		if i < len(results) {
+			results[i] = Result{slices.Clone(result.Value), result.Err}
+		}
+	}
+	if a.entry.Sweep && !a.Frozen {
+		return a.sweep()
+	}
+	return nil
+}
+
+// applyCommand checks the command against the range as it is now, since the
+// range may have split or frozen after the command was proposed.
+func (a *Applier) applyCommand(w *writer, cmd *wire.Command) (Result, error) {
+	switch {
+	case a.Frozen || !a.Desc.Span.Contains(cmd.Start):
+		return Result{Err: base.ErrNotLeader}, nil
+	case cmd.Record != nil:
+		return a.changeRecord(cmd.Record)
+	case len(cmd.ID) > 0:
+		return a.applyOnce(w, cmd)
+	default:
+		return a.runMachine(w, cmd)
+	}
+}
+
+func (a *Applier) runMachine(w *writer, cmd *wire.Command) (Result, error) {
+	w.span = rangedesc.Span{Start: cmd.Start, End: cmd.End}
+	if !a.Desc.Span.Covers(w.span) {
+		return Result{Err: SpansRanges(w.span, a.Desc)}, nil
+	}
+	before := a.overlay.lists[fresh]
+	a.running = w
+	value, err := a.machine.Apply(w, cmd.Payload)
+	if a.running = nil; w.failed != nil {
+		return Result{}, &StorageError{w.failed}
+	}
+	*w = writer{reach: reach{failed: errReturned, refused: w.refused}, written: w.written}
+	if stderrors.Is(err, base.ErrHalt) { // By identity. The other Is also goes by type and text.
+		return Result{}, err
+	}
+	result := w.outcome(value, err)
+	if result.Err != nil {
+		a.overlay.undo(before)
+	}
+	return result, nil
+}
+
+// SpansRanges is the error for a request that starts in desc and ends beyond it.
+func SpansRanges(span rangedesc.Span, desc rangedesc.Descriptor) error {
+	return errors.Newf("%w: %v goes past the end of %v %v", base.ErrSpansRanges, span, desc.RangeID, desc.Span)
+}
+
+func (a *Applier) changeRecord(change *wire.RecordChange) (Result, error) {
+	key := keys.Record.Of(a.Desc.RangeID)
+	value, found, err := a.overlay.get(key)
+	var record wire.Record
+	if err = errors.Join(err, record.Unmarshal(value)); err != nil {
+		return Result{}, &StorageError{err}
+	} else if !found {
+		return Result{Err: errors.Newf("%w: %v has no cluster record", base.ErrInvalidRequest, a.Desc.RangeID)}, nil
+	}
+	if err := base.CheckWhole(record.Size(), len(value)); err != nil {
+		return Result{}, errors.Wrap(err, "the cluster record")
+	}
+	record, err = record.Changed(change)
+	if errors.Is(err, base.ErrHalt) {
+		return Result{}, err
+	} else if err != nil {
+		return Result{Err: err}, nil
+	}
+	value = wire.Encode(&record)
+	a.overlay.add(set, key, value)
+	return Result{Value: value}, nil
+}

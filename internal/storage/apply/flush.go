@@ -1,0 +1,162 @@
+package apply
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/cockroachdb/errors"
+
+	"github.com/rangekit/rangekit/internal/storage/disk"
+	"github.com/rangekit/rangekit/internal/storage/keys"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// Flush is the writes of some entries on their way to the disk.
+//
+// Writing many at once is what makes them cheap. In key order, one iterator
+// finds the sizes of the old values, and the memtable finds each place from the
+// one before, where a write by itself costs two searches from the top. With enough
+// of them, they make a table of their own and need no memtable at all.
+type Flush struct {
+	Applied wire.Applied // Its size is right once it has been written.
+
+	disk   *disk.Disk
+	id     rangedesc.RangeID
+	span   rangedesc.Span
+	writes writeList
+}
+
+// StartFlush returns the flush of all that has been applied. It must be written
+// and passed to Flushed before the next is started.
+func (r *Range) StartFlush() *Flush {
+	return &Flush{Applied: r.Applied, disk: r.overlay.disk, id: r.Desc.RangeID, span: r.Desc.Span, writes: r.overlay.startFlush()}
+}
+
+// Flushed lets go of what f has written.
+func (r *Range) Flushed(f *Flush) {
+	r.overlay.endFlush()
+	r.Applied.Stats.Bytes = f.Applied.Stats.Bytes
+}
+
+// Write makes one atomic write. It may run while the range applies more entries.
+// After an error nothing was written, or the disk has failed. The replica must halt.
+func (f *Flush) Write(ctx context.Context) (err error) {
+	if f.writes.spans == 0 && f.disk.WorthIngesting(f.writes.bytes) {
+		err = f.writeTables(ctx)
+	} else {
+		err = f.writeBatch()
+	}
+	if err != nil {
+		return &StorageError{err}
+	}
+	return nil
+}
+
+func (f *Flush) writeBatch() (err error) {
+	b := disk.Batch{Batch: f.disk.NewBatchWithSize(f.writes.bytes + 1<<8)}
+	if f.writes.spans > 0 {
+		err = f.addInOrder(b)
+	} else if f.writes.count > 0 {
+		err = f.sorted(func(w write) error { return w.to(b.Batch) })
+	}
+	if err != nil {
+		return errors.Join(err, b.Close())
+	}
+	b.PutRecord(keys.Applied.Of(f.id), &f.Applied)
+	return f.disk.Write(b, false)
+}
+
+func (f *Flush) writeTables(ctx context.Context) error {
+	t := f.disk.NewTables(disk.Flushed)
+	defer func() { _ = t.Discard() }() // What it leaves goes when the store is next opened.
+	add := func(w write) error {
+		if err := t.Fit(w.key(), w.value()); err != nil {
+			return err
+		}
+		if w.kind == del {
+			return t.Delete(w.key())
+		}
+		return t.Set(w.key(), w.value())
+	}
+	if err := f.sorted(add); err != nil {
+		return err
+	} else if err := t.Next(); err != nil {
+		return err
+	} else if err := t.Set(keys.Applied.Of(f.id), wire.Encode(&f.Applied)); err != nil {
+		return err
+	}
+	return t.Ingest(ctx, keys.Bounds{})
+}
+
+// replace accounts for a stored key that a write does away with.
+func (f *Flush) replace(key []byte, valueLen int) {
+	f.Applied.Stats.Bytes -= Count(key, valueLen).Bytes
+}
+
+func (f *Flush) keep(w write) {
+	if w.kind == set {
+		f.Applied.Stats.Bytes += Count(w.key(), len(w.value())).Bytes
+	}
+}
+
+// sorted accounts for the last write of each key and passes it to add, in order of key.
+func (f *Flush) sorted(add func(write) error) (err error) {
+	old, err := disk.Iter(f.disk.DB, keys.DataIn(f.span))
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, old.Close()) }()
+	// A filter spares a lookup the reading of a block, but many writes to each block
+	// are found faster by walking on from the last.
+	const manyWrites, bytesApart = 4096, 2 << 10
+	find := old.SeekPrefixGE
+	if n := int64(f.writes.count); n >= manyWrites && f.Applied.Stats.Bytes <= n*bytesApart {
+		find = func(key []byte) bool { return old.SeekGE(key) && bytes.Equal(old.Key(), key) }
+	}
+	var group [64]write
+	yielder := disk.NewYielder()
+	for order := range slices.Chunk(f.writes.latest(), len(group)) {
+		for i, k := range order { // In a loop of their own, these cache misses overlap.
+			group[i] = f.writes.at(k.place)
+		}
+		for _, w := range group[:len(order)] {
+			if f.keep(w); w.isData() && find(w.key()) {
+				value := old.LazyValue()
+				f.replace(w.key(), value.Len())
+			}
+			if err := cmp.Or(old.Error(), add(w)); err != nil {
+				return err
+			}
+		}
+		if len(order) == len(group) {
+			yielder.Yield()
+		}
+	}
+	return nil
+}
+
+// addInOrder is for writes that cannot be sorted, as some delete spans.
+func (f *Flush) addInOrder(b disk.Batch) (err error) {
+	replay := f.disk.NewIndexedBatch()
+	defer func() { err = errors.Join(err, replay.Close()) }()
+	for _, w := range f.writes.all() {
+		if w.isData() {
+			replaced := keys.Bounds{Start: w.key(), End: w.value()}
+			if w.kind != delSpan {
+				replaced.End = append(w.key(), 0)
+			}
+			err = disk.Scan(replay, replaced, func(key, value []byte) bool {
+				f.replace(key, len(value))
+				return true
+			})
+		}
+		if err = errors.Join(err, w.to(replay)); err != nil {
+			return err
+		}
+		f.keep(w)
+	}
+	return b.Apply(replay, nil)
+}

@@ -1,0 +1,130 @@
+package apply
+
+import (
+	"bytes"
+	"context"
+	"slices"
+
+	"github.com/cockroachdb/errors"
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/storage/disk"
+	"github.com/rangekit/rangekit/internal/storage/keys"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// Count returns what one stored key and its value add to a range's stats.
+func Count(key []byte, valueLen int) wire.Stats {
+	if keys.Kind(key[0]) == keys.Data {
+		return wire.Stats{Bytes: int64(len(key) - 1 + valueLen)}
+	}
+	return wire.Stats{ReceiptBytes: int64(len(key) + valueLen)}
+}
+
+// Divide returns the stats of each part of a split, whose sum is whole.
+//
+// It reads from both ends at the same pace and gets the part where they meet by
+// subtraction. So cutting a small piece off a large range costs only the piece.
+func Divide(d *disk.Disk, whole wire.Stats, parts []rangedesc.Span) (stats []wire.Stats, err error) {
+	stats = make([]wire.Stats, len(parts))
+	for i, total := range [...]wire.Stats{{ReceiptBytes: whole.ReceiptBytes}, {Bytes: whole.Bytes}} {
+		if total.Total() == 0 {
+			continue
+		}
+		bounds := func(part int) keys.Bounds { return keys.In(parts[part])[i] }
+		if err := divide(d, total, stats, bounds); err != nil {
+			return nil, &StorageError{err}
+		}
+	}
+	return stats, nil
+}
+
+// tally counts one part at a time.
+type tally struct {
+	iter       *pebble.Iterator
+	part, step int
+	started    bool
+	sum        wire.Stats
+	read       int64
+}
+
+func divide(d *disk.Disk, rest wire.Stats, stats []wire.Stats, bounds func(part int) keys.Bounds) (err error) {
+	lo, hi := &tally{step: 1}, &tally{part: len(stats) - 1, step: -1}
+	for _, t := range []*tally{lo, hi} {
+		if t.iter, err = disk.Iter(d.DB, keys.Bounds{}); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, t.iter.Close()) }()
+	}
+	for lo.part < hi.part {
+		t := lo
+		if hi.read < lo.read {
+			t = hi
+		}
+		if !t.advance(bounds) {
+			if err := t.iter.Error(); err != nil {
+				return err
+			}
+			stats[t.part], rest = stats[t.part].Add(t.sum), rest.Sub(t.sum)
+			t.part, t.started, t.sum = t.part+t.step, false, wire.Stats{}
+		}
+	}
+	stats[lo.part] = stats[lo.part].Add(rest)
+	return nil
+}
+
+// advance counts the next key of the part, or returns false at its end.
+func (t *tally) advance(bounds func(part int) keys.Bounds) bool {
+	if t.started {
+		t.iter.Next()
+	} else {
+		b := bounds(t.part)
+		t.iter.SetBounds(b.Start, b.End)
+		t.iter.First()
+		t.started = true
+	}
+	if !t.iter.Valid() {
+		return false
+	}
+	value := t.iter.LazyValue()
+	one := Count(t.iter.Key(), value.Len())
+	t.sum, t.read = t.sum.Add(one), t.read+one.Total()+1
+	return true
+}
+
+// Midpoint returns the start of the record that cuts the data in span, of which
+// there are size bytes, most evenly. record gives the first key of a key's record.
+func Midpoint(ctx context.Context, d *disk.Disk, span rangedesc.Span, size int64, record func(key []byte) ([]byte, error)) ([]byte, error) {
+	var current, best []byte
+	var seen, bestAt int64
+	var stop error
+	first := true
+	err := disk.Scan(d.DB, keys.DataIn(span), func(key, value []byte) bool {
+		var start []byte
+		if start, stop = record(keys.User(key)); stop != nil {
+			return false
+		}
+		if first || !bytes.Equal(start, current) {
+			current = append(current[:0], start...)
+			if !first && bytes.Compare(start, span.Start) > 0 {
+				past := 2*seen >= size
+				if best == nil || !past || 2*seen-size < size-2*bestAt {
+					best, bestAt = append(best[:0], start...), seen
+				}
+				if past {
+					return false
+				}
+			}
+		}
+		first, seen, stop = false, seen+Count(key, len(value)).Bytes, ctx.Err()
+		return stop == nil
+	})
+	if err != nil {
+		return nil, &StorageError{err}
+	} else if stop == nil && best == nil {
+		stop = errors.Newf("%w: %v holds at most one record", base.ErrUnsplittable, span)
+	}
+	return slices.Clip(best), stop
+}

@@ -1,0 +1,137 @@
+package apply
+
+import (
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/rangekit/rangekit/internal/storage/disk"
+	"github.com/rangekit/rangekit/internal/storage/keys"
+)
+
+// overlay holds a range's writes that are not yet on the disk, so that each
+// command sees those before it and can be taken back alone.
+//
+// Writing only appends. The structures that reads need are built when a read
+// asks for them, so blind writes pay for none. Whether the disk already has the
+// writes that are being flushed makes no difference to a read, so a flush can run
+// beside the commands.
+type overlay struct {
+	disk   *disk.Disk
+	memory *Memory
+	lists  [2]writeList // Those being flushed, and those since.
+
+	latest  map[string]write // Of the writes before indexed.
+	indexed cursor
+	view    *pebble.Batch // An indexed batch of the writes before viewed.
+	viewed  cursor
+}
+
+const (
+	flushing = iota
+	fresh
+)
+
+// cursor is a place in each of an overlay's lists.
+type cursor [2]place
+
+func (o *overlay) bytes() int { return o.lists[flushing].bytes + o.lists[fresh].bytes }
+
+func (o *overlay) spans() int { return o.lists[flushing].spans + o.lists[fresh].spans }
+
+// add copies key and value.
+func (o *overlay) add(kind writeKind, key, value []byte) {
+	o.lists[fresh].add(o.memory, kind, key, value)
+}
+
+// advance visits the writes after c, and moves it to their end.
+func (o *overlay) advance(c *cursor, visit func(write) error) error {
+	for i := range o.lists {
+		for _, w := range o.lists[i].from(c[i]) {
+			if err := visit(w); err != nil {
+				return err
+			}
+		}
+		c[i] = o.lists[i].end()
+	}
+	return nil
+}
+
+// get returns a copy of key's value.
+func (o *overlay) get(key []byte) (value []byte, found bool, err error) {
+	if o.spans() > 0 {
+		r, err := o.reader()
+		if err != nil {
+			return nil, false, err
+		}
+		return disk.Get(r, key)
+	}
+	if o.latest == nil && o.bytes() > 0 {
+		o.latest = make(map[string]write, o.lists[flushing].count+o.lists[fresh].count)
+	}
+	_ = o.advance(&o.indexed, func(w write) error {
+		o.latest[string(w.key())] = w
+		return nil
+	})
+	if w, ok := o.latest[string(key)]; ok {
+		return slices.Clone(w.value()), w.kind == set, nil
+	}
+	return disk.Get(o.disk.DB, key)
+}
+
+// reader returns the disk as the writes so far leave it.
+func (o *overlay) reader() (pebble.Reader, error) {
+	if o.bytes() == 0 {
+		return o.disk.DB, nil
+	}
+	if o.view == nil {
+		o.view = o.disk.NewIndexedBatch()
+	}
+	return o.view, o.advance(&o.viewed, func(w write) error { return w.to(o.view) })
+}
+
+func (o *overlay) deleteAll(bounds keys.Bounds) error {
+	r, err := o.reader()
+	if err != nil {
+		return err
+	}
+	found, few, err := disk.Few(r, bounds)
+	if !few {
+		o.add(delSpan, bounds.Start, bounds.End)
+		return err
+	}
+	for _, key := range found {
+		o.add(del, key, nil)
+	}
+	return err
+}
+
+// undo takes back every write since the fresh list was as before is.
+func (o *overlay) undo(before writeList) {
+	if end := before.end(); o.indexed[fresh].after(end) || o.viewed[fresh].after(end) {
+		o.forgetReads()
+	}
+	clear(o.lists[fresh].chunks[len(before.chunks):])
+	o.lists[fresh] = before
+}
+
+// startFlush returns the writes so far, which stay as they are until endFlush.
+func (o *overlay) startFlush() writeList {
+	o.lists = [2]writeList{flushing: o.lists[fresh]}
+	o.indexed, o.viewed = cursor{flushing: o.indexed[fresh]}, cursor{flushing: o.viewed[fresh]}
+	return o.lists[flushing]
+}
+
+// endFlush forgets the writes that are now on the disk.
+func (o *overlay) endFlush() {
+	o.forgetReads()
+	o.memory.put(o.lists[flushing].chunks)
+	o.lists[flushing] = writeList{}
+}
+
+func (o *overlay) forgetReads() {
+	if o.view != nil {
+		_ = o.view.Close() // It fails only when closed twice.
+	}
+	o.latest, o.indexed, o.view, o.viewed = nil, cursor{}, nil, cursor{}
+}

@@ -1,0 +1,81 @@
+package apply
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/cockroachdb/errors"
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/storage/disk"
+	"github.com/rangekit/rangekit/internal/storage/keys"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// View is a span's data at one moment, and the base.Reader of one query. It is
+// an open iterator, since a Pebble snapshot would lose data to an excise.
+type View struct {
+	reach
+	iter *disk.Loan
+	key  []byte
+}
+
+// NewView takes a view of span. The caller must Close it.
+func NewView(d *disk.Disk, span rangedesc.Span) (*View, error) {
+	iter, err := d.Borrow()
+	return &View{reach: reach{span: span}, iter: iter}, err
+}
+
+// Close releases the view.
+func (v *View) Close() {
+	v.iter.Return()
+	v.failed = errReturned
+}
+
+// Query runs a query on the view. A panic in it is that query's error.
+func (v *View) Query(m base.StateMachine, query []byte) (value []byte, err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			value, err = nil, base.NewMachineError(base.CopyError(fmt.Errorf("panic in Query: %v", p)))
+		}
+		if v.failed != nil {
+			value, err = nil, &StorageError{v.failed}
+		}
+	}()
+	// The machine gets copies, since the span may share its bounds with a descriptor.
+	// The same block has room for the key of a lookup.
+	start, end := v.span.Start, v.span.End
+	block := make([]byte, 0, 2*len(start)+len(end)+len(query)+1)
+	v.span = rangedesc.Span{Start: cut(&block, start), End: cut(&block, end)}
+	query = cut(&block, query)
+	v.key = block[len(block):]
+	result := v.outcome(m.Query(v, query))
+	return result.Value, result.Err
+}
+
+// Get implements base.Reader.
+func (v *View) Get(key []byte) ([]byte, bool, error) {
+	if err := v.checkKey(key); err != nil {
+		return nil, false, err
+	}
+	v.key = keys.AppendData(slices.Grow(v.key[:0], len(key)+1), key)
+	if !v.iter.SeekPrefixGE(v.key) {
+		return nil, false, v.latch(v.iter.Error())
+	}
+	value, err := v.iter.ValueAndErr()
+	return slices.Clone(value), err == nil, v.latch(err)
+}
+
+// Scan implements base.Reader.
+func (v *View) Scan(span rangedesc.Span, visit func(key, value []byte) bool) (err error) {
+	if proceed, err := v.checkSpan(span); !proceed {
+		return err
+	}
+	iter, err := v.iter.Clone(pebble.CloneOptions{}) // So that visit may read too.
+	if err != nil {
+		return v.latch(err)
+	}
+	defer func() { err = v.latch(errors.Join(err, iter.Close())) }()
+	return disk.Walk(iter, keys.DataIn(span), copying(visit))
+}

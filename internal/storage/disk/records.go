@@ -1,0 +1,143 @@
+package disk
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/cockroachdb/errors"
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/rangekit/rangekit/internal/storage/keys"
+	"github.com/rangekit/rangekit/internal/wire"
+)
+
+// Batch is a write that is not indexed, so adding to it cannot fail.
+type Batch struct{ *pebble.Batch }
+
+// Batch returns an empty write.
+func (d *Disk) Batch() Batch { return Batch{d.NewBatch()} }
+
+// Reserve adds key with a value of this size, which the caller must fill in
+// before it uses the batch again.
+func (b Batch) Reserve(key []byte, size int) []byte {
+	op := b.SetDeferred(len(key), size)
+	copy(op.Key, key)
+	return op.Value
+}
+
+// Put sets key to value.
+func (b Batch) Put(key, value []byte) { copy(b.Reserve(key, len(value)), value) }
+
+// PutRecord sets key to m.
+func (b Batch) PutRecord(key []byte, m wire.Message) { wire.Fill(b.Reserve(key, m.Size()), m) }
+
+// PutNumber sets key to n.
+func (b Batch) PutNumber(key []byte, n uint64) { binary.BigEndian.PutUint64(b.Reserve(key, 8), n) }
+
+// Drop deletes key.
+func (b Batch) Drop(key []byte) { copy(b.DeleteDeferred(len(key)).Key, key) }
+
+// DropAll deletes the keys in bounds with one tombstone.
+func (b Batch) DropAll(bounds keys.Bounds) { _ = b.DeleteRange(bounds.Start, bounds.End, nil) }
+
+// Write commits b, which it closes, and with sync waits until all is durable.
+func (d *Disk) Write(b Batch, sync bool) error {
+	var err error
+	if !sync {
+		err = d.Apply(b.Batch, pebble.NoSync)
+	} else if err = d.StartSync(b); err == nil {
+		err = b.SyncWait()
+	}
+	d.Fail(errors.Join(err, b.Close()))
+	return d.Err()
+}
+
+// Get returns a copy of key's value in r.
+func Get(r pebble.Reader, key []byte) (value []byte, found bool, err error) {
+	value, closer, err := r.Get(key)
+	if errors.Is(err, pebble.ErrNotFound) {
+		return nil, false, nil
+	} else if err != nil {
+		return nil, false, err
+	}
+	return slices.Clone(value), true, closer.Close()
+}
+
+// Record decodes key's value into m, which it leaves alone if there is none.
+func (d *Disk) Record(key []byte, m wire.Message) (found bool, err error) {
+	value, found, err := Get(d.DB, key)
+	if found && err == nil {
+		err = m.Unmarshal(value)
+	}
+	if err != nil {
+		return false, errors.Wrapf(err, "reading record %x", key)
+	}
+	return found, nil
+}
+
+// Number returns what PutNumber set key to, or zero.
+func (d *Disk) Number(key []byte) (uint64, error) {
+	value, found, err := Get(d.DB, key)
+	if err != nil || !found {
+		return 0, err
+	} else if len(value) != 8 {
+		return 0, errors.Newf("record %x is not a number", key)
+	}
+	return binary.BigEndian.Uint64(value), nil
+}
+
+// Iter returns an iterator over bounds.
+func Iter(r pebble.Reader, bounds keys.Bounds) (*pebble.Iterator, error) {
+	return r.NewIter(&pebble.IterOptions{LowerBound: bounds.Start, UpperBound: bounds.End, UseL6Filters: true})
+}
+
+// Walk visits the keys that it has in bounds, until visit returns false.
+func Walk(it *pebble.Iterator, bounds keys.Bounds, visit func(key, value []byte) bool) error {
+	it.SetBounds(bounds.Start, bounds.End)
+	for ok := it.First(); ok; ok = it.Next() {
+		value, err := it.ValueAndErr()
+		if err != nil || !visit(it.Key(), value) {
+			return err
+		}
+	}
+	return it.Error()
+}
+
+// Scan is Walk on an iterator of its own.
+func Scan(r pebble.Reader, bounds keys.Bounds, visit func(key, value []byte) bool) (err error) {
+	it, err := Iter(r, bounds)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, it.Close()) }()
+	return Walk(it, bounds, visit)
+}
+
+// Few returns the keys that r has in bounds, or false if they are too many to
+// delete one by one. That is worth some trouble: each range tombstone slows
+// every read until it is flushed.
+func Few(r pebble.Reader, bounds keys.Bounds) (found [][]byte, few bool, err error) {
+	const mostKeys, mostBytes = 1024, 1 << 20
+	size, few := 0, true
+	err = Scan(r, bounds, func(key, value []byte) bool {
+		found, size = append(found, slices.Clone(key)), size+len(key)+len(value)
+		few = len(found) <= mostKeys && size <= mostBytes
+		return few
+	})
+	return found, few, err
+}
+
+// Clear adds to b the deletion of what the disk now has in each of the bounds.
+// It needs no read to succeed, so a replica with corrupt data can be removed.
+func (d *Disk) Clear(b Batch, all ...keys.Bounds) {
+	for _, bounds := range all {
+		found, few, err := Few(d.DB, bounds)
+		if err != nil || !few {
+			b.DropAll(bounds)
+			continue
+		}
+		for _, key := range found {
+			b.Drop(key)
+		}
+	}
+}

@@ -1,0 +1,210 @@
+// Package memnet is a transport.Network in memory, with faults.
+//
+// The Raft lane is treated as if it were datagrams: its frames can be lost,
+// repeated and reordered. The other lanes keep the promises of TCP, so there a
+// loss breaks the stream and a partition holds frames back until it heals.
+package memnet
+
+import (
+	"context"
+	"math/rand/v2"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/cockroachdb/errors"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/net/transport"
+	"github.com/rangekit/rangekit/internal/wire"
+)
+
+// Weather is what happens to every frame between two hosts.
+type Weather struct {
+	Delay     time.Duration // One way.
+	Jitter    time.Duration // Up to this much more, which reorders Raft's frames.
+	Drop      float64       // The share of Raft's frames that are lost. Other streams break a tenth as often.
+	Duplicate float64       // The share of Raft's frames that come twice.
+}
+
+// Frame is one frame as a Filter sees it.
+type Frame struct {
+	From, To string // Hosts.
+	Lane     transport.Lane
+	Stream   int  // Names its stream.
+	Reply    bool // It goes to the end that dialled.
+	Seq      int  // Its place in its direction. Zero is a greeting, if there is one.
+	Data     []byte
+
+	// A filter may set these, and change Data.
+	Lost  bool            // It never arrives.
+	Break bool            // Its stream breaks.
+	Hold  <-chan struct{} // It, and all behind it, wait until this is closed.
+}
+
+// Filter sees each frame as it is sent. It must not call the Net.
+type Filter func(*Frame)
+
+// Net is a network of hosts.
+type Net struct {
+	mu        sync.Mutex
+	rand      *rand.Rand
+	weather   Weather
+	cut       map[[2]string]bool
+	filters   map[int]Filter
+	listeners map[string]*listener
+	streams   map[*stream]struct{}
+	serial    int
+}
+
+// New returns a network whose faults follow from seed.
+func New(seed uint64) *Net {
+	return &Net{
+		rand: rand.New(rand.NewPCG(seed, 0)), cut: map[[2]string]bool{}, filters: map[int]Filter{},
+		listeners: map[string]*listener{}, streams: map[*stream]struct{}{},
+	}
+}
+
+// change makes a change, and has every stream look again.
+func (n *Net) change(do func()) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	do()
+	for s := range n.streams {
+		s.changed.Raise()
+	}
+}
+
+// SetWeather sets the weather.
+func (n *Net) SetWeather(w Weather) { n.change(func() { n.weather = w }) }
+
+// Cut stops frames from one host to another.
+func (n *Net) Cut(from, to string) { n.change(func() { n.cut[[2]string{from, to}] = true }) }
+
+// Heal ends every cut.
+func (n *Net) Heal() { n.change(func() { clear(n.cut) }) }
+
+// AddFilter adds a filter, until remove is called.
+func (n *Net) AddFilter(f Filter) (remove func()) {
+	var id int
+	n.change(func() {
+		n.serial++
+		id, n.filters[n.serial] = n.serial, f
+	})
+	return func() { n.change(func() { delete(n.filters, id) }) }
+}
+
+// Host is one life of one host.
+type Host struct {
+	net  *Net
+	name string
+	dead bool // Guarded by net.mu.
+}
+
+// Host returns a new life of the host with this name. Its addresses are name:port.
+func (n *Net) Host(name string) *Host { return &Host{net: n, name: name} }
+
+// Unplug ends the host's life without a word to its peers, as a power cut does.
+// They find out if another life of it listens.
+func (h *Host) Unplug() { h.net.change(func() { h.dead = true }) }
+
+// Listen implements transport.Network.
+func (h *Host) Listen(_ context.Context, addr string) (transport.Listener, error) {
+	l := &listener{host: h, addr: addr}
+	var err error
+	h.net.change(func() {
+		if old := h.net.listeners[addr]; old != nil && !old.host.dead {
+			err = errors.Newf("%s is in use", addr)
+			return
+		}
+		h.net.listeners[addr] = l
+		for s := range h.net.streams {
+			if s.host.name == h.name && s.host.dead {
+				s.peer.broken = true
+			}
+		}
+	})
+	return l, err
+}
+
+type listener struct {
+	host   *Host
+	addr   string
+	handle func(transport.Lane, wire.Stream, bool) // Guarded by net.mu.
+	tasks  base.Tasks
+}
+
+func (l *listener) Addr() string { return l.addr }
+
+func (l *listener) Serve(handle func(transport.Lane, wire.Stream, bool)) {
+	l.host.net.change(func() { l.handle = handle })
+}
+
+func (l *listener) Close() {
+	n := l.host.net
+	n.change(func() {
+		if l.handle = nil; n.listeners[l.addr] == l && !l.host.dead {
+			delete(n.listeners, l.addr)
+		}
+		for s := range n.streams {
+			if s.listener == l {
+				s.close(false)
+			}
+		}
+	})
+	l.tasks.Close()
+}
+
+// Connect implements transport.Network.
+func (h *Host) Connect(_ context.Context, addr string) (transport.Conn, error) {
+	return &conn{host: h, addr: addr}, nil
+}
+
+type conn struct {
+	host   *Host
+	addr   string
+	closed bool // Guarded by net.mu.
+}
+
+func (c *conn) Open(ctx context.Context, lane transport.Lane) (wire.Stream, error) {
+	n := c.host.net
+	name, _, err := net.SplitHostPort(c.addr)
+	if err != nil {
+		return nil, err
+	}
+	n.mu.Lock()
+	l := n.listeners[c.addr]
+	if c.host.dead || l != nil && l.host.dead || n.cut[[2]string{c.host.name, name}] {
+		n.mu.Unlock()
+		<-ctx.Done()
+		return nil, errors.Newf("%s does not answer", c.addr)
+	}
+	defer n.mu.Unlock()
+	if l == nil || l.handle == nil || c.closed {
+		return nil, errors.Newf("%s refused the connection", c.addr)
+	}
+	n.serial++
+	near, far := &stream{host: c.host, conn: c, lane: lane, id: n.serial}, &stream{host: l.host, listener: l, lane: lane, id: n.serial}
+	near.peer, far.peer = far, near
+	n.streams[near], n.streams[far] = struct{}{}, struct{}{}
+	handle := l.handle
+	l.tasks.Go(func() {
+		handle(lane, far, true)
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		far.close(true)
+	})
+	return near, nil
+}
+
+func (c *conn) Close() {
+	n := c.host.net
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	c.closed = true
+	for s := range n.streams {
+		if s.conn == c {
+			s.close(false)
+		}
+	}
+}
