@@ -128,7 +128,7 @@ func trim(path, src string) ([]byte, error) {
 		return nil, err
 	}
 	src = buf.String()
-	if file.Name.Name == "wire" { // Its messages carry the bulk data, so they alias their buffer.
+	if name := file.Name.Name; name == "wire" || name == "raftgroup" { // Their messages carry the bulk data, so they alias their buffer.
 		src = copyBytes.ReplaceAllString(src, "dAtA[iNdEx:postIndex:postIndex]")
 	}
 	return imports.Process(path, []byte(src), nil)
