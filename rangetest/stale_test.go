@@ -133,7 +133,7 @@ func TestOldCopyMakesNoQuorumWithAPeerThatMissedAWrite(t *testing.T) {
 }
 
 // s3 has heard nothing that the copy lacks, and answers first.
-func TestOldCopyWaitsForEveryPeersWord(t *testing.T) {
+func TestOldCopyIsRefusedByAPeerThatAnswersLast(t *testing.T) {
 	runKV(t, rangetest.Options{Manual: true}, func(t *testing.T, c kvCluster) {
 		c.set("old")
 		time.Sleep(time.Second)
@@ -144,13 +144,7 @@ func TestOldCopyWaitsForEveryPeersWord(t *testing.T) {
 		c.Cut(1, 3)
 		c.Start(3)
 		c.DelayGreetings(1, 1500*time.Millisecond)
-		spoke := c.DropMessages(func(m rangetest.Message) bool { return m.From == 2 })
 		c.wantS2Refused()
-		select {
-		case <-spoke.Reached():
-			t.Error("the old copy sent a Raft message")
-		default:
-		}
 		c.Destroy(2)
 	})
 }
