@@ -3,8 +3,7 @@ package kv
 import (
 	"bytes"
 	"encoding/binary"
-
-	"github.com/cockroachdb/errors"
+	"fmt"
 
 	"github.com/rangekit/rangekit"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -18,14 +17,16 @@ type Machine struct{}
 // whole command of a kind that only a later version knows, and [ErrMalformed] for
 // anything else that it cannot read.
 func (Machine) Apply(rw rangekit.ReadWriter, cmd []byte) ([]byte, error) {
+	// A receipt stores the text of an error, which must therefore be the same in every
+	// version. So errors are made with fmt: errors.Newf would turn ‹ and › into "?".
 	kind, body, ok := cutHeader(cmd, commandMagic)
 	if !ok {
-		return nil, errors.Newf("%w: these %d bytes are not a whole command: write through kv.Client", ErrMalformed, len(cmd))
+		return nil, fmt.Errorf("%w: these %d bytes are not a whole command: write through kv.Client", ErrMalformed, len(cmd))
 	}
 	key, err := onlyKey(rw.Span())
 	switch {
 	case kind != kindPut && kind != kindDelete && kind != kindSwap: // A later kind may take any span.
-		return nil, errors.Newf("%w: this version of kv knows no command of kind %#02x: upgrade this node", rangekit.ErrHalt, kind)
+		return nil, fmt.Errorf("%w: this version of kv knows no command of kind %#02x: upgrade this node", rangekit.ErrHalt, kind)
 	case err != nil:
 		return nil, err
 	case kind == kindPut:
@@ -40,7 +41,7 @@ func (Machine) Apply(rw rangekit.ReadWriter, cmd []byte) ([]byte, error) {
 func swap(rw rangekit.ReadWriter, key, body []byte) ([]byte, error) {
 	old, next, rest, ok := cutTwoFields(body)
 	if !ok || len(rest) > 0 {
-		return nil, errors.Newf("%w: a swap needs two values", ErrMalformed)
+		return nil, fmt.Errorf("%w: a swap needs two values", ErrMalformed)
 	}
 	value, found, err := rw.Get(key)
 	switch {
@@ -61,7 +62,7 @@ func (Machine) Query(r rangekit.Reader, query []byte) ([]byte, error) {
 	case ok && kind == kindScan && len(body) == limitBytes:
 		return scan(r, binary.BigEndian.Uint64(body))
 	default:
-		return nil, errors.Newf("%w: these %d bytes are no query that this version knows: read through kv.Client", ErrMalformed, len(query))
+		return nil, fmt.Errorf("%w: these %d bytes are no query that this version knows: read through kv.Client", ErrMalformed, len(query))
 	}
 }
 
@@ -80,7 +81,7 @@ func get(r rangekit.Reader) ([]byte, error) {
 // onlyKey is the inverse of rangedesc.Point.
 func onlyKey(s rangedesc.Span) ([]byte, error) {
 	if rest, ok := bytes.CutPrefix(s.End, s.Start); !ok || string(rest) != "\x00" {
-		return nil, errors.Newf("%w: %v is not the span of one key", ErrMalformed, s)
+		return nil, fmt.Errorf("%w: %v is not the span of one key", ErrMalformed, s)
 	}
 	return s.Start, nil
 }

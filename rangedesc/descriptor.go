@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/cockroachdb/errors"
+
+	"github.com/rangekit/rangekit/internal/errs"
 )
 
 // ErrInvalidChange marks a change or a descriptor that breaks a rule of this
@@ -19,7 +21,7 @@ var ErrInvalidChange = errors.New("invalid change")
 const MaxReplicas = 64
 
 func invalid(format string, args ...any) error {
-	return errors.Newf("%w: "+format, append([]any{ErrInvalidChange}, args...)...)
+	return errs.Errorf("%w: "+format, append([]any{ErrInvalidChange}, args...)...)
 }
 
 // Validate checks the invariants of a descriptor:

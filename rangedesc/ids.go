@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/cockroachdb/errors"
+	"github.com/rangekit/rangekit/internal/errs"
 )
 
 // NodeID names a process. IDs start at one and are never reused.
@@ -39,7 +39,7 @@ func ParseRangeID(text string) (RangeID, error) {
 func parseID(text, noun string, bits int) (int64, error) {
 	id, err := strconv.ParseInt(strings.TrimPrefix(strings.ToLower(strings.TrimSpace(text)), noun[:1]), 10, bits)
 	if err != nil || id < 1 {
-		return 0, errors.Newf("%q is not a %s: write it as %c3 or 3", text, noun, noun[0])
+		return 0, errs.Errorf("%q is not a %s: write it as %c3 or 3", text, noun, noun[0])
 	}
 	return id, nil
 }

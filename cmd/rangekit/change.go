@@ -111,7 +111,7 @@ func (c *client) change(ctx context.Context, doing string, span rangedesc.Span, 
 	err := operation()
 	end()
 	if err != nil && ctx.Err() == nil {
-		return errors.Wrapf(err, "%s", doing)
+		return errorf("%s: %w", doing, err)
 	} else if err == nil && ctx.Err() != nil {
 		c.warnf("it was too late to stop %s, so it was completed", doing)
 	}
@@ -127,10 +127,10 @@ func (c *client) change(ctx context.Context, doing string, span rangedesc.Span, 
 	case err == nil:
 		return nil
 	case errors.Is(err, rangekit.ErrAmbiguous):
-		return errors.Wrapf(err, "%s", doing)
+		return errorf("%s: %w", doing, err)
 	case listErr != nil || slices.ContainsFunc(ranges, func(r rangekit.RangeInfo) bool { return r.Desc.Changing() }):
-		return errors.Wrapf(err, "%s was stopped, and the range's leader will clear what is left of it", doing)
+		return errorf("%s was stopped, and the range's leader will clear what is left of it: %w", doing, err)
 	default:
-		return errors.Wrapf(err, "%s was stopped, and what it had not finished was rolled back", doing)
+		return errorf("%s was stopped, and what it had not finished was rolled back: %w", doing, err)
 	}
 }

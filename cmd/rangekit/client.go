@@ -38,7 +38,7 @@ func (e env) verb(cmd *cobra.Command, do func(ctx context.Context, c *client, ar
 	f.Var(&c.encoding, "encoding", "how keys and values are written: text, quoted, hex or base64")
 	s.addFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		if err := errors.Join(c.readSpan(cmd), c.readRangeID(cmd, args)); err != nil {
+		if err := join(c.readSpan(cmd), c.readRangeID(cmd, args)); err != nil {
 			return misuse(cmd, err)
 		}
 		ctx := cmd.Context()
@@ -85,12 +85,12 @@ func (c *client) readSpan(cmd *cobra.Command) (err error) {
 			return nil
 		}
 		raw, bad := c.encoding.decode(cmd.Flag(flag).Value.String())
-		err = errors.Join(err, bad)
+		err = join(err, bad)
 		return raw
 	}
 	c.span = rangedesc.Prefix(key("prefix")).Intersect(rangedesc.Span{Start: key("from"), End: key("to")})
 	if err == nil && c.span.IsEmpty() {
-		err = errors.Newf("--prefix, --from and --to leave no key: %v", c.span)
+		err = errorf("--prefix, --from and --to leave no key: %v", c.span)
 	}
 	return err
 }

@@ -54,7 +54,7 @@ the output is exactly the value's bytes.`,
 		case err != nil:
 			return err
 		case !found:
-			return errors.Newf("%w: %s", errNotFound, rangedesc.FormatKey(key))
+			return errorf("%w: %s", errNotFound, rangedesc.FormatKey(key))
 		case c.json:
 			c.printJSON(pairJSON{new(c.encoding.json(key)), new(c.encoding.json(value))})
 		case c.encoding == asText && !c.stdoutTerminal:
@@ -90,7 +90,7 @@ func putCommand(e env) *cobra.Command {
 		}
 		key, keyErr := c.encoding.decode(args[0])
 		value, err := c.value(ctx, args[1])
-		if err = errors.Join(keyErr, err); err != nil {
+		if err = join(keyErr, err); err != nil {
 			return err
 		}
 		return kv.New(c.Client).Put(ctx, key, value)

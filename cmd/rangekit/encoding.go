@@ -52,7 +52,7 @@ func (e encoding) decode(text string) (raw []byte, err error) {
 		raw = []byte(text)
 	}
 	if err != nil {
-		return nil, errors.Wrapf(err, "%.64q does not fit --encoding %s", text, e)
+		return nil, errorf("%.64q does not fit --encoding %s: %w", text, e, err)
 	}
 	return raw, nil
 }
@@ -112,7 +112,7 @@ func (b *jsonBytes) UnmarshalJSON(data []byte) (err error) {
 			}
 		}
 	}
-	return errors.Newf(`%.64s is not a key or a value: write a string, {"base64": "..."} or {"hex": "..."}`, data)
+	return errorf(`%.64s is not a key or a value: write a string, {"base64": "..."} or {"hex": "..."}`, data)
 }
 
 // checkSurrogates refuses a JSON string with half a surrogate pair, which decoding
@@ -121,7 +121,7 @@ func checkSurrogates(data []byte, decoded string) error {
 	const replacement = "\uFFFD"
 	escapes := strings.ToLower(strings.ReplaceAll(string(data), `\\`, ""))
 	if strings.Count(decoded, replacement) > strings.Count(escapes, replacement)+strings.Count(escapes, `\ufffd`) {
-		return errors.Newf(`%.64s has half a surrogate pair, which is no text: write its bytes as {"base64": "..."}`, data)
+		return errorf(`%.64s has half a surrogate pair, which is no text: write its bytes as {"base64": "..."}`, data)
 	}
 	return nil
 }

@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	stderrors "errors"
+	"fmt"
 	"net"
 
 	"github.com/cockroachdb/errors"
@@ -11,6 +13,15 @@ import (
 )
 
 var errNotFound = errors.New("no such key")
+
+// errorf is for an error that quotes a key or a value. It keeps the runes ‹ and ›,
+// which errors.Newf and errors.Wrapf take for marks of redaction and print as "?".
+func errorf(format string, args ...any) error {
+	return errors.WithStackDepth(fmt.Errorf(format, args...), 1)
+}
+
+// join is for errors that quote keys or values, whose ‹ and › errors.Join would lose too.
+func join(errs ...error) error { return stderrors.Join(errs...) }
 
 // advice says what to do about err: its hints, or else what goes with its class.
 func advice(err error) []string {
@@ -42,7 +53,7 @@ func advice(err error) []string {
 
 // misuse is the error of a wrong command line.
 func misuse(cmd *cobra.Command, err error) error {
-	return errors.Newf("%w: see %q", err, cmd.CommandPath()+" --help")
+	return errorf("%w: see %q", err, cmd.CommandPath()+" --help")
 }
 
 // takes accepts from least to most arguments, or with a negative most, any more.

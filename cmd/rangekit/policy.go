@@ -97,7 +97,7 @@ func removeRuleCommand(e env) *cobra.Command {
 	}, func(ctx context.Context, c *client, _ []string) error {
 		return c.editPolicy(ctx, func(p *rangekit.Policy) error {
 			if !slices.ContainsFunc(p.Rules, c.isRuleForSpan) {
-				return errors.Newf(`no rule is for exactly %v: list them with "rangekit policy"`, c.span)
+				return errorf(`no rule is for exactly %v: list them with "rangekit policy"`, c.span)
 			}
 			p.Rules = slices.DeleteFunc(p.Rules, c.isRuleForSpan)
 			return nil

@@ -4,8 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/cockroachdb/errors"
-
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
@@ -42,7 +41,7 @@ func CheckSpan(span rangedesc.Span) error {
 		}
 	}
 	if span.IsEmpty() {
-		return errors.Newf("%w: the span %v does not end after it starts", ErrInvalidRequest, span)
+		return errs.Errorf("%w: the span %v does not end after it starts", ErrInvalidRequest, span)
 	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/cluster/placement"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -43,7 +44,7 @@ func Normalise(p wire.Policy) (wire.Policy, error) {
 	}
 	p.Rules = slices.SortedFunc(slices.Values(p.Rules), func(a, b wire.Rule) int { return bytes.Compare(a.Span.Start, b.Span.Start) })
 	if err := Effective(p).check(); err != nil {
-		return p, errors.Newf("%w: the policy: %v", base.ErrInvalidChange, err)
+		return p, errs.Errorf("%w: the policy: %v", base.ErrInvalidChange, err)
 	}
 	return p, nil
 }
@@ -64,10 +65,10 @@ func (p Policy) check() error {
 	for i := range p.Rules {
 		rule := &p.Rules[i]
 		if i > 0 && rule.Span.Overlaps(p.Rules[i-1].Span) {
-			return errors.Newf("the rules for %v and %v overlap", p.Rules[i-1].Span, rule.Span)
+			return errs.Errorf("the rules for %v and %v overlap", p.Rules[i-1].Span, rule.Span)
 		}
 		if err := p.checkRule(rule); err != nil {
-			return errors.Wrapf(err, "the rule for %v", rule.Span)
+			return errs.Errorf("the rule for %v: %w", rule.Span, err)
 		}
 	}
 	return nil

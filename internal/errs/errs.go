@@ -7,6 +7,7 @@
 //   - errors.Wrap, and %w in errors.Newf, keep the classes of a cause.
 //   - errors.Handled, and %v in errors.Newf, quote a cause and hide its classes.
 //     That is for a cause whose classes would mislead the caller.
+//   - Errorf stands in for errors.Newf and errors.Wrapf where the text quotes a key.
 //   - Mark adds a class.
 //   - errors.AssertionFailedf reports a broken invariant, with its stack.
 //   - errors.WithHint adds the advice that the command prints.
@@ -19,6 +20,12 @@ import (
 
 	"github.com/cockroachdb/errors"
 )
+
+// Errorf is fmt.Errorf with a stack. It keeps the runes ‹ and ›, which a key may
+// have. errors.Newf and errors.Wrapf take them for marks of redaction, and print "?".
+func Errorf(format string, args ...any) error {
+	return errors.WithStackDepth(fmt.Errorf(format, args...), 1)
+}
 
 // Mark returns err with one more class and the same text, or nil for nil. It
 // stands in for errors.Mark, whose classes the standard errors.Is does not see.

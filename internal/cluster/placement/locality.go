@@ -6,7 +6,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/cockroachdb/errors"
+	"github.com/rangekit/rangekit/internal/errs"
 )
 
 const maxLocalityBytes = 256
@@ -19,9 +19,9 @@ func ParseLocality(text string) (string, error) {
 	case text == "":
 		return "", nil
 	case !utf8.ValidString(text):
-		return "", errors.Newf("locality %.64q is not valid UTF-8", text)
+		return "", errs.Errorf("locality %.64q is not valid UTF-8", text)
 	case strings.ContainsFunc(text, unicode.IsControl):
-		return "", errors.Newf("locality %.64q has a control character", text)
+		return "", errs.Errorf("locality %.64q has a control character", text)
 	}
 	var tiers []string
 	size := -1
@@ -42,10 +42,10 @@ func ParseLocality(text string) (string, error) {
 			problem = "repeats a key"
 		}
 		if problem != "" {
-			return "", errors.Newf("locality %.64q: the tier %.64q %s: write it as region=eu,zone=a", text, strings.TrimSpace(tier), problem)
+			return "", errs.Errorf("locality %.64q: the tier %.64q %s: write it as region=eu,zone=a", text, strings.TrimSpace(tier), problem)
 		}
 		if size += len(key) + len(value) + len("=,"); size > maxLocalityBytes {
-			return "", errors.Newf("locality %.64q is longer than %d bytes", text, maxLocalityBytes)
+			return "", errs.Errorf("locality %.64q is longer than %d bytes", text, maxLocalityBytes)
 		}
 		tiers = append(tiers, key+"="+value)
 	}
