@@ -94,7 +94,8 @@ func (d *Directory) Store(id rangedesc.StoreID) (s replica.Store, incarnation ui
 }
 
 // Learn takes what is newer in another's directory. A node judges for itself
-// who is live, and a client takes the other's word.
+// who is live, and a client takes the other's word. On a node, news at second hand
+// may mark a store as stale, but only Report clears the mark.
 func (d *Directory) Learn(other wire.Directory) {
 	d.update(func() (changed bool) {
 		if other.Record.Version > d.record.Version {
@@ -102,11 +103,16 @@ func (d *Directory) Learn(other wire.Directory) {
 		}
 		for _, info := range other.Nodes {
 			old, known := d.nodes[info.Node]
-			if isClient := d.hello.From == 0; info.Node < 1 || info.Node == d.hello.From ||
-				known && info.Incarnation < old.Incarnation || known && info.Incarnation == old.Incarnation && !isClient {
+			switch {
+			case info.Node < 1 || info.Node == d.hello.From || info.Incarnation < old.Incarnation:
 				continue
-			} else if !isClient {
+			case d.hello.From == 0: // A client.
+			case !known || info.Incarnation > old.Incarnation:
 				info.Live = false
+				info, _ = withStale(info, old.Stores) // The new run may be the old copy's.
+			default:
+				changed = d.markStale(info.Node, info.Stores) || changed
+				continue
 			}
 			d.nodes[info.Node], changed = info, true
 		}
@@ -121,6 +127,35 @@ func (d *Directory) Learn(other wire.Directory) {
 			d.stores[id] = s
 		}
 	}
+}
+
+// markStale marks a node's stores that are stale in news, and reports whether any
+// was not yet. A live node speaks for itself, and is left alone. The caller holds mu.
+func (d *Directory) markStale(id rangedesc.NodeID, news []wire.StoreInfo) bool {
+	if d.nodes[id].Live {
+		return false
+	}
+	info, changed := withStale(d.nodes[id], news)
+	if changed {
+		d.nodes[id] = info
+	}
+	return changed
+}
+
+// withStale returns node with each store marked that is stale in news. It does not
+// write to node.Stores, which snapshots share.
+func withStale(node wire.NodeInfo, news []wire.StoreInfo) (_ wire.NodeInfo, changed bool) {
+	for _, told := range news {
+		i := slices.IndexFunc(node.Stores, func(s wire.StoreInfo) bool { return s.Store == told.Store })
+		if !told.Stale || i < 0 || node.Stores[i].Stale {
+			continue
+		}
+		node.Stores = slices.Clone(node.Stores)
+		node.Stores[i].Stale = true
+		node.Stores[i].Failure = told.Failure
+		changed = true
+	}
+	return node, changed
 }
 
 // Report takes a node's own word, and reports whether it changed anything that
@@ -206,6 +241,11 @@ func digest(d wire.Directory) uint64 {
 	buf := binary.AppendUvarint(nil, d.Record.Version)
 	for _, n := range d.Nodes {
 		buf = binary.AppendUvarint(binary.AppendVarint(buf, int64(n.Node)), n.Incarnation)
+		for _, s := range n.Stores {
+			if s.Stale {
+				buf = binary.AppendVarint(buf, -int64(s.Store)) // Negative, so that it cannot pass for a node.
+			}
+		}
 	}
 	hash := fnv.New64a()
 	hash.Write(buf)

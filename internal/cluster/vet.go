@@ -52,6 +52,11 @@ func (m *Monitor) Vet(ctx context.Context, peer *wire.Hello) error {
 		addr, _ := m.Addr(peer.From)
 		return twin(peer.From, "at "+addr)
 	}
+	// When this node dials, an old copy hears the truth first, and answers without its lineage.
+	for _, store := range disowned(peer) {
+		m.noteStale(peer.From, store, errors.Newf("%w: %v has stopped, since a peer showed it to be an old copy or a twin. "+
+			"Its node's error says what to do", base.ErrStaleStore, store))
+	}
 	var refusal error
 	for _, l := range claimed(peer) {
 		if err := lineage.Check(l, m.memory.Seen(l.Store)); err != nil {
@@ -97,6 +102,14 @@ func claimed(peer *wire.Hello) (lineages []wire.Lineage) {
 	return lineages
 }
 
+// disowned returns the stores that a peer has, and does not mean to take part with.
+func disowned(peer *wire.Hello) []rangedesc.StoreID {
+	lineages := claimed(peer)
+	return slices.DeleteFunc(slices.Clone(peer.Stores), func(store rangedesc.StoreID) bool {
+		return slices.ContainsFunc(lineages, func(l wire.Lineage) bool { return l.Store == store })
+	})
+}
+
 // stillRuns reports whether the node that newcomer claims to be is running in
 // another process. An idle node's copy has all that its peers have heard, so only
 // an answer to a fresh heartbeat tells its twin from its restart.
@@ -129,21 +142,17 @@ func (m *Monitor) stillRuns(ctx context.Context, newcomer *wire.Hello) bool {
 	}
 }
 
-// noteStale has the directory say why a store was refused, so that it is shown and
+// noteStale has the directory say why a store takes no part, so that it is shown and
 // replaced. The next word from its node, which may have the real store, overrides that.
 func (m *Monitor) noteStale(node rangedesc.NodeID, store rangedesc.StoreID, why error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	info, _ := m.Node(node)
-	i := slices.IndexFunc(info.Stores, func(s wire.StoreInfo) bool { return s.Store == store })
-	if i < 0 || info.Live || info.Stores[i].Stale {
-		return
+	var marked bool
+	m.update(func() bool {
+		marked = m.markStale(node, []wire.StoreInfo{{Store: store, Stale: true, Failure: why.Error()}})
+		return marked
+	})
+	if marked {
+		m.log.Warn("a peer's store is stale", "store", store, errs.Attr(why))
 	}
-	info.Stores = slices.Clone(info.Stores)
-	info.Stores[i].Stale = true
-	info.Stores[i].Failure = why.Error()
-	m.Report(info)
-	m.log.Warn("refused a store", "store", store, errs.Attr(why))
 }
 
 // Hear takes a frame from the stream that began with peer, before any of it counts.
