@@ -2,9 +2,14 @@ package cluster
 
 import (
 	"math"
+	"slices"
 	"time"
 
+	"github.com/cockroachdb/errors"
+
+	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
 )
 
 // Retired reports whether the operator has given a store up: it was drained and is
@@ -29,6 +34,7 @@ func MachineVersion(stores []Store) int {
 // Upgrade returns the change that moves the cluster on to this version's protocol,
 // or nil if it is there or some node is not ready. It does not wait for a store that
 // is retired or dead, which is refused if it comes back with an older version.
+// The change must also pass CheckUpgrade.
 //
 // Nodes with different machines refuse each other. So each must be live, which
 // shows that it runs machine, or a name could be recorded that it never agreed to.
@@ -44,4 +50,22 @@ func Upgrade(record wire.Record, stores []Store, machine string, now time.Time) 
 		}
 	}
 	return &wire.Upgrade{Protocol: wire.NewestProtocol, Machine: machine, Stores: int32(len(stores))}
+}
+
+// CheckUpgrade is how the leader of range 1, which desc describes, judges another
+// node's Upgrade. That node may be cut off from an old one, and take it for dead.
+//
+// Even a dead node holds the upgrade up while it has a replica of range 1. If it
+// does get the entry, it will reject what the other replicas apply.
+func CheckUpgrade(asked wire.Upgrade, own *wire.Upgrade, desc rangedesc.Descriptor, stores []Store) error {
+	if own == nil || *own != asked {
+		return errors.Newf("%w: the leader of %v does not find every node ready for the upgrade", base.ErrInvalidChange, desc.RangeID)
+	}
+	for _, r := range desc.Replicas {
+		upgraded := func(s Store) bool { return s.Store == r.StoreID && s.Host.Protocol >= asked.Protocol }
+		if !slices.ContainsFunc(stores, upgraded) {
+			return errors.Newf("%w: %v has a replica on %v, whose node does not speak protocol %d", base.ErrInvalidChange, desc.RangeID, r.StoreID, asked.Protocol)
+		}
+	}
+	return nil
 }

@@ -20,7 +20,7 @@ func (n *Node) record(ctx context.Context, r *store.Range, args *wire.Admin) ([]
 		return nil, err
 	}
 	if args.Record != nil {
-		record, err = changeRecord(ctx, r, record, args)
+		record, err = n.changeRecord(ctx, r, record, args)
 		if err != nil {
 			return nil, err
 		}
@@ -29,13 +29,21 @@ func (n *Node) record(ctx context.Context, r *store.Range, args *wire.Admin) ([]
 	return wire.Encode(&record), nil
 }
 
-func changeRecord(ctx context.Context, r *store.Range, before wire.Record, args *wire.Admin) (after wire.Record, err error) {
+func (n *Node) changeRecord(ctx context.Context, r *store.Range, before wire.Record, args *wire.Admin) (after wire.Record, err error) {
 	change := *args.Record
 	if speaks := wire.Speaks(args.Protocol); change.Join != nil && speaks < before.Protocol {
 		return after, errs.Mark(cluster.TooOld("the joining node", speaks, before.Protocol), base.ErrInvalidRequest)
 	}
 	if u := change.Upgrade; u != nil && (u.Protocol > wire.NewestProtocol || u.Machine == "") {
 		return after, errors.Newf("%w: an upgrade to protocol %d with the machine %q", base.ErrInvalidRequest, u.Protocol, u.Machine)
+	}
+	if u := change.Upgrade; u != nil {
+		if u.Protocol <= before.Protocol {
+			return before, nil // Another node got in first.
+		}
+		if err := n.checkUpgrade(*u, before, r.Status().Desc); err != nil {
+			return after, err
+		}
 	}
 	if before.Protocol < 2 {
 		change.Edit = nil // A replica of protocol 1 would pass over it.

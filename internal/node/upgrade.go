@@ -7,6 +7,7 @@ import (
 	"github.com/rangekit/rangekit/internal/cluster"
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
 )
 
 // checkRecord checks that a node with this machine may be part of record's cluster.
@@ -39,4 +40,13 @@ func (n *Node) tryUpgrade(ctx context.Context) {
 	if _, err := n.Router.Record(ctx, &wire.RecordChange{Upgrade: change}); err != nil {
 		n.log.Debug("the cluster's upgrade has to wait", errs.Attr(err))
 	}
+}
+
+// checkUpgrade checks an upgrade against this node's own view. The node leads range 1,
+// which has record and desc.
+func (n *Node) checkUpgrade(asked wire.Upgrade, record wire.Record, desc rangedesc.Descriptor) error {
+	n.monitor.Learn(wire.Directory{Record: record}) // So that the view has every store that has joined.
+	stores := n.monitor.Stores()
+	own := cluster.Upgrade(record, stores, n.monitor.Hello().Machine, time.Now())
+	return cluster.CheckUpgrade(asked, own, desc, stores)
 }
