@@ -56,6 +56,8 @@ func Bounced(err error) bool {
 var ErrPolicyChanged = errors.New("the policy was changed meanwhile")
 
 // ErrTwin is the reason for refusing a second process that claims a running node.
+// It also marks any other dispute that only the operator can settle: a store that
+// is disowned with it stops only until it is opened again.
 var ErrTwin = errors.New("the node is already running")
 
 // ErrBarred is the reason for refusing a store that a recovery gave up.

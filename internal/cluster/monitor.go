@@ -40,7 +40,9 @@ type Host interface {
 	Remember([]wire.Sighting)
 	// Lineages returns those of the node's stores that have not been disowned.
 	Lineages() []wire.Lineage
-	// Disown stops a store that a peer has shown to be stale.
+	// Lineage returns that of one of the node's stores, even if it has been disowned.
+	Lineage(store rangedesc.StoreID) (_ wire.Lineage, found bool)
+	// Disown stops a store that a peer has shown to be stale. The first reason stands.
 	Disown(store rangedesc.StoreID, why error)
 }
 

@@ -84,6 +84,8 @@ func (n *member) Disown(rangedesc.StoreID, error) {}
 func (n *member) Persist(wire.Directory)          {}
 func (n *member) Revive(rangedesc.NodeID, bool)   {}
 
+func (n *member) Lineage(rangedesc.StoreID) (wire.Lineage, bool) { return wire.Lineage{}, false }
+
 func (n *member) PeerChanged(id rangedesc.NodeID) {
 	n.mesh.locked(func() { n.told[id] = n.sees(id) })
 }

@@ -38,7 +38,8 @@ func (m *Monitor) Greeting(to rangedesc.NodeID) wire.Hello {
 }
 
 // Vet implements transport.Identity. It disowns this node's stores that the peer
-// shows to be stale, and refuses a peer that is a twin or has a stale store.
+// shows to be stale, and refuses a peer that is a twin, has a stale store, or is a
+// stranger whose word has stopped one of this node's.
 func (m *Monitor) Vet(ctx context.Context, peer *wire.Hello) error {
 	self := m.Hello()
 	if peer.From == self.From {
@@ -47,7 +48,7 @@ func (m *Monitor) Vet(ctx context.Context, peer *wire.Hello) error {
 		}
 		return nil
 	}
-	m.heed(peer)
+	refusal := m.heed(peer)
 	if m.stillRuns(ctx, peer) {
 		addr, _ := m.Addr(peer.From)
 		return twin(peer.From, "at "+addr)
@@ -57,7 +58,6 @@ func (m *Monitor) Vet(ctx context.Context, peer *wire.Hello) error {
 		m.noteStale(peer.From, store, errors.Newf("%w: %v has stopped, since a peer showed it to be an old copy or a twin. "+
 			"Its node's error says what to do", base.ErrStaleStore, store))
 	}
-	var refusal error
 	for _, l := range claimed(peer) {
 		if err := lineage.Check(l, m.memory.Seen(l.Store)); err != nil {
 			m.noteStale(peer.From, l.Store, err)
@@ -73,21 +73,50 @@ func twin(node rangedesc.NodeID, where string) error {
 	return errs.Mark(errs.Mark(err, base.ErrStaleStore), base.ErrRefused)
 }
 
-// heed acts on what a peer says of this node.
-func (m *Monitor) heed(peer *wire.Hello) {
-	refusal := peer.Error.Err()
-	for _, own := range m.host.Lineages() {
-		var why error
-		if i := slices.IndexFunc(peer.Sightings, func(s wire.Sighting) bool { return s.Store == own.Store }); i >= 0 {
-			why = lineage.Check(own, peer.Sightings[i].Run)
-		}
-		if errors.Is(refusal, base.ErrTwin) {
-			why = refusal
-		}
-		if why != nil {
+// heed acts on what a peer says of this node, and returns an error if the peer must
+// be refused for it.
+//
+// A stranger that has heard a store's later self may be the only witness against an
+// old copy. Or it may be left over from before the whole cluster was restored. The
+// two look the same from here, so the store stops, but not for good. The stranger is
+// refused, or its newer record would make it a member by the next start.
+func (m *Monitor) heed(peer *wire.Hello) (refusal error) {
+	if why := peer.Error.Err(); errors.Is(why, base.ErrTwin) {
+		for _, own := range m.host.Lineages() {
 			m.host.Disown(own.Store, why)
 		}
+		return nil
 	}
+	for _, seen := range peer.Sightings {
+		own, found := m.host.Lineage(seen.Store)
+		if !found || !lineage.Lacks(own, seen.Run) {
+			continue
+		}
+		if m.isMember(peer) {
+			m.host.Disown(own.Store, lineage.Check(own, seen.Run))
+			continue
+		}
+		why := disputed(own.Store, peer.From)
+		m.host.Disown(own.Store, errs.Mark(why, base.ErrTwin))
+		refusal = errs.Mark(why, base.ErrRefused) // With ErrTwin, it would stop the stranger too.
+	}
+	return refusal
+}
+
+// isMember reports whether a peer is one that this node's record has. Its ID is not
+// enough, since a restored cluster gives out again the IDs of nodes that joined later.
+func (m *Monitor) isMember(peer *wire.Hello) bool {
+	record := m.Record()
+	return slices.ContainsFunc(peer.Lineages, func(l wire.Lineage) bool {
+		member, _ := record.Member(l.Store)
+		return member.Node == peer.From && !lineage.Lacks(l, m.memory.Seen(l.Store))
+	})
+}
+
+func disputed(store rangedesc.StoreID, stranger rangedesc.NodeID) error {
+	return errors.Newf("%w: %v is an old copy by the word of %v, which it does not know as a member. "+
+		"If the whole cluster was restored, stop every node that joined after the copy, empty their directories, and start this node again. "+
+		"Otherwise empty this store's directory, to have it join as a new store", base.ErrStaleStore, store, stranger)
 }
 
 // claimed returns the lineages of the stores that a peer means to take part with.

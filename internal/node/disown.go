@@ -17,15 +17,24 @@ func (n *Node) Lineages() (lineages []wire.Lineage) {
 	return lineages
 }
 
+// Lineage implements cluster.Host.
+func (n *Node) Lineage(id rangedesc.StoreID) (_ wire.Lineage, found bool) {
+	s, err := n.store(id)
+	if err != nil {
+		return wire.Lineage{}, false
+	}
+	return s.Lineage(), true
+}
+
 // Disown implements cluster.Host. A node with no other store closes: it may be a
 // twin, and must not be taken for the real node by peers that know no better.
 func (n *Node) Disown(id rangedesc.StoreID, why error) {
-	if s, err := n.store(id); err == nil {
-		s.Disown(why)
+	s, err := n.store(id)
+	if err != nil || s.Disowned() != nil {
+		return
 	}
-	select {
-	case <-n.vetted:
-	default:
+	s.Disown(why)
+	if !n.isVetted() {
 		return // Open closes it, once every peer has seen its greeting.
 	}
 	if err := n.disowned(); err != nil {
@@ -41,4 +50,13 @@ func (n *Node) disowned() error {
 		return nil
 	}
 	return errors.Wrapf(n.Stores[0].Disowned(), "%q", n.Stores[0].Disk().Dir)
+}
+
+func (n *Node) isVetted() bool {
+	select {
+	case <-n.vetted:
+		return true
+	default:
+		return false
+	}
 }
