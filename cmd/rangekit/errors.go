@@ -72,6 +72,8 @@ func startError(err error) error {
 	var option *rangekit.OptionError
 	var network *net.OpError
 	switch {
+	case errors.Is(err, rangekit.ErrNoCluster) && errors.As(err, &option):
+		return errors.Newf(`--join names only this node, and %w: run "rangekit init DIR" once to make a new cluster, or name another member`, rangekit.ErrNoCluster)
 	case errors.Is(err, rangekit.ErrNoCluster):
 		return errors.Newf(`%w: run "rangekit init DIR" once to make a new cluster, or name a member of one with --join`, rangekit.ErrNoCluster)
 	case errors.Is(err, rangekit.ErrWrongMachine):

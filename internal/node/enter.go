@@ -48,13 +48,15 @@ func (n *Node) enter(parent context.Context) error {
 func (n *Node) vet(parent context.Context) error {
 	g := newGreeter(parent, n.Router)
 	g.greetNew()
+	var twinErr error
+	g.asks.Go(func() { twinErr = n.greetLastAddress(parent) })
 	ctx, cancel := context.WithTimeout(parent, meetTimeout)
 	defer cancel()
 	_, seedsErr := n.Router.AskSeeds(ctx)
 	g.greetNew() // Those that have joined or moved since the node last ran.
 	failures := g.wait()
 
-	if err := n.disowned(); err != nil {
+	if err := cmp.Or(n.disowned(), twinErr); err != nil {
 		return err
 	}
 	for _, f := range failures {
@@ -76,6 +78,19 @@ func (n *Node) vet(parent context.Context) error {
 		return errors.Wrap(seedsErr, "a peer that it was told to join")
 	}
 	return nil
+}
+
+// greetLastAddress fails if the node still answers where it last ran. In a cluster
+// of one node, no peer is there to tell a twin that it is one.
+func (n *Node) greetLastAddress(ctx context.Context) error {
+	if n.last.Addr == "" || n.last.Addr == n.self.Addr {
+		return nil
+	}
+	err := n.Router.Greet(ctx, n.last)
+	if !errors.Is(err, base.ErrTwin) {
+		return nil // The address may be free by now, or anyone's.
+	}
+	return err
 }
 
 // vetCluster checks that a node that is about to join has the cluster's machine.

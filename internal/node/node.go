@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -16,6 +17,7 @@ import (
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/cluster"
 	"github.com/rangekit/rangekit/internal/cluster/route"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/net/transport"
 	"github.com/rangekit/rangekit/internal/node/admin"
 	"github.com/rangekit/rangekit/internal/node/metrics"
@@ -34,6 +36,7 @@ type Node struct {
 
 	log        *slog.Logger
 	self       wire.NodeInfo // Without what changes.
+	last       wire.NodeInfo // What it said of itself when it last ran, if it has.
 	vetted     chan struct{} // Closed when the stores may take part in their groups.
 	volumes    []volume
 	monitor    *cluster.Monitor
@@ -118,7 +121,8 @@ func open(ctx context.Context, c Config, env Env) (_ *Node, fresh []*volume, err
 func join(ctx context.Context, c Config, env Env, self string, fresh []*volume) error {
 	seeds := slices.DeleteFunc(slices.Clone(c.Join), func(addr string) bool { return addr == self })
 	if len(seeds) == 0 {
-		return errors.Newf("Options.Join names only this node, and %w", errNoCluster)
+		problem := fmt.Sprintf("names only this node, and %v: call Init once to make a new cluster, or name another member", base.ErrNoCluster)
+		return errs.Mark(&base.OptionError{Option: "Options.Join", Problem: problem}, base.ErrNoCluster)
 	}
 	router, err := route.Dial(ctx, env.Network, seeds, c.MachineName)
 	if err != nil {
@@ -145,6 +149,11 @@ func (n *Node) assemble(c Config, env Env, volumes []*volume) (err error) {
 			return errors.Wrapf(err, "opening %q", v.Dir)
 		}
 		directory.Learn(stored)
+		for _, info := range stored.Nodes {
+			if info.Node == hello.From && info.Incarnation > n.last.Incarnation {
+				n.last = info
+			}
+		}
 		seen = append(seen, sightings...)
 	}
 	if n.self.Incarnation, err = nextIncarnation(volumes); err != nil {
@@ -228,6 +237,9 @@ func (n *Node) PeerChanged(node rangedesc.NodeID) {
 // Persist implements cluster.Host. It does not wait for the disks, so that
 // one that has stalled does not hold up heartbeats.
 func (n *Node) Persist(d wire.Directory) {
+	if !n.isVetted() {
+		return // A twin that is refused must keep the original's address, for its next try.
+	}
 	for _, s := range n.Stores {
 		s.Save(keys.Directory, wire.Encode(&d))
 	}
