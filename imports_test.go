@@ -13,13 +13,17 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"go.uber.org/goleak"
 )
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const modulePath = "github.com/rangekit/rangekit"
 
 // layers has every package of the module. Imports point down it, never up.
 var layers = []string{
-	"cmd/rangekit", "statuspage", "kv", "rangetest", "recovery", ".",
+	"e2e", "cmd/rangekit", "statuspage", "kv", "rangetest", "recovery", ".",
 	"internal/testing/memnet", "internal/node", "internal/node/metrics", "internal/node/upkeep", "internal/node/admin", "internal/cluster/route",
 	"internal/cluster", "internal/net/transport", "internal/storage/store", "internal/memgroup",
 	"scatter", "learner", "replica",

@@ -1,4 +1,4 @@
-package rangekit_test
+package e2e_test
 
 import (
 	"archive/zip"
@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	testMachineName = "github.com/rangekit/rangekit_test.testMachine"
+	testMachineName = "github.com/rangekit/rangekit/e2e_test.testMachine"
 	kvName          = "github.com/rangekit/rangekit/kv.Machine"
 )
 
@@ -31,7 +31,7 @@ func TestAnotherMachineIsRefusedAtJoinAndAtOpen(t *testing.T) {
 	for i := range c.options { // Each knows by itself, with no peer up.
 		o := &c.options[i]
 		o.Listen, o.Machine = "", renamed{}
-		wantError(t, tryOpen(t, *o), rangekit.ErrWrongMachine, "rangekit_test.renamed", `set Options.MachineName to "`+testMachineName)
+		wantError(t, tryOpen(t, *o), rangekit.ErrWrongMachine, "e2e_test.renamed", `set Options.MachineName to "`+testMachineName)
 	}
 	c.options[0].MachineName = " " + testMachineName
 	c.options[1].Machine = &testMachine{}

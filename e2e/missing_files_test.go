@@ -1,4 +1,4 @@
-package rangekit_test
+package e2e_test
 
 import (
 	"archive/zip"
@@ -121,7 +121,7 @@ func TestStoreWithAFileMissingIsLeftAloneOrOpensWhole(t *testing.T) {
 				check(t, os.Rename(filepath.Join(dir, name), aside))
 				before := readTree(t, os.DirFS(dir))
 
-				n, err := rangekit.Open(t.Context(), rangekit.Options{Dirs: []string{dir}, Machine: marker{}, Manual: true})
+				n, err := rangekit.Open(t.Context(), rangekit.Options{Dirs: []string{dir}, Machine: marker{}, MachineName: markerName, Manual: true})
 				if err == nil {
 					if !mayBeLost(tree, name, kind == "running") {
 						t.Error("the loss went unnoticed")

@@ -1,4 +1,4 @@
-package rangekit_test
+package e2e_test
 
 import (
 	"bytes"
@@ -19,7 +19,7 @@ import (
 )
 
 func TestEmbeddingPageShowsThisFile(t *testing.T) {
-	page, err := os.ReadFile("docs/embedding.md")
+	page, err := os.ReadFile("../docs/embedding.md")
 	check(t, err)
 	file, err := os.ReadFile("embedding_test.go")
 	check(t, err)

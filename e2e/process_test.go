@@ -1,6 +1,6 @@
 //go:build unix
 
-package rangekit_test
+package e2e_test
 
 import (
 	"context"

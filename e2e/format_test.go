@@ -1,4 +1,4 @@
-package rangekit_test
+package e2e_test
 
 import (
 	"archive/zip"
@@ -17,6 +17,9 @@ import (
 
 var writeStore = flag.String("write-store", "", "write a store of today's format to this zip file, for a new format's fixture")
 
+// markerName is the name of the machine that the stored fixtures record.
+const markerName = "github.com/rangekit/rangekit_test.marker"
+
 // marker is kv with one more command, which counts how often it has applied.
 type marker struct{ kv.Machine }
 
@@ -31,7 +34,7 @@ func (m marker) Apply(rw rangekit.ReadWriter, cmd []byte) ([]byte, error) {
 
 func openStoredNode(t *testing.T, dir string) *rangekit.Node {
 	t.Helper()
-	n, err := rangekit.Open(t.Context(), rangekit.Options{Dirs: []string{dir}, Machine: marker{}, Manual: true})
+	n, err := rangekit.Open(t.Context(), rangekit.Options{Dirs: []string{dir}, Machine: marker{}, MachineName: markerName, Manual: true})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,4 +1,4 @@
-package rangekit_test
+package e2e_test
 
 import (
 	"errors"
