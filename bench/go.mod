@@ -1,6 +1,6 @@
 module github.com/rangekit/rangekit/bench
 
-go 1.26.8
+go 1.26.0
 
 replace github.com/rangekit/rangekit => ../
 
