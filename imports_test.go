@@ -28,7 +28,7 @@ var layers = []string{
 	"internal/cluster", "internal/net/transport", "internal/storage/store", "internal/memgroup",
 	"scatter", "learner", "replica",
 	"internal/group", "internal/storage/snap", "internal/storage/apply", "internal/storage/raftlog", "internal/testing/disktest", "internal/storage/disk",
-	"internal/cluster/placement", "internal/cluster/lineage", "internal/wire", "internal/storage/keys", "internal/base",
+	"internal/cluster/placement", "internal/cluster/lineage", "internal/wire", "internal/storage/keys", "internal/base", "internal/spanmap",
 	"rangedesc", "retry", "internal/errs",
 }
 

@@ -7,65 +7,45 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/google/btree"
-
+	"github.com/rangekit/rangekit/internal/spanmap"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
 // cache maps keys to the newest descriptor seen for them. A new descriptor takes
 // only its own span from an old one: what is left still names a likely store.
-// Reading takes no lock.
+// It is safe for concurrent use, and reading takes no lock.
 type cache struct {
-	mu        sync.Mutex
-	tree      *btree.BTreeG[piece]
-	published atomic.Pointer[btree.BTreeG[piece]]
+	mu     sync.Mutex
+	pieces *spanmap.Map[piece] // Guarded by mu. The pieces never overlap.
+	// published is a clone of pieces, which is replaced after each change.
+	published atomic.Pointer[spanmap.Map[piece]]
 }
 
+// piece is a part of an entry's span that no newer descriptor has taken.
 type piece struct {
 	span rangedesc.Span
 	*entry
 }
 
+// entry is a cached range, which all requests to it share.
 type entry struct {
-	desc   rangedesc.Descriptor
-	target atomic.Int32 // The store to try next: the leader, if it is known.
+	desc   rangedesc.Descriptor // Valid, and never changed.
+	target atomic.Int32         // The store to try next: the leader, if it is known.
 }
 
 func newCache() *cache {
-	const degree = 4 // Low, since each change copies the nodes on its path.
-	c := &cache{tree: btree.NewG(degree, func(a, b piece) bool { return bytes.Compare(a.span.Start, b.span.Start) < 0 })}
-	c.published.Store(c.tree.Clone())
+	c := &cache{pieces: spanmap.New(func(p piece) []byte { return p.span.End })}
+	c.published.Store(c.pieces.Clone())
 	return c
 }
 
-func (c *cache) get(key []byte) *entry { return find(c.published.Load(), key).entry }
-
-func find(tree *btree.BTreeG[piece], key []byte) (found piece) {
-	tree.DescendLessOrEqual(piece{span: rangedesc.Span{Start: key}}, func(p piece) bool {
-		if p.span.EndsAfter(key) {
-			found = p
-		}
-		return false
-	})
-	return found
+// get returns the entry for key, or nil.
+func (c *cache) get(key []byte) *entry {
+	p, _ := c.published.Load().Find(key)
+	return p.entry
 }
 
-func overlapping(tree *btree.BTreeG[piece], span rangedesc.Span) (found []piece) {
-	from := piece{span: span}
-	if first := find(tree, span.Start); first.entry != nil {
-		from = first
-	}
-	tree.AscendGreaterOrEqual(from, func(p piece) bool {
-		within := span.EndsAfter(p.span.Start)
-		if within {
-			found = append(found, p)
-		}
-		return within
-	})
-	return found
-}
-
-// learn takes a descriptor and its leader, which may be zero.
+// learn caches a copy of desc, wherever nothing as new is cached. leader may be zero.
 func (c *cache) learn(desc rangedesc.Descriptor, leader rangedesc.StoreID) {
 	if e := c.get(desc.Span.Start); e != nil && e.desc.RangeID == desc.RangeID && e.desc.Generation == desc.Generation {
 		if _, member := e.desc.OnStore(leader); member {
@@ -82,34 +62,33 @@ func (c *cache) learn(desc rangedesc.Descriptor, leader rangedesc.StoreID) {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	var newer []piece
-	for _, p := range overlapping(c.tree, span) {
-		if p.desc.Generation >= desc.Generation {
-			newer = append(newer, p)
-		}
-	}
+	overlapped := c.pieces.Overlapping(span)
 	c.put(piece{span, e})
-	for _, p := range newer {
-		c.put(p)
+	for _, p := range overlapped {
+		if p.desc.Generation >= desc.Generation {
+			c.put(p)
+		}
 	}
-	c.published.Store(c.tree.Clone())
+	c.published.Store(c.pieces.Clone())
 }
 
-// put gives p its span, and trims whatever had it.
+// put gives p its span, and trims the pieces that had it. The caller holds mu.
 func (c *cache) put(p piece) {
-	for _, old := range overlapping(c.tree, p.span) {
-		c.tree.Delete(old)
+	for _, old := range c.pieces.Overlapping(p.span) {
+		c.pieces.Delete(old.span.Start)
 		if bytes.Compare(old.span.Start, p.span.Start) < 0 {
-			c.tree.ReplaceOrInsert(piece{rangedesc.Span{Start: old.span.Start, End: p.span.Start}, old.entry})
+			left := rangedesc.Span{Start: old.span.Start, End: p.span.Start}
+			c.pieces.Set(left.Start, piece{left, old.entry})
 		}
-		if rest, ok := old.span.After(p.span); ok {
-			c.tree.ReplaceOrInsert(piece{rest, old.entry})
+		if right, ok := old.span.After(p.span); ok {
+			c.pieces.Set(right.Start, piece{right, old.entry})
 		}
 	}
-	c.tree.ReplaceOrInsert(p)
+	c.pieces.Set(p.span.Start, p)
 }
 
-// pass moves on from a store that could not serve, unless another request has.
+// pass moves the target on from a store that could not serve, unless another
+// request has already moved it.
 func (e *entry) pass(tried rangedesc.StoreID) {
 	replicas := e.desc.Replicas
 	i := slices.IndexFunc(replicas, func(r rangedesc.Replica) bool { return r.StoreID == tried })

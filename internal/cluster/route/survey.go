@@ -2,13 +2,10 @@ package route
 
 import (
 	"bytes"
-	"cmp"
 	"context"
-	"slices"
 	"time"
 
 	"github.com/cockroachdb/errors"
-	"github.com/google/btree"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -18,67 +15,6 @@ import (
 // leaderWait is how long a listing waits for a range to have a leader: enough
 // for a failure to be noticed and an election held.
 const leaderWait = 7 * time.Second
-
-// tiling gathers reports of ranges that do not overlap. The newer of two wins.
-type tiling struct{ *btree.BTreeG[*wire.Report] }
-
-func newTiling() tiling {
-	return tiling{btree.NewG(16, func(a, b *wire.Report) bool { return bytes.Compare(a.Desc.Span.Start, b.Desc.Span.Start) < 0 })}
-}
-
-func (t tiling) add(r *wire.Report) {
-	var overlaps []*wire.Report
-	collect := func(o *wire.Report) bool {
-		overlap := o.Desc.Span.Overlaps(r.Desc.Span)
-		if overlap {
-			overlaps = append(overlaps, o)
-		}
-		return overlap
-	}
-	t.DescendLessOrEqual(r, collect)
-	t.AscendGreaterOrEqual(r, collect)
-	if r.Desc.Validate() != nil || slices.ContainsFunc(overlaps, func(o *wire.Report) bool { return compareReports(o, r) >= 0 }) {
-		return
-	}
-	for _, o := range overlaps {
-		t.Delete(o)
-	}
-	t.ReplaceOrInsert(r)
-}
-
-// compareReports orders two reports of overlapping ranges by how much they know.
-func compareReports(a, b *wire.Report) int {
-	leads := func(r *wire.Report) int {
-		if r.Leader == r.Store {
-			return 1
-		}
-		return 0
-	}
-	return cmp.Or(cmp.Compare(a.Desc.Generation, b.Desc.Generation), cmp.Compare(a.Term, b.Term), leads(a)-leads(b))
-}
-
-// within returns the reports that overlap span, in key order, and the gaps between them.
-func (t tiling) within(span rangedesc.Span) (reports []wire.Report, gaps []rangedesc.Span) {
-	rest, more := span, true
-	t.Ascend(func(r *wire.Report) bool {
-		if r.Desc.Span.Overlaps(rest) {
-			if bytes.Compare(rest.Start, r.Desc.Span.Start) < 0 {
-				gaps = append(gaps, rangedesc.Span{Start: rest.Start, End: r.Desc.Span.Start})
-			}
-			reports = append(reports, *r)
-			rest, more = rest.After(r.Desc.Span)
-		}
-		return more
-	})
-	if more {
-		gaps = append(gaps, rest)
-	}
-	return reports, gaps
-}
-
-func hull(spans []rangedesc.Span) rangedesc.Span {
-	return rangedesc.Span{Start: spans[0].Start, End: spans[len(spans)-1].End}
-}
 
 // Ranges returns the ranges that overlap span, in key order, each as its leader
 // had it at some moment during the call. If some have no leader it fails with
