@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"golang.org/x/time/rate"
 )
 
 const (
@@ -19,53 +21,83 @@ const (
 	longestMoveWait  = time.Second
 )
 
-// Pacer limits the rate of all the large snapshots of a store together.
+// Pacer limits the rate of all the large snapshots of a store together, and of its
+// bulk moves. It is safe for concurrent use.
 type Pacer struct {
-	rate     int64
-	requests func() int64
+	maxRate  int64        // Bytes a second.
+	requests func() int64 // Called with mu held.
 
-	mu           sync.Mutex
-	seen         int64
-	seenAt       time.Time
+	// mu guards the fields below, and makes one step of several calls to a bucket.
+	mu    sync.Mutex
+	bytes *rate.Limiter // A token is a byte. Its burst is zero while mu is free.
+	moves *rate.Limiter // A token is a move.
+	// sampled is what requests returned at sampledAt.
+	sampled      int64
+	sampledAt    time.Time
 	servingUntil time.Time
-	free         time.Time // When the bytes so far are paid for.
-	nextMove     time.Time
 }
 
-// NewPacer returns a pacer of rate bytes a second. requests counts the reads
+// NewPacer returns a pacer of maxRate bytes a second. requests counts the reads
 // and writes that the store has handled.
-func NewPacer(rate int64, requests func() int64) *Pacer {
-	return &Pacer{rate: rate, requests: requests, seenAt: time.Now()}
+func NewPacer(maxRate int64, requests func() int64) *Pacer {
+	return &Pacer{
+		maxRate:   maxRate,
+		requests:  requests,
+		bytes:     rate.NewLimiter(rate.Limit(maxRate), 0),
+		moves:     rate.NewLimiter(rate.Every(servingMoveEvery), 1),
+		sampledAt: time.Now(),
+	}
 }
 
-// Wait pays for n bytes.
+// Wait returns once n more bytes are within the rate, or ctx ends.
 func (p *Pacer) Wait(ctx context.Context, n int) error {
+	return pause(ctx, p.reserveBytes(n))
+}
+
+// reserveBytes takes n tokens, and returns how long it is until they are earned.
+func (p *Pacer) reserveBytes(n int) time.Duration {
 	p.mu.Lock()
-	now, rate := time.Now(), p.rate
+	defer p.mu.Unlock()
+	now := time.Now()
+	limit := p.maxRate
 	if p.serving(now) {
-		rate = min(rate, servingRate)
+		limit = min(limit, servingRate)
 	}
-	wait := book(&p.free, now, time.Duration(int64(n)*int64(time.Second)/rate))
-	p.mu.Unlock()
-	return pause(ctx, wait)
+	p.bytes.SetLimitAt(now, rate.Limit(limit))
+	// A bucket refuses to lend more than its burst, and fills up to its burst while
+	// idle. Any n must pass and idleness must earn nothing, so the burst is n for
+	// just this instant.
+	p.bytes.SetBurstAt(now, n)
+	reservation := p.bytes.ReserveN(now, n)
+	p.bytes.SetBurstAt(now, 0)
+	return reservation.DelayFrom(now)
 }
 
 // WaitToMove spaces out the moves of a scatter or of balancing while the store
 // serves requests. However small, a move costs as much as a hundred of those. The
 // wait takes at most half of the time that ctx has left.
 func (p *Pacer) WaitToMove(ctx context.Context) error {
-	var wait time.Duration
-	p.mu.Lock()
-	if now := time.Now(); p.serving(now) {
-		if wait = p.nextMove.Sub(now); wait < longestMoveWait {
-			book(&p.nextMove, now, servingMoveEvery)
-		}
-	}
-	p.mu.Unlock()
+	wait := p.reserveMove()
 	if deadline, ok := ctx.Deadline(); ok {
 		wait = min(wait, time.Until(deadline)/2)
 	}
 	return pause(ctx, wait)
+}
+
+// reserveMove returns how long the next move must wait.
+func (p *Pacer) reserveMove() time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := time.Now()
+	if !p.serving(now) {
+		return 0
+	}
+	reservation := p.moves.ReserveN(now, 1)
+	wait := reservation.DelayFrom(now).Round(time.Microsecond) // The bucket counts in floats.
+	if wait >= longestMoveWait {
+		reservation.CancelAt(now) // The move still waits, but later ones wait no longer for it.
+	}
+	return wait
 }
 
 // Sample keeps the pacer from taking requests that ended long ago for recent ones.
@@ -76,28 +108,24 @@ func (p *Pacer) Sample() {
 	p.serving(time.Now())
 }
 
-// book takes d of the time from free on, and returns how long until that ends.
-func book(free *time.Time, now time.Time, d time.Duration) time.Duration {
-	if free.Before(now) {
-		*free = now
-	}
-	*free = free.Add(d)
-	return free.Sub(now)
-}
-
+// serving samples the count of requests, and reports whether the store counts as
+// serving. The caller holds mu.
 func (p *Pacer) serving(now time.Time) bool {
-	count, since := p.requests(), now.Sub(p.seenAt)
-	if n := count - p.seen; n >= servingRequests || since > servingFor {
-		if n >= servingRequests*max(int64(since/servingFor), 1) {
+	count := p.requests()
+	handled := count - p.sampled
+	elapsed := now.Sub(p.sampledAt)
+	if handled >= servingRequests || elapsed > servingFor {
+		periods := max(int64(elapsed/servingFor), 1)
+		if handled >= servingRequests*periods {
 			p.servingUntil = now.Add(servingFor)
 		}
-		p.seen, p.seenAt = count, now
+		p.sampled, p.sampledAt = count, now
 	}
 	return now.Before(p.servingUntil)
 }
 
 func pause(ctx context.Context, d time.Duration) error {
-	if d >= time.Millisecond { // Below that a timer would overshoot. The debt is carried over.
+	if d >= time.Millisecond { // Below that a timer would overshoot. The debt stays in the bucket.
 		select {
 		case <-time.After(d):
 		case <-ctx.Done():
