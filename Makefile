@@ -51,8 +51,9 @@ check-tidy:
 generate:
 	$(call protogen,../..)
 
-# Generates into a copy, so that it changes nothing and needs no clean checkout.
+# Tests the generator. Then generates into a copy, so that it changes nothing and needs no clean checkout.
 check-generated:
+	cd internal/protogen && go test ./...
 	@tmp=$$(mktemp -d) && trap 'rm -rf "$$tmp"' EXIT && \
 	tar cf - $(PROTOS) | tar xf - -C "$$tmp" && ($(call protogen,"$$tmp")) && \
 	for f in $(PROTOS:.proto=.pb.go); do \

@@ -4,9 +4,9 @@
 package rangedesc
 
 import (
-	fmt "fmt"
-	io "io"
-	math_bits "math/bits"
+	"fmt"
+	"io"
+	"math/bits"
 )
 
 // Span is the keys in [Start, End). An empty End is the end of the key space,
@@ -399,7 +399,7 @@ func (m *Placement) Size() (n int) {
 }
 
 func sovRangedesc(x uint64) (n int) {
-	return (math_bits.Len64(x|1) + 6) / 7
+	return (bits.Len64(x|1) + 6) / 7
 }
 func sozRangedesc(x uint64) (n int) {
 	return sovRangedesc(uint64((x << 1) ^ uint64((int64(x) >> 63))))

@@ -4,13 +4,12 @@
 package replica
 
 import (
-	encoding_binary "encoding/binary"
-	fmt "fmt"
-	io "io"
-	math_bits "math/bits"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"math/bits"
 
-	github_com_rangekit_rangekit_rangedesc "github.com/rangekit/rangekit/rangedesc"
-	rangedesc "github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/rangedesc"
 )
 
 // State is what transactions change. It is the same on every replica at a given
@@ -55,7 +54,7 @@ type Txn struct {
 	Next rangedesc.Descriptor
 	// Keys and RangeIDs are those of a Split's new ranges.
 	Keys     [][]byte
-	RangeIDs []github_com_rangekit_rangekit_rangedesc.RangeID
+	RangeIDs []rangedesc.RangeID
 	// Manual says that a caller asked for the split or the merge.
 	Manual  bool
 	MergeID OpID
@@ -83,7 +82,7 @@ func (m *State) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = l
 	if m.FrozenBy != 0 {
 		i -= 8
-		encoding_binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.FrozenBy))
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.FrozenBy))
 		i--
 		dAtA[i] = 0x29
 	}
@@ -112,7 +111,7 @@ func (m *State) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	if len(m.Decided) > 0 {
 		for iNdEx := len(m.Decided) - 1; iNdEx >= 0; iNdEx-- {
 			i -= 8
-			encoding_binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Decided[iNdEx]))
+			binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Decided[iNdEx]))
 		}
 		i = encodeVarintReplica(dAtA, i, uint64(len(m.Decided)*8))
 		i--
@@ -183,13 +182,13 @@ func (m *Merge) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	dAtA[i] = 0x1a
 	if m.Op != 0 {
 		i -= 8
-		encoding_binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Op))
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Op))
 		i--
 		dAtA[i] = 0x11
 	}
 	if m.ID != 0 {
 		i -= 8
-		encoding_binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.ID))
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.ID))
 		i--
 		dAtA[i] = 0x9
 	}
@@ -218,7 +217,7 @@ func (m *Txn) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = l
 	if m.MergeID != 0 {
 		i -= 8
-		encoding_binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.MergeID))
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.MergeID))
 		i--
 		dAtA[i] = 0x61
 	}
@@ -306,7 +305,7 @@ func (m *Txn) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	}
 	if m.Op != 0 {
 		i -= 8
-		encoding_binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Op))
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Op))
 		i--
 		dAtA[i] = 0x11
 	}
@@ -430,7 +429,7 @@ func (m *Txn) Size() (n int) {
 }
 
 func sovReplica(x uint64) (n int) {
-	return (math_bits.Len64(x|1) + 6) / 7
+	return (bits.Len64(x|1) + 6) / 7
 }
 func sozReplica(x uint64) (n int) {
 	return sovReplica(uint64((x << 1) ^ uint64((int64(x) >> 63))))
@@ -503,7 +502,7 @@ func (m *State) Unmarshal(dAtA []byte) error {
 				if (iNdEx + 8) > l {
 					return io.ErrUnexpectedEOF
 				}
-				v = OpID(encoding_binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+				v = OpID(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 				iNdEx += 8
 				m.Decided = append(m.Decided, v)
 			} else if wireType == 2 {
@@ -542,7 +541,7 @@ func (m *State) Unmarshal(dAtA []byte) error {
 					if (iNdEx + 8) > l {
 						return io.ErrUnexpectedEOF
 					}
-					v = OpID(encoding_binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+					v = OpID(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 					iNdEx += 8
 					m.Decided = append(m.Decided, v)
 				}
@@ -613,7 +612,7 @@ func (m *State) Unmarshal(dAtA []byte) error {
 			if (iNdEx + 8) > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.FrozenBy = OpID(encoding_binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			m.FrozenBy = OpID(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
 		default:
 			iNdEx = preIndex
@@ -673,7 +672,7 @@ func (m *Merge) Unmarshal(dAtA []byte) error {
 			if (iNdEx + 8) > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.ID = OpID(encoding_binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			m.ID = OpID(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
 		case 2:
 			if wireType != 1 {
@@ -683,7 +682,7 @@ func (m *Merge) Unmarshal(dAtA []byte) error {
 			if (iNdEx + 8) > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Op = OpID(encoding_binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			m.Op = OpID(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
 		case 3:
 			if wireType != 2 {
@@ -835,7 +834,7 @@ func (m *Txn) Unmarshal(dAtA []byte) error {
 			if (iNdEx + 8) > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Op = OpID(encoding_binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			m.Op = OpID(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
 		case 3:
 			if wireType != 0 {
@@ -1026,7 +1025,7 @@ func (m *Txn) Unmarshal(dAtA []byte) error {
 			iNdEx = postIndex
 		case 10:
 			if wireType == 0 {
-				var v github_com_rangekit_rangekit_rangedesc.RangeID
+				var v rangedesc.RangeID
 				for shift := uint(0); ; shift += 7 {
 					if shift >= 64 {
 						return errIntOverflowReplica
@@ -1036,7 +1035,7 @@ func (m *Txn) Unmarshal(dAtA []byte) error {
 					}
 					b := dAtA[iNdEx]
 					iNdEx++
-					v |= github_com_rangekit_rangekit_rangedesc.RangeID(b&0x7F) << shift
+					v |= rangedesc.RangeID(b&0x7F) << shift
 					if b < 0x80 {
 						break
 					}
@@ -1077,10 +1076,10 @@ func (m *Txn) Unmarshal(dAtA []byte) error {
 				}
 				elementCount = count
 				if elementCount != 0 && len(m.RangeIDs) == 0 {
-					m.RangeIDs = make([]github_com_rangekit_rangekit_rangedesc.RangeID, 0, elementCount)
+					m.RangeIDs = make([]rangedesc.RangeID, 0, elementCount)
 				}
 				for iNdEx < postIndex {
-					var v github_com_rangekit_rangekit_rangedesc.RangeID
+					var v rangedesc.RangeID
 					for shift := uint(0); ; shift += 7 {
 						if shift >= 64 {
 							return errIntOverflowReplica
@@ -1090,7 +1089,7 @@ func (m *Txn) Unmarshal(dAtA []byte) error {
 						}
 						b := dAtA[iNdEx]
 						iNdEx++
-						v |= github_com_rangekit_rangekit_rangedesc.RangeID(b&0x7F) << shift
+						v |= rangedesc.RangeID(b&0x7F) << shift
 						if b < 0x80 {
 							break
 						}
@@ -1128,7 +1127,7 @@ func (m *Txn) Unmarshal(dAtA []byte) error {
 			if (iNdEx + 8) > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.MergeID = OpID(encoding_binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			m.MergeID = OpID(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
 		default:
 			iNdEx = preIndex

@@ -7,16 +7,12 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"go/ast"
-	"go/format"
-	"go/parser"
-	"go/token"
 	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -26,7 +22,6 @@ import (
 	plugin "github.com/gogo/protobuf/protoc-gen-gogo/plugin"
 	"github.com/gogo/protobuf/vanity"
 	"github.com/gogo/protobuf/vanity/command"
-	"golang.org/x/tools/imports"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protodesc"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -41,10 +36,28 @@ func main() {
 	}
 }
 
+// generate writes the Go file for the .proto file at name, a path under root.
 func generate(root, name string) error {
+	file, err := compile(root, name)
+	if err != nil {
+		return err
+	}
+	raw, err := runGogo(file)
+	if err != nil {
+		return fmt.Errorf("generating %s: %w", name, err)
+	}
+	out := filepath.Join(root, strings.TrimSuffix(name, ".proto")+".pb.go")
+	src, err := rewrite(out, raw, file)
+	if err != nil {
+		return fmt.Errorf("rewriting the code for %s: %w", name, err)
+	}
+	return os.WriteFile(out, src, 0o644)
+}
+
+func compile(root, name string) (protoreflect.FileDescriptor, error) {
 	gogoDir, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/gogo/protobuf").Output()
 	if err != nil {
-		return fmt.Errorf("finding gogo.proto: %w", err)
+		return nil, fmt.Errorf("finding gogo.proto: %w", err)
 	}
 	compiler := protocompile.Compiler{
 		Resolver: protocompile.WithStandardImports(&protocompile.SourceResolver{
@@ -54,11 +67,17 @@ func generate(root, name string) error {
 	}
 	files, err := compiler.Compile(context.Background(), name)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	req := &plugin.CodeGeneratorRequest{FileToGenerate: []string{name}}
-	if err := addFile(req, files[0]); err != nil {
-		return err
+	return files[0], nil
+}
+
+// runGogo returns the code that gogo generates for file. gogo keeps global state,
+// so a process may call it only once.
+func runGogo(file protoreflect.FileDescriptor) (string, error) {
+	req := &plugin.CodeGeneratorRequest{FileToGenerate: []string{file.Path()}}
+	if err := addFile(req, file); err != nil {
+		return "", err
 	}
 	for _, option := range []func(*descriptor.FileDescriptorProto){
 		vanity.TurnOnMarshalerAll, vanity.TurnOnSizerAll, vanity.TurnOnUnmarshalerAll,
@@ -69,14 +88,9 @@ func generate(root, name string) error {
 	}
 	resp := command.Generate(req)
 	if resp.Error != nil {
-		return fmt.Errorf("generating %s: %s", name, resp.GetError())
+		return "", errors.New(resp.GetError())
 	}
-	out := filepath.Join(root, strings.TrimSuffix(name, ".proto")+".pb.go")
-	src, err := trim(out, resp.File[0].GetContent())
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(out, src, 0o644)
+	return resp.File[0].GetContent(), nil
 }
 
 // addFile adds f to req after everything that it imports.
@@ -96,40 +110,4 @@ func addFile(req *plugin.CodeGeneratorRequest, f protoreflect.FileDescriptor) er
 	file := new(descriptor.FileDescriptorProto)
 	req.ProtoFile = append(req.ProtoFile, file)
 	return gogo.Unmarshal(raw, file)
-}
-
-var (
-	reflection = regexp.MustCompile(`^(init|_|Reset|ProtoMessage|Descriptor|XXX_.*|xxx_.*|fileDescriptor_.*)$`)
-	noise      = regexp.MustCompile(" *`protobuf:[^`]*`|\t_ \"github.com/gogo/protobuf/gogoproto\"\n")
-	sentinel   = regexp.MustCompile(`\bErr(InvalidLength|IntOverflow|UnexpectedEndOfGroup)`)
-	copyBytes  = regexp.MustCompile(`append\(m\.\w+\[:0\], dAtA\[iNdEx:postIndex\]\.\.\.\)`)
-)
-
-// trim keeps the types and their marshallers. The rest is reflection, which
-// would register the types globally in the host's process.
-func trim(path, src string) ([]byte, error) {
-	src = sentinel.ReplaceAllString(noise.ReplaceAllString(src, ""), "err$1")
-	fset := token.NewFileSet()
-	file, err := parser.ParseFile(fset, path, src, parser.ParseComments)
-	if err != nil {
-		return nil, err
-	}
-	comments := ast.NewCommentMap(fset, file, file.Comments)
-	file.Decls = slices.DeleteFunc(file.Decls, func(d ast.Decl) bool {
-		if fn, ok := d.(*ast.FuncDecl); ok {
-			return reflection.MatchString(fn.Name.Name)
-		}
-		value, ok := d.(*ast.GenDecl).Specs[0].(*ast.ValueSpec)
-		return ok && reflection.MatchString(value.Names[0].Name)
-	})
-	file.Comments = comments.Filter(file).Comments()
-	var buf strings.Builder
-	if err := format.Node(&buf, fset, file); err != nil {
-		return nil, err
-	}
-	src = buf.String()
-	if name := file.Name.Name; name == "wire" || name == "raftgroup" { // Their messages carry the bulk data, so they alias their buffer.
-		src = copyBytes.ReplaceAllString(src, "dAtA[iNdEx:postIndex:postIndex]")
-	}
-	return imports.Process(path, []byte(src), nil)
 }

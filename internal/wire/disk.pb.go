@@ -4,26 +4,25 @@
 package wire
 
 import (
-	encoding_binary "encoding/binary"
-	fmt "fmt"
-	io "io"
-	math_bits "math/bits"
-	time "time"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"math/bits"
+	"time"
 
-	github_com_rangekit_rangekit_rangedesc "github.com/rangekit/rangekit/rangedesc"
-	rangedesc "github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/rangedesc"
 )
 
 // Ident says whose a store is.
 type Ident struct {
 	Cluster string
-	Node    github_com_rangekit_rangekit_rangedesc.NodeID
-	Store   github_com_rangekit_rangekit_rangedesc.StoreID
+	Node    rangedesc.NodeID
+	Store   rangedesc.StoreID
 }
 
 // HardState is Raft's, with the replica that it belongs to.
 type HardState struct {
-	Replica github_com_rangekit_rangekit_rangedesc.ReplicaID
+	Replica rangedesc.ReplicaID
 	Term    uint64
 	Vote    uint64
 	// Commit is written only along with entries, a term or a vote.
@@ -63,7 +62,7 @@ type JournalFrame struct {
 
 // LogRecord adds to a log of this epoch.
 type LogRecord struct {
-	Range github_com_rangekit_rangekit_rangedesc.RangeID
+	Range rangedesc.RangeID
 	Epoch uint64
 	Hard  HardState
 	// Index is that of the first entry, or of the next if there are none.
@@ -130,9 +129,9 @@ type Error struct {
 	Actual   *rangedesc.Descriptor
 	// Hint and Leader are those of a NotLeaderError.
 	Hint   *rangedesc.Descriptor
-	Leader github_com_rangekit_rangekit_rangedesc.StoreID
+	Leader rangedesc.StoreID
 	// Culprit is the store of a StoreError.
-	Culprit github_com_rangekit_rangekit_rangedesc.StoreID
+	Culprit rangedesc.StoreID
 	// Wraps has the fingerprints of a machine's error, and of all that it wrapped.
 	Wraps []uint64
 }
@@ -180,8 +179,8 @@ type Record struct {
 
 // Member is a store in the cluster record.
 type Member struct {
-	Store github_com_rangekit_rangekit_rangedesc.StoreID
-	Node  github_com_rangekit_rangekit_rangedesc.NodeID
+	Store rangedesc.StoreID
+	Node  rangedesc.NodeID
 	// Token is that of the join that added it, which may be sent again.
 	Token    uint64
 	Draining bool
@@ -193,8 +192,8 @@ type Member struct {
 type RecordChange struct {
 	Join    *Join
 	Policy  *Policy
-	Drain   github_com_rangekit_rangekit_rangedesc.StoreID
-	Undrain github_com_rangekit_rangekit_rangedesc.StoreID
+	Drain   rangedesc.StoreID
+	Undrain rangedesc.StoreID
 	Upgrade *Upgrade
 	// Edit may go with Policy, from protocol 2 on.
 	Edit *PolicyEdit
@@ -219,7 +218,7 @@ type PolicyEdit struct {
 // Join asks for store IDs, and for a node ID if Node is zero.
 type Join struct {
 	Token  uint64
-	Node   github_com_rangekit_rangekit_rangedesc.NodeID
+	Node   rangedesc.NodeID
 	Stores int32
 }
 
@@ -253,7 +252,7 @@ type Directory struct {
 
 // NodeInfo is what a node says of itself.
 type NodeInfo struct {
-	Node github_com_rangekit_rangekit_rangedesc.NodeID
+	Node rangedesc.NodeID
 	// Incarnation grows with each start.
 	Incarnation uint64
 	Addr        string
@@ -273,7 +272,7 @@ type NodeInfo struct {
 
 // StoreInfo is a store's capacity and load.
 type StoreInfo struct {
-	Store     github_com_rangekit_rangekit_rangedesc.StoreID
+	Store     rangedesc.StoreID
 	Replicas  int64
 	Leaders   int64
 	Bytes     int64
@@ -282,7 +281,7 @@ type StoreInfo struct {
 	// Failure is why the store has stopped, if it has.
 	Failure string
 	// Broken lists replicas that the store's own disk has halted.
-	Broken []github_com_rangekit_rangekit_rangedesc.RangeID
+	Broken []rangedesc.RangeID
 	// Syncs is how far its present Run has got.
 	Syncs uint64
 	// Stale says that it was found to be an old copy.
@@ -301,13 +300,13 @@ type Run struct {
 
 // Lineage is a store's latest runs, oldest first. The last is under way.
 type Lineage struct {
-	Store github_com_rangekit_rangekit_rangedesc.StoreID
+	Store rangedesc.StoreID
 	Runs  []Run
 }
 
 // Sighting is the furthest that a node has heard another's store get.
 type Sighting struct {
-	Store github_com_rangekit_rangekit_rangedesc.StoreID
+	Store rangedesc.StoreID
 	Run   Run
 }
 
@@ -454,7 +453,7 @@ func (m *LogStart) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = l
 	if m.Epoch != 0 {
 		i -= 8
-		encoding_binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Epoch))
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Epoch))
 		i--
 		dAtA[i] = 0x19
 	}
@@ -513,7 +512,7 @@ func (m *JournalHead) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	}
 	if m.Salt != 0 {
 		i -= 8
-		encoding_binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Salt))
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Salt))
 		i--
 		dAtA[i] = 0x9
 	}
@@ -613,7 +612,7 @@ func (m *LogRecord) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	dAtA[i] = 0x1a
 	if m.Epoch != 0 {
 		i -= 8
-		encoding_binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Epoch))
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Epoch))
 		i--
 		dAtA[i] = 0x11
 	}
@@ -924,7 +923,7 @@ func (m *Error) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	if len(m.Wraps) > 0 {
 		for iNdEx := len(m.Wraps) - 1; iNdEx >= 0; iNdEx-- {
 			i -= 8
-			encoding_binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Wraps[iNdEx]))
+			binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Wraps[iNdEx]))
 		}
 		i = encodeVarintDisk(dAtA, i, uint64(len(m.Wraps)*8))
 		i--
@@ -1023,7 +1022,7 @@ func (m *Entry) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = l
 	if m.Checksum != 0 {
 		i -= 8
-		encoding_binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Checksum))
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Checksum))
 		i--
 		dAtA[i] = 0x21
 	}
@@ -1152,7 +1151,7 @@ func (m *Record) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	if len(m.PolicyEdits) > 0 {
 		for iNdEx := len(m.PolicyEdits) - 1; iNdEx >= 0; iNdEx-- {
 			i -= 8
-			encoding_binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.PolicyEdits[iNdEx]))
+			binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.PolicyEdits[iNdEx]))
 		}
 		i = encodeVarintDisk(dAtA, i, uint64(len(m.PolicyEdits)*8))
 		i--
@@ -1249,7 +1248,7 @@ func (m *Member) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	}
 	if m.Token != 0 {
 		i -= 8
-		encoding_binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Token))
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Token))
 		i--
 		dAtA[i] = 0x19
 	}
@@ -1424,7 +1423,7 @@ func (m *PolicyEdit) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	}
 	if m.Token != 0 {
 		i -= 8
-		encoding_binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Token))
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Token))
 		i--
 		dAtA[i] = 0x9
 	}
@@ -1463,7 +1462,7 @@ func (m *Join) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	}
 	if m.Token != 0 {
 		i -= 8
-		encoding_binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Token))
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Token))
 		i--
 		dAtA[i] = 0x9
 	}
@@ -1881,7 +1880,7 @@ func (m *Run) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	}
 	if m.Token != 0 {
 		i -= 8
-		encoding_binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Token))
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Token))
 		i--
 		dAtA[i] = 0x11
 	}
@@ -2753,7 +2752,7 @@ func (m *Sightings) Size() (n int) {
 }
 
 func sovDisk(x uint64) (n int) {
-	return (math_bits.Len64(x|1) + 6) / 7
+	return (bits.Len64(x|1) + 6) / 7
 }
 func sozDisk(x uint64) (n int) {
 	return sovDisk(uint64((x << 1) ^ uint64((int64(x) >> 63))))
@@ -2833,7 +2832,7 @@ func (m *Ident) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Node |= github_com_rangekit_rangekit_rangedesc.NodeID(b&0x7F) << shift
+				m.Node |= rangedesc.NodeID(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -2852,7 +2851,7 @@ func (m *Ident) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Store |= github_com_rangekit_rangekit_rangedesc.StoreID(b&0x7F) << shift
+				m.Store |= rangedesc.StoreID(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -2921,7 +2920,7 @@ func (m *HardState) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Replica |= github_com_rangekit_rangekit_rangedesc.ReplicaID(b&0x7F) << shift
+				m.Replica |= rangedesc.ReplicaID(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -3167,7 +3166,7 @@ func (m *LogStart) Unmarshal(dAtA []byte) error {
 			if (iNdEx + 8) > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Epoch = uint64(encoding_binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			m.Epoch = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
 		default:
 			iNdEx = preIndex
@@ -3227,7 +3226,7 @@ func (m *JournalHead) Unmarshal(dAtA []byte) error {
 			if (iNdEx + 8) > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Salt = uint64(encoding_binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			m.Salt = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
 		case 2:
 			if wireType != 0 {
@@ -3472,7 +3471,7 @@ func (m *LogRecord) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Range |= github_com_rangekit_rangekit_rangedesc.RangeID(b&0x7F) << shift
+				m.Range |= rangedesc.RangeID(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -3485,7 +3484,7 @@ func (m *LogRecord) Unmarshal(dAtA []byte) error {
 			if (iNdEx + 8) > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Epoch = uint64(encoding_binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			m.Epoch = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
 		case 3:
 			if wireType != 2 {
@@ -4671,7 +4670,7 @@ func (m *Error) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Leader |= github_com_rangekit_rangekit_rangedesc.StoreID(b&0x7F) << shift
+				m.Leader |= rangedesc.StoreID(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -4690,7 +4689,7 @@ func (m *Error) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Culprit |= github_com_rangekit_rangekit_rangedesc.StoreID(b&0x7F) << shift
+				m.Culprit |= rangedesc.StoreID(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -4701,7 +4700,7 @@ func (m *Error) Unmarshal(dAtA []byte) error {
 				if (iNdEx + 8) > l {
 					return io.ErrUnexpectedEOF
 				}
-				v = uint64(encoding_binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+				v = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 				iNdEx += 8
 				m.Wraps = append(m.Wraps, v)
 			} else if wireType == 2 {
@@ -4740,7 +4739,7 @@ func (m *Error) Unmarshal(dAtA []byte) error {
 					if (iNdEx + 8) > l {
 						return io.ErrUnexpectedEOF
 					}
-					v = uint64(encoding_binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+					v = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 					iNdEx += 8
 					m.Wraps = append(m.Wraps, v)
 				}
@@ -4878,7 +4877,7 @@ func (m *Entry) Unmarshal(dAtA []byte) error {
 			if (iNdEx + 8) > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Checksum = uint64(encoding_binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			m.Checksum = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
 		default:
 			iNdEx = preIndex
@@ -5348,7 +5347,7 @@ func (m *Record) Unmarshal(dAtA []byte) error {
 				if (iNdEx + 8) > l {
 					return io.ErrUnexpectedEOF
 				}
-				v = uint64(encoding_binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+				v = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 				iNdEx += 8
 				m.PolicyEdits = append(m.PolicyEdits, v)
 			} else if wireType == 2 {
@@ -5387,7 +5386,7 @@ func (m *Record) Unmarshal(dAtA []byte) error {
 					if (iNdEx + 8) > l {
 						return io.ErrUnexpectedEOF
 					}
-					v = uint64(encoding_binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+					v = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 					iNdEx += 8
 					m.PolicyEdits = append(m.PolicyEdits, v)
 				}
@@ -5458,7 +5457,7 @@ func (m *Member) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Store |= github_com_rangekit_rangekit_rangedesc.StoreID(b&0x7F) << shift
+				m.Store |= rangedesc.StoreID(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -5477,7 +5476,7 @@ func (m *Member) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Node |= github_com_rangekit_rangekit_rangedesc.NodeID(b&0x7F) << shift
+				m.Node |= rangedesc.NodeID(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -5490,7 +5489,7 @@ func (m *Member) Unmarshal(dAtA []byte) error {
 			if (iNdEx + 8) > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Token = uint64(encoding_binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			m.Token = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
 		case 4:
 			if wireType != 0 {
@@ -5668,7 +5667,7 @@ func (m *RecordChange) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Drain |= github_com_rangekit_rangekit_rangedesc.StoreID(b&0x7F) << shift
+				m.Drain |= rangedesc.StoreID(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -5687,7 +5686,7 @@ func (m *RecordChange) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Undrain |= github_com_rangekit_rangekit_rangedesc.StoreID(b&0x7F) << shift
+				m.Undrain |= rangedesc.StoreID(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -5942,7 +5941,7 @@ func (m *PolicyEdit) Unmarshal(dAtA []byte) error {
 			if (iNdEx + 8) > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Token = uint64(encoding_binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			m.Token = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
 		case 2:
 			if wireType != 0 {
@@ -6041,7 +6040,7 @@ func (m *Join) Unmarshal(dAtA []byte) error {
 			if (iNdEx + 8) > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Token = uint64(encoding_binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			m.Token = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
 		case 2:
 			if wireType != 0 {
@@ -6057,7 +6056,7 @@ func (m *Join) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Node |= github_com_rangekit_rangekit_rangedesc.NodeID(b&0x7F) << shift
+				m.Node |= rangedesc.NodeID(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -6702,7 +6701,7 @@ func (m *NodeInfo) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Node |= github_com_rangekit_rangekit_rangedesc.NodeID(b&0x7F) << shift
+				m.Node |= rangedesc.NodeID(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -6986,7 +6985,7 @@ func (m *StoreInfo) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Store |= github_com_rangekit_rangekit_rangedesc.StoreID(b&0x7F) << shift
+				m.Store |= rangedesc.StoreID(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -7120,7 +7119,7 @@ func (m *StoreInfo) Unmarshal(dAtA []byte) error {
 			iNdEx = postIndex
 		case 8:
 			if wireType == 0 {
-				var v github_com_rangekit_rangekit_rangedesc.RangeID
+				var v rangedesc.RangeID
 				for shift := uint(0); ; shift += 7 {
 					if shift >= 64 {
 						return errIntOverflowDisk
@@ -7130,7 +7129,7 @@ func (m *StoreInfo) Unmarshal(dAtA []byte) error {
 					}
 					b := dAtA[iNdEx]
 					iNdEx++
-					v |= github_com_rangekit_rangekit_rangedesc.RangeID(b&0x7F) << shift
+					v |= rangedesc.RangeID(b&0x7F) << shift
 					if b < 0x80 {
 						break
 					}
@@ -7171,10 +7170,10 @@ func (m *StoreInfo) Unmarshal(dAtA []byte) error {
 				}
 				elementCount = count
 				if elementCount != 0 && len(m.Broken) == 0 {
-					m.Broken = make([]github_com_rangekit_rangekit_rangedesc.RangeID, 0, elementCount)
+					m.Broken = make([]rangedesc.RangeID, 0, elementCount)
 				}
 				for iNdEx < postIndex {
-					var v github_com_rangekit_rangekit_rangedesc.RangeID
+					var v rangedesc.RangeID
 					for shift := uint(0); ; shift += 7 {
 						if shift >= 64 {
 							return errIntOverflowDisk
@@ -7184,7 +7183,7 @@ func (m *StoreInfo) Unmarshal(dAtA []byte) error {
 						}
 						b := dAtA[iNdEx]
 						iNdEx++
-						v |= github_com_rangekit_rangekit_rangedesc.RangeID(b&0x7F) << shift
+						v |= rangedesc.RangeID(b&0x7F) << shift
 						if b < 0x80 {
 							break
 						}
@@ -7310,7 +7309,7 @@ func (m *Run) Unmarshal(dAtA []byte) error {
 			if (iNdEx + 8) > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Token = uint64(encoding_binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			m.Token = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
 		case 3:
 			if wireType != 0 {
@@ -7395,7 +7394,7 @@ func (m *Lineage) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Store |= github_com_rangekit_rangekit_rangedesc.StoreID(b&0x7F) << shift
+				m.Store |= rangedesc.StoreID(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -7498,7 +7497,7 @@ func (m *Sighting) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Store |= github_com_rangekit_rangekit_rangedesc.StoreID(b&0x7F) << shift
+				m.Store |= rangedesc.StoreID(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}

@@ -4,14 +4,13 @@
 package wire
 
 import (
-	encoding_binary "encoding/binary"
-	fmt "fmt"
-	io "io"
-	math_bits "math/bits"
-	time "time"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"math/bits"
+	"time"
 
-	github_com_rangekit_rangekit_rangedesc "github.com/rangekit/rangekit/rangedesc"
-	rangedesc "github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/rangedesc"
 )
 
 // Hello is the first frame of a stream in each direction.
@@ -23,11 +22,11 @@ type Hello struct {
 	// Cluster is empty if the dialler has yet to learn it.
 	Cluster string
 	// From is zero for a client. To is zero if any node will do.
-	From  github_com_rangekit_rangekit_rangedesc.NodeID
-	To    github_com_rangekit_rangekit_rangedesc.NodeID
+	From  rangedesc.NodeID
+	To    rangedesc.NodeID
 	Error *Error
 	// Stores are the sender's.
-	Stores []github_com_rangekit_rangekit_rangedesc.StoreID
+	Stores []rangedesc.StoreID
 	// Machine names the state machine of a node, or of one that is joining.
 	Machine string
 	// Token tells one start of a node from another.
@@ -46,7 +45,7 @@ type RaftFrame struct {
 
 // RaftMessage mirrors raftpb.Message, with its addresses and our additions.
 type RaftMessage struct {
-	Range      github_com_rangekit_rangekit_rangedesc.RangeID
+	Range      rangedesc.RangeID
 	From       rangedesc.Replica
 	To         rangedesc.Replica
 	Type       int32
@@ -93,7 +92,7 @@ type Heartbeat struct {
 
 // SnapshotHeader opens a snapshot. Chunks follow it, and then an empty frame.
 type SnapshotHeader struct {
-	Range   github_com_rangekit_rangekit_rangedesc.RangeID
+	Range   rangedesc.RangeID
 	From    rangedesc.Replica
 	To      rangedesc.Replica
 	Term    uint64
@@ -136,7 +135,7 @@ type Request struct {
 	Call    uint64
 	Kind    Kind
 	Timeout time.Duration
-	Store   github_com_rangekit_rangekit_rangedesc.StoreID
+	Store   rangedesc.StoreID
 	// Span.Start names the range.
 	Span    rangedesc.Span
 	Payload []byte
@@ -157,7 +156,7 @@ type Admin struct {
 	Changes         []rangedesc.Change
 	Placement       rangedesc.Placement
 	Keys            [][]byte
-	Range           github_com_rangekit_rangekit_rangedesc.RangeID
+	Range           rangedesc.RangeID
 	// Manual says that a caller wants the operation, rather than the cluster itself.
 	Manual bool
 	Record *RecordChange
@@ -186,8 +185,8 @@ type Response struct {
 // Report is one replica's account of its range.
 type Report struct {
 	Desc    rangedesc.Descriptor
-	Store   github_com_rangekit_rangekit_rangedesc.StoreID
-	Leader  github_com_rangekit_rangekit_rangedesc.StoreID
+	Store   rangedesc.StoreID
+	Leader  rangedesc.StoreID
 	Term    uint64
 	Bytes   int64
 	Manual  bool
@@ -220,7 +219,7 @@ type Activity struct {
 
 // Transfer is a snapshot on its way.
 type Transfer struct {
-	To    github_com_rangekit_rangekit_rangedesc.StoreID
+	To    rangedesc.StoreID
 	Sent  int64
 	Total int64
 }
@@ -275,7 +274,7 @@ func (m *Hello) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	}
 	if m.Token != 0 {
 		i -= 8
-		encoding_binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Token))
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Token))
 		i--
 		dAtA[i] = 0x49
 	}
@@ -606,7 +605,7 @@ func (m *Heartbeat) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	}
 	if m.Digest != 0 {
 		i -= 8
-		encoding_binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Digest))
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Digest))
 		i--
 		dAtA[i] = 0x31
 	}
@@ -1146,7 +1145,7 @@ func (m *Admin) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	}
 	if m.Op != 0 {
 		i -= 8
-		encoding_binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Op))
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Op))
 		i--
 		dAtA[i] = 0x9
 	}
@@ -1175,7 +1174,7 @@ func (m *Response) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = l
 	if m.Check != 0 {
 		i -= 8
-		encoding_binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Check))
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Check))
 		i--
 		dAtA[i] = 0x41
 	}
@@ -2046,7 +2045,7 @@ func (m *Transfer) Size() (n int) {
 }
 
 func sovNet(x uint64) (n int) {
-	return (math_bits.Len64(x|1) + 6) / 7
+	return (bits.Len64(x|1) + 6) / 7
 }
 func sozNet(x uint64) (n int) {
 	return sovNet(uint64((x << 1) ^ uint64((int64(x) >> 63))))
@@ -2145,7 +2144,7 @@ func (m *Hello) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.From |= github_com_rangekit_rangekit_rangedesc.NodeID(b&0x7F) << shift
+				m.From |= rangedesc.NodeID(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -2164,7 +2163,7 @@ func (m *Hello) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.To |= github_com_rangekit_rangekit_rangedesc.NodeID(b&0x7F) << shift
+				m.To |= rangedesc.NodeID(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -2207,7 +2206,7 @@ func (m *Hello) Unmarshal(dAtA []byte) error {
 			iNdEx = postIndex
 		case 6:
 			if wireType == 0 {
-				var v github_com_rangekit_rangekit_rangedesc.StoreID
+				var v rangedesc.StoreID
 				for shift := uint(0); ; shift += 7 {
 					if shift >= 64 {
 						return errIntOverflowNet
@@ -2217,7 +2216,7 @@ func (m *Hello) Unmarshal(dAtA []byte) error {
 					}
 					b := dAtA[iNdEx]
 					iNdEx++
-					v |= github_com_rangekit_rangekit_rangedesc.StoreID(b&0x7F) << shift
+					v |= rangedesc.StoreID(b&0x7F) << shift
 					if b < 0x80 {
 						break
 					}
@@ -2258,10 +2257,10 @@ func (m *Hello) Unmarshal(dAtA []byte) error {
 				}
 				elementCount = count
 				if elementCount != 0 && len(m.Stores) == 0 {
-					m.Stores = make([]github_com_rangekit_rangekit_rangedesc.StoreID, 0, elementCount)
+					m.Stores = make([]rangedesc.StoreID, 0, elementCount)
 				}
 				for iNdEx < postIndex {
-					var v github_com_rangekit_rangekit_rangedesc.StoreID
+					var v rangedesc.StoreID
 					for shift := uint(0); ; shift += 7 {
 						if shift >= 64 {
 							return errIntOverflowNet
@@ -2271,7 +2270,7 @@ func (m *Hello) Unmarshal(dAtA []byte) error {
 						}
 						b := dAtA[iNdEx]
 						iNdEx++
-						v |= github_com_rangekit_rangekit_rangedesc.StoreID(b&0x7F) << shift
+						v |= rangedesc.StoreID(b&0x7F) << shift
 						if b < 0x80 {
 							break
 						}
@@ -2340,7 +2339,7 @@ func (m *Hello) Unmarshal(dAtA []byte) error {
 			if (iNdEx + 8) > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Token = uint64(encoding_binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			m.Token = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
 		case 10:
 			if wireType != 2 {
@@ -2594,7 +2593,7 @@ func (m *RaftMessage) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Range |= github_com_rangekit_rangekit_rangedesc.RangeID(b&0x7F) << shift
+				m.Range |= rangedesc.RangeID(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -3203,7 +3202,7 @@ func (m *Heartbeat) Unmarshal(dAtA []byte) error {
 			if (iNdEx + 8) > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Digest = uint64(encoding_binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			m.Digest = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
 		case 7:
 			if wireType != 2 {
@@ -3324,7 +3323,7 @@ func (m *SnapshotHeader) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Range |= github_com_rangekit_rangekit_rangedesc.RangeID(b&0x7F) << shift
+				m.Range |= rangedesc.RangeID(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -4087,7 +4086,7 @@ func (m *Request) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Store |= github_com_rangekit_rangekit_rangedesc.StoreID(b&0x7F) << shift
+				m.Store |= rangedesc.StoreID(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -4287,7 +4286,7 @@ func (m *Admin) Unmarshal(dAtA []byte) error {
 			if (iNdEx + 8) > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Op = uint64(encoding_binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			m.Op = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
 		case 2:
 			if wireType != 0 {
@@ -4560,7 +4559,7 @@ func (m *Admin) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Range |= github_com_rangekit_rangekit_rangedesc.RangeID(b&0x7F) << shift
+				m.Range |= rangedesc.RangeID(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -4987,7 +4986,7 @@ func (m *Response) Unmarshal(dAtA []byte) error {
 			if (iNdEx + 8) > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Check = uint64(encoding_binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			m.Check = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
 		default:
 			iNdEx = preIndex
@@ -5086,7 +5085,7 @@ func (m *Report) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Store |= github_com_rangekit_rangekit_rangedesc.StoreID(b&0x7F) << shift
+				m.Store |= rangedesc.StoreID(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -5105,7 +5104,7 @@ func (m *Report) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Leader |= github_com_rangekit_rangekit_rangedesc.StoreID(b&0x7F) << shift
+				m.Leader |= rangedesc.StoreID(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -5695,7 +5694,7 @@ func (m *Transfer) Unmarshal(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.To |= github_com_rangekit_rangekit_rangedesc.StoreID(b&0x7F) << shift
+				m.To |= rangedesc.StoreID(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
