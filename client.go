@@ -16,7 +16,7 @@ import (
 // docs/guarantees.md.
 type Client struct {
 	router *route.Router
-	close  func() error
+	close  func() error // Closes what owns the router: the node, or else the router itself.
 }
 
 // Request is a command or a query.
@@ -60,7 +60,7 @@ func (c *Client) request(ctx context.Context, kind wire.Kind, r Request) (wire.R
 	}
 	resp, err := c.router.Request(ctx, req)
 	if err != nil {
-		return wire.Response{}, err
+		return wire.Response{}, publicError(err)
 	}
 	return resp, nil
 }

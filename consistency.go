@@ -6,6 +6,7 @@ import (
 	"github.com/cockroachdb/errors"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
@@ -24,31 +25,40 @@ type CheckResult struct {
 // returns an error if any range has one, and the results even then.
 func (c *Client) CheckConsistency(ctx context.Context, span rangedesc.Span) ([]CheckResult, error) {
 	const atOnce, shown = 4, 5
-	ranges, listing := c.router.Ranges(ctx, span)
+	ranges, listErr := c.router.Ranges(ctx, span)
 	results := make([]CheckResult, len(ranges))
 	var g errgroup.Group
 	g.SetLimit(atOnce)
 	for i, r := range ranges {
 		g.Go(func() error {
-			results[i] = CheckResult{Desc: r.Desc.Clone(), Err: errors.Newf("%w: it has no leader", ErrUnavailable)}
-			if r.Leader != 0 {
-				results[i] = CheckResult(c.router.Check(ctx, r))
-			}
+			results[i] = c.checkRange(ctx, r)
 			return nil
 		})
 	}
 	_ = g.Wait() // Errors are in the results.
 	var differ, unchecked []error
 	for _, r := range results {
-		if err := errors.Wrapf(r.Err, "%v", r.Desc.RangeID); len(r.Differing) > 0 {
+		err := errors.Wrapf(r.Err, "%v", r.Desc.RangeID)
+		switch {
+		case len(r.Differing) > 0:
 			differ = append(differ, err)
-		} else if r.Err != nil {
+		case err != nil:
 			unchecked = append(unchecked, err)
 		}
 	}
 	failed := append(differ, unchecked...)
 	if len(failed) == 0 {
-		return results, listing
+		return results, listErr
 	}
-	return results, errors.Wrapf(errors.Join(failed[:min(len(failed), shown)]...), "%d of %d ranges failed the check", len(failed), len(results))
+	first := errors.Join(failed[:min(len(failed), shown)]...)
+	return results, errors.Wrapf(first, "%d of %d ranges failed the check", len(failed), len(results))
+}
+
+func (c *Client) checkRange(ctx context.Context, r wire.Report) CheckResult {
+	if r.Leader == 0 {
+		return CheckResult{Desc: r.Desc.Clone(), Err: errors.Newf("%w: it has no leader", ErrUnavailable)}
+	}
+	result := CheckResult(c.router.Check(ctx, r))
+	result.Err = publicError(result.Err)
+	return result
 }

@@ -1,7 +1,13 @@
 package rangekit
 
 import (
+	"fmt"
+
+	"github.com/cockroachdb/errors"
+
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
+	"github.com/rangekit/rangekit/replica"
 )
 
 // The errors that callers act on. They match under errors.Is, locally and across
@@ -60,14 +66,60 @@ var (
 )
 
 // DescriptorChangedError is [ErrDescriptorChanged] with its Expected and Actual
-// descriptors. Get it with errors.As.
-type DescriptorChangedError = base.DescriptorChangedError
+// descriptors. Get it with errors.As. It is the type that the core returns, so one
+// error matches under both names: see [replica.DescriptorChangedError].
+type DescriptorChangedError = replica.DescriptorChangedError
 
-// OptionError is an Option that Open or Dial cannot work with, and its Problem.
-type OptionError = base.OptionError
+// OptionError is an option that Open or Dial cannot work with.
+type OptionError struct {
+	Option  string // As it is written in Go, such as "Options.Join".
+	Problem string // The rest of a sentence that starts with the option.
+}
 
-// MachineError is an error that the state machine returned, with the first 4 KiB
-// of its text as Message. Under errors.Is it matches the errors that it was or
-// wrapped, from any client, but none of this library's. Across processes, two errors
-// are the same if they have the same type and the same whole text.
-type MachineError = base.MachineError
+func (e *OptionError) Error() string { return (*base.OptionError)(e).Error() }
+
+// MachineError is an error that the state machine returned. Under errors.Is it
+// matches the errors that it was or wrapped, from any client, but none of this
+// library's. Across processes, two errors are the same if they have the same type and
+// the same whole text.
+type MachineError struct {
+	// Message is the first 4 KiB of the error's text.
+	Message string
+
+	cause error
+}
+
+func (e *MachineError) Error() string { return e.Message }
+
+// Unwrap returns an error that matches those that the machine returned or wrapped.
+func (e *MachineError) Unwrap() error { return e.cause }
+
+// publicError returns err such that errors.As finds a MachineError or an OptionError
+// in it. The layers below cannot import this package, so they make base's types of
+// those names. Its text, and all else that it matches, stay as they are.
+func publicError(err error) error {
+	var internal, public error
+	if e, ok := errs.As[*base.MachineError](err); ok {
+		internal, public = e, &MachineError{Message: e.Message, cause: e.Unwrap()}
+	} else if e, ok := errs.As[*base.OptionError](err); ok {
+		internal, public = e, (*OptionError)(e)
+	} else {
+		return err
+	}
+	if err == internal { //nolint:errorlint // It asks whether anything wraps it.
+		return public
+	}
+	return &withPublic{cause: err, public: public}
+}
+
+// withPublic is an error, with the public form of an error that it wraps.
+type withPublic struct{ cause, public error }
+
+func (e *withPublic) Error() string { return e.cause.Error() }
+
+func (e *withPublic) Unwrap() error { return e.cause }
+
+func (e *withPublic) As(target any) bool { return errors.As(e.public, target) }
+
+// Format lets %+v reach the stacks of the cause.
+func (e *withPublic) Format(s fmt.State, verb rune) { errors.FormatError(e, s, verb) }

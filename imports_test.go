@@ -4,6 +4,7 @@ import (
 	"go/ast"
 	"go/parser"
 	"go/token"
+	"go/types"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -26,9 +27,11 @@ var layers = []string{
 	"e2e", "cmd/rangekit", "statuspage", "kv", "rangetest", "recovery", ".",
 	"internal/testing/memnet", "internal/node", "internal/node/metrics", "internal/node/upkeep", "internal/node/admin", "internal/cluster/route",
 	"internal/cluster", "internal/net/transport", "internal/storage/store", "internal/memgroup",
-	"scatter", "learner", "replica",
+	"scatter",
 	"internal/group", "internal/storage/snap", "internal/storage/apply", "internal/storage/raftlog", "internal/testing/disktest", "internal/storage/disk",
-	"internal/cluster/placement", "internal/cluster/lineage", "internal/wire", "internal/storage/keys", "internal/base", "internal/spanmap",
+	"internal/cluster/placement", "internal/cluster/lineage", "internal/wire",
+	"learner", "replica",
+	"internal/storage/keys", "internal/base", "internal/spanmap",
 	"rangedesc", "retry", "internal/errs",
 }
 
@@ -47,7 +50,7 @@ func sourceFiles(t *testing.T) map[string]*ast.File {
 				return fs.SkipDir
 			}
 		} else if strings.HasSuffix(name, ".go") && !strings.HasSuffix(name, "_test.go") {
-			files[filepath.ToSlash(file)], err = parser.ParseFile(token.NewFileSet(), file, nil, parser.SkipObjectResolution)
+			files[filepath.ToSlash(file)], err = parser.ParseFile(token.NewFileSet(), file, nil, parser.ParseComments|parser.SkipObjectResolution)
 		}
 		return err
 	})
@@ -76,6 +79,90 @@ func TestImportsPointDown(t *testing.T) {
 			}
 		}
 	}
+}
+
+// TestPublicAPINamesOnlyPublicPackages holds go doc to showing types that a user can
+// look up and name. The value of a constant or of an error may come from anywhere.
+func TestPublicAPINamesOnlyPublicPackages(t *testing.T) {
+	for name, file := range sourceFiles(t) {
+		if strings.HasPrefix(name, "internal/") || file.Name.Name == "main" {
+			continue
+		}
+		for _, leak := range leaks(file) {
+			t.Errorf("%s: the exported API names %s", name, leak)
+		}
+	}
+}
+
+func TestLeaksAreFound(t *testing.T) {
+	const header = `package p
+		import ("m/internal/base"; hidden "m/internal/wire"; m_desc "m/desc"; "m/desc")
+	`
+	for decl, want := range map[string]int{
+		"type T = base.T":                            1,
+		"type T struct{ F []m_desc.ID }":             1,
+		"type T struct{ *base.T }":                   1,
+		"type T interface{ M(hidden.T) }":            1,
+		"func F() (base.T, base.U)":                  2,
+		"func (T) M(func(base.T))":                   1,
+		"var V base.T":                               1,
+		"var V = base.New()":                         1,
+		"var ErrV = base.ErrV":                       0,
+		"const C = base.C":                           0,
+		"type T struct{ f base.T; F desc.ID }":       0,
+		"func (*t) M(base.T)":                        0,
+		"func F() { base.F() }; func f(x base.T) {}": 0,
+	} {
+		file, err := parser.ParseFile(token.NewFileSet(), "p.go", header+decl, 0)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := leaks(file); len(got) != want {
+			t.Errorf("%s leaks %q, want %d names", decl, got, want)
+		}
+	}
+}
+
+// leaks returns the names in file's exported declarations that are of an internal
+// package, or of an import under a generated name. It strips file of all else.
+func leaks(file *ast.File) (names []string) {
+	forbidden := map[string]bool{}
+	for _, spec := range file.Imports {
+		imported, _ := strconv.Unquote(spec.Path.Value) // It has been parsed.
+		name := path.Base(imported)
+		if spec.Name != nil {
+			name = spec.Name.Name
+		}
+		renamed := name != path.Base(imported)
+		generated := strings.Contains(name, "_") || renamed && ast.IsGenerated(file)
+		forbidden[name] = generated || strings.Contains(imported+"/", "/internal/")
+	}
+	var visit func(ast.Node) bool
+	visit = func(node ast.Node) bool {
+		switch node := node.(type) {
+		case *ast.FuncDecl:
+			if node.Recv == nil || ast.IsExported(strings.TrimPrefix(types.ExprString(node.Recv.List[0].Type), "*")) {
+				ast.Inspect(node.Type, visit)
+			}
+			return false
+		case *ast.GenDecl:
+			if node.Tok == token.CONST {
+				for _, spec := range node.Specs {
+					spec.(*ast.ValueSpec).Values = nil
+				}
+			}
+		case *ast.ValueSpec:
+			return node.Type != nil || !strings.HasPrefix(node.Names[0].Name, "Err")
+		case *ast.SelectorExpr:
+			if pkg, ok := node.X.(*ast.Ident); ok && forbidden[pkg.Name] {
+				names = append(names, types.ExprString(node))
+			}
+		}
+		return true
+	}
+	ast.FileExports(file)
+	ast.Inspect(file, visit)
+	return names
 }
 
 func TestCoreNeedsNeitherGRPCNorPebble(t *testing.T) {

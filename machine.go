@@ -1,43 +1,72 @@
 package rangekit
 
-import "github.com/rangekit/rangekit/internal/base"
+import (
+	"time"
 
-// StateMachine gives commands and queries their meaning:
-//
-//	Apply(rw ReadWriter, cmd []byte) ([]byte, error)
-//	Query(r Reader, query []byte) ([]byte, error)
-//
-// Apply runs on every replica, and must be deterministic. Its error is the
-// command's result, and discards the command's writes. If it panics or returns
-// [ErrHalt], that replica halts until its node restarts. Query runs on the
-// leader, on one consistent view of the range, and a panic in it is that read's
-// error.
-//
-// Both run concurrently across ranges. Every buffer that they are given is a copy,
-// which they may keep, change or return. After a restart, a replica may apply its latest
-// commands again, on the state from before them.
-type StateMachine = base.StateMachine
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/rangedesc"
+)
 
-// Reader reads the keys of one request:
+// StateMachine gives commands and queries their meaning.
 //
-//	Span() rangedesc.Span
-//	Get(key []byte) (value []byte, found bool, err error)
-//	Scan(span rangedesc.Span, visit func(key, value []byte) bool) error
-//
-// Span is the keys within reach, and any other key gives [ErrOutOfSpan]. Scan
-// goes in key order until visit returns false, and does not see what visit writes.
-type Reader = base.Reader
+// Both methods run concurrently across ranges. Every buffer that they are given is a
+// copy, which they may keep, change or return.
+type StateMachine interface {
+	// Apply runs a command on every replica, and must be deterministic. Its error is
+	// the command's result, and discards the command's writes. If it panics or returns
+	// ErrHalt, that replica halts until its node restarts. After a restart, a replica
+	// may apply its latest commands again, on the state from before them.
+	Apply(rw ReadWriter, cmd []byte) ([]byte, error)
+	// Query runs on the leader, on one consistent view of the range. A panic in it is
+	// that read's error.
+	Query(r Reader, query []byte) ([]byte, error)
+}
 
-// ReadWriter is a [Reader] that sees its own writes, which it makes with:
-//
-//	Set(key, value []byte) error
-//	Delete(key []byte) error
-//	DeleteSpan(span rangedesc.Span) error
-//	Time() time.Time
-//
-// Set copies its arguments. Time is the leader's clock at proposal, the same on
-// every replica. It can step back when the leader changes.
-type ReadWriter = base.ReadWriter
+// Reader reads the keys of one request. It works only until the call of Apply or
+// Query that was given it returns.
+type Reader interface {
+	// Span returns the keys within reach. Any other key gives ErrOutOfSpan.
+	Span() rangedesc.Span
+	// Get returns the value of key, and whether it has one.
+	Get(key []byte) (value []byte, found bool, err error)
+	// Scan visits the keys of span in order, until visit returns false. It does not
+	// see what visit writes.
+	Scan(span rangedesc.Span, visit func(key, value []byte) bool) error
+}
+
+// ReadWriter reads and writes the keys of one command. It sees its own writes.
+type ReadWriter interface {
+	Reader
+	// Set gives key a value. It copies both.
+	Set(key, value []byte) error
+	// Delete removes key, if it is there.
+	Delete(key []byte) error
+	// DeleteSpan removes every key in span.
+	DeleteSpan(span rangedesc.Span) error
+	// Time returns the leader's clock at proposal, which is the same on every replica.
+	// It can step back when the leader changes.
+	Time() time.Time
+}
+
+// machineAdapter is a host's machine as the stores call it. The two sets of
+// interfaces have the same methods, so arguments pass through with no allocation.
+type machineAdapter struct{ machine StateMachine }
+
+// adaptMachine keeps nil as nil, so that the node can refuse it.
+func adaptMachine(machine StateMachine) base.StateMachine {
+	if machine == nil {
+		return nil
+	}
+	return machineAdapter{machine}
+}
+
+func (a machineAdapter) Apply(rw base.ReadWriter, cmd []byte) ([]byte, error) {
+	return a.machine.Apply(rw, cmd)
+}
+
+func (a machineAdapter) Query(r base.Reader, query []byte) ([]byte, error) {
+	return a.machine.Query(r, query)
+}
 
 // The limits. Anything larger is refused with [ErrTooLarge].
 const (
@@ -50,25 +79,3 @@ const (
 // IDRetention is how long the result of a write with an ID is kept, at least:
 // ten minutes by the leaders' clocks.
 const IDRetention = base.IDRetention
-
-// Events are a node's callbacks to its host: Step, Operation, Snapshot and Halt,
-// each taking the event of that name. Any may be nil. They are called
-// concurrently, on the goroutine that does the work, so they must be quick and
-// must not call the node.
-type Events = base.Events
-
-// StepEvent is the Range, Step and Duration of one step of an operation.
-type StepEvent = base.StepEvent
-
-// OperationEvent is an operation that has ended on a range that the node led: its
-// Kind and Reason, the descriptors Before and After, its Duration, whether it
-// RolledBack, and its Err.
-type OperationEvent = base.OperationEvent
-
-// SnapshotEvent is a snapshot that has ended: its Range, From and To, whether
-// this node Sent it, its Bytes, Duration and Err.
-type SnapshotEvent = base.SnapshotEvent
-
-// HaltEvent is the Store, Range and Err of a replica that has halted. Range is
-// zero if the whole store has.
-type HaltEvent = base.HaltEvent

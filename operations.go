@@ -13,6 +13,12 @@ import (
 // caller is the reason that the history gives for these operations.
 const caller = "caller"
 
+// operate has the leader of the range that holds key run an operation.
+func (c *Client) operate(ctx context.Context, kind wire.Kind, key []byte, args wire.Admin) (wire.Report, error) {
+	report, err := c.router.Direct(ctx, kind, key, args, caller)
+	return report, publicError(err)
+}
+
 // Split makes each key the start of a range, or with Options.SplitKey the start
 // of each key's record. A boundary that exists is left as it is. Automatic
 // merging leaves all of them alone. No data is copied.
@@ -20,13 +26,13 @@ const caller = "caller"
 // The keys are checked before any is used. If a range then fails, some of the
 // splits may have been made, and it is safe to call again.
 func (c *Client) Split(ctx context.Context, keys ...[]byte) error {
-	return c.router.Split(ctx, keys, caller)
+	return publicError(c.router.Split(ctx, keys, caller))
 }
 
 // SplitInHalf splits the range that holds key where that divides its bytes most
 // evenly. It fails with [ErrUnsplittable] if the range holds at most one record.
 func (c *Client) SplitInHalf(ctx context.Context, key []byte) error {
-	_, err := c.router.Direct(ctx, wire.KindHalve, key, wire.Admin{}, caller)
+	_, err := c.operate(ctx, wire.KindHalve, key, wire.Admin{})
 	return err
 }
 
@@ -34,7 +40,7 @@ func (c *Client) SplitInHalf(ctx context.Context, key []byte) error {
 // moves onto the same stores. It needs every replica of both. The merge itself
 // copies no data.
 func (c *Client) Merge(ctx context.Context, key []byte) error {
-	_, err := c.router.Direct(ctx, wire.KindMerge, key, wire.Admin{}, caller)
+	_, err := c.operate(ctx, wire.KindMerge, key, wire.Admin{})
 	return err
 }
 
@@ -45,10 +51,11 @@ func (c *Client) Merge(ctx context.Context, key []byte) error {
 func (c *Client) ChangeReplicas(ctx context.Context, expected rangedesc.Descriptor, changes ...rangedesc.Change) (rangedesc.Descriptor, error) {
 	if expected.RangeID < 1 {
 		return rangedesc.Descriptor{}, errors.Newf("%w: the expected descriptor is empty: take it from Ranges", ErrInvalidChange)
-	} else if len(changes) > 4*rangedesc.MaxReplicas {
+	}
+	if len(changes) > 4*rangedesc.MaxReplicas {
 		return rangedesc.Descriptor{}, errors.Newf("%w: %d changes, and a range has at most %d replicas", ErrInvalidChange, len(changes), rangedesc.MaxReplicas)
 	}
-	report, err := c.router.Direct(ctx, wire.KindChange, expected.Span.Start, wire.Admin{Expected: &expected, Changes: changes}, caller)
+	report, err := c.operate(ctx, wire.KindChange, expected.Span.Start, wire.Admin{Expected: &expected, Changes: changes})
 	return report.Desc.Clone(), err
 }
 
@@ -58,14 +65,14 @@ func (c *Client) Relocate(ctx context.Context, key []byte, to rangedesc.Placemen
 	if err := to.Validate(); err != nil {
 		return err
 	}
-	_, err := c.router.Direct(ctx, wire.KindRelocate, key, wire.Admin{Placement: to}, caller)
+	_, err := c.operate(ctx, wire.KindRelocate, key, wire.Admin{Placement: to})
 	return err
 }
 
 // TransferLeader has the voter on a store lead the range that holds key. It
 // returns nil only once that replica leads.
 func (c *Client) TransferLeader(ctx context.Context, key []byte, to rangedesc.StoreID) error {
-	_, err := c.router.Direct(ctx, wire.KindTransfer, key, wire.Admin{Placement: rangedesc.Placement{Voters: []rangedesc.StoreID{to}}}, caller)
+	_, err := c.operate(ctx, wire.KindTransfer, key, wire.Admin{Placement: rangedesc.Placement{Voters: []rangedesc.StoreID{to}}})
 	return err
 }
 
@@ -76,5 +83,9 @@ func (c *Client) TransferLeader(ctx context.Context, key []byte, to rangedesc.St
 // It returns an error if any range failed, and the report says which. Package
 // scatter gives the worst case for its time.
 func (c *Client) Scatter(ctx context.Context, span rangedesc.Span, o scatter.Options) (scatter.Report, error) {
-	return c.router.Scatter(ctx, span, o)
+	report, err := c.router.Scatter(ctx, span, o)
+	for i := range report.Ranges {
+		report.Ranges[i].Err = publicError(report.Ranges[i].Err)
+	}
+	return report, publicError(err)
 }

@@ -11,6 +11,7 @@ import (
 	"context"
 	"crypto/tls"
 	"log/slog"
+	"reflect"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -51,6 +52,7 @@ type Options struct {
 	Manual bool
 	// Logger gets failures, and little else above the debug level. Nil discards.
 	Logger *slog.Logger
+	// Events are called as operations and snapshots end, and when a replica halts.
 	Events Events
 	// Registerer, if set, gets the node's Prometheus metrics until Close.
 	Registerer prometheus.Registerer
@@ -77,13 +79,27 @@ func Init(dir string) error { return node.Init(context.Background(), dir) }
 // and with [ErrStaleStore] if each of the stores is an old copy or a twin.
 func Open(ctx context.Context, o Options) (*Node, error) {
 	n, err := node.Open(ctx, node.Config{
-		Dirs: o.Dirs, Listen: o.Listen, Advertise: o.Advertise, Join: o.Join, SplitKey: o.SplitKey,
-		Machine: o.Machine, MachineName: o.MachineName, MachineVersion: o.MachineVersion,
-		Locality: o.Locality, TLS: o.TLS, Insecure: o.Insecure, Manual: o.Manual, Logger: o.Logger, Events: o.Events,
-		Registerer: o.Registerer, SnapshotRate: o.SnapshotRate, CacheBytes: o.CacheBytes,
+		Dirs:           o.Dirs,
+		Listen:         o.Listen,
+		Advertise:      o.Advertise,
+		Join:           o.Join,
+		Machine:        adaptMachine(o.Machine),
+		MachineType:    reflect.TypeOf(o.Machine),
+		MachineName:    o.MachineName,
+		MachineVersion: o.MachineVersion,
+		SplitKey:       o.SplitKey,
+		Locality:       o.Locality,
+		TLS:            o.TLS,
+		Insecure:       o.Insecure,
+		Manual:         o.Manual,
+		Logger:         o.Logger,
+		Events:         o.Events.internal(),
+		Registerer:     o.Registerer,
+		SnapshotRate:   o.SnapshotRate,
+		CacheBytes:     o.CacheBytes,
 	})
 	if err != nil {
-		return nil, err
+		return nil, publicError(err)
 	}
 	return &Node{Client: &Client{router: n.Router, close: n.Close}, node: n}, nil
 }
@@ -120,7 +136,11 @@ type DialOptions struct {
 func Dial(ctx context.Context, o DialOptions) (*Client, error) {
 	router, err := node.Dial(ctx, o.Addrs, o.TLS, o.Insecure)
 	if err != nil {
-		return nil, err
+		return nil, publicError(err)
 	}
-	return &Client{router: router, close: func() error { router.Close(); return nil }}, nil
+	closeRouter := func() error {
+		router.Close()
+		return nil
+	}
+	return &Client{router: router, close: closeRouter}, nil
 }

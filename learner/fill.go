@@ -13,10 +13,6 @@ import (
 	"github.com/rangekit/rangekit/replica"
 )
 
-// StoreError names the Store that made a change fail, so that the next attempt
-// can try another.
-type StoreError = base.StoreError
-
 // gaining returns the replicas that the change fills or promotes.
 func gaining(plan rangedesc.Plan) []rangedesc.Replica {
 	return slices.DeleteFunc(slices.Clone(plan.Added.Replicas), func(r rangedesc.Replica) bool {

@@ -22,6 +22,7 @@ package replica
 
 import (
 	"context"
+	"fmt"
 
 	"go.etcd.io/raft/v3/raftpb"
 
@@ -42,8 +43,19 @@ var (
 	ErrNotLeader         = base.ErrNotLeader         // Nothing was done here: ask the leader.
 )
 
-// DescriptorChangedError is ErrDescriptorChanged with its Expected and Actual descriptors.
-type DescriptorChangedError = base.DescriptorChangedError
+// DescriptorChangedError is [ErrDescriptorChanged] with both descriptors. Get it
+// with errors.As.
+type DescriptorChangedError struct {
+	Expected rangedesc.Descriptor // What the caller took the range to be.
+	Actual   rangedesc.Descriptor // What it was.
+}
+
+func (e *DescriptorChangedError) Error() string {
+	return fmt.Sprintf("%v: expected %v, found %v", ErrDescriptorChanged, e.Expected, e.Actual)
+}
+
+// Unwrap returns [ErrDescriptorChanged].
+func (e *DescriptorChangedError) Unwrap() error { return ErrDescriptorChanged }
 
 // Group is one replica's Raft group, as its host provides it. Methods are
 // called concurrently, with no lock of this package held, and must return once

@@ -75,22 +75,14 @@ func Classes() []error {
 	}
 }
 
-// OptionError is an option that Open or Dial cannot work with.
+// OptionError is an option that Open or Dial cannot work with. The facade gives it
+// to callers as a rangekit.OptionError.
 type OptionError struct {
 	Option  string // As it is written in Go, such as "Options.Join".
 	Problem string // The rest of a sentence that starts with the option.
 }
 
 func (e *OptionError) Error() string { return e.Option + " " + e.Problem }
-
-// DescriptorChangedError is ErrDescriptorChanged with both descriptors.
-type DescriptorChangedError struct{ Expected, Actual rangedesc.Descriptor }
-
-func (e *DescriptorChangedError) Error() string {
-	return fmt.Sprintf("%v: expected %v, found %v", ErrDescriptorChanged, e.Expected, e.Actual)
-}
-
-func (e *DescriptorChangedError) Unwrap() error { return ErrDescriptorChanged }
 
 // NotLeaderError is ErrNotLeader with what the replica knows.
 type NotLeaderError struct {
@@ -107,12 +99,12 @@ func (e *NotLeaderError) Error() string {
 
 func (e *NotLeaderError) Unwrap() error { return ErrNotLeader }
 
-// StoreError names the store that made a change fail.
+// StoreError is a target for errors.As that finds a learner.StoreError. Nothing
+// makes one. It is here only for rangetest's scenarios, and goes with
+// learner.StoreError.As once they name that type.
 type StoreError struct {
 	Store rangedesc.StoreID
 	Err   error
 }
 
 func (e *StoreError) Error() string { return fmt.Sprintf("%v: %v", e.Store, e.Err) }
-
-func (e *StoreError) Unwrap() error { return e.Err }

@@ -6,56 +6,51 @@ import (
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
-// Events are a node's callbacks to its host. Any may be nil. They are called
-// concurrently, on the goroutine that does the work, so they must be quick and
-// must not call the node.
+// Events is rangekit.Events for the layers below the facade, which adapts the one
+// to the other. The callbacks and the events are documented there.
 type Events struct {
-	// Step is called as each step of an operation on one of the node's ranges ends.
-	Step func(StepEvent)
-	// Operation is called as such an operation ends.
+	Step      func(StepEvent)
 	Operation func(OperationEvent)
-	// Snapshot is called as a snapshot that the node sent or received ends.
-	Snapshot func(SnapshotEvent)
-	// Halt is called when a replica halts, or a whole store does.
-	Halt func(HaltEvent)
+	Snapshot  func(SnapshotEvent)
+	Halt      func(HaltEvent)
 }
 
-// StepEvent is one step of an operation.
+// StepEvent has the fields of rangekit.StepEvent.
 type StepEvent struct {
 	Range    rangedesc.RangeID
 	Step     string
 	Duration time.Duration
 }
 
-// OperationEvent is one turn as a range's owner.
+// OperationEvent has the fields of rangekit.OperationEvent.
 type OperationEvent struct {
-	Kind          string // change, relocate, transfer, split, merge or clean-up.
-	Reason        string // Who wanted it: a caller, a scatter, a repair, and so on.
+	Kind          string
+	Reason        string
 	Before, After rangedesc.Descriptor
 	Duration      time.Duration
-	RolledBack    bool // It added learners and then failed.
+	RolledBack    bool
 	Err           error
 }
 
-// SnapshotEvent is one snapshot, as one end saw it.
+// SnapshotEvent has the fields of rangekit.SnapshotEvent.
 type SnapshotEvent struct {
 	Range    rangedesc.RangeID
 	From, To rangedesc.StoreID
-	Sent     bool // This node is the sender.
+	Sent     bool
 	Bytes    int64
 	Duration time.Duration
 	Err      error
 }
 
-// HaltEvent is a replica or a store that has stopped until its node restarts.
+// HaltEvent has the fields of rangekit.HaltEvent.
 type HaltEvent struct {
 	Store rangedesc.StoreID
-	Range rangedesc.RangeID // Zero if the whole store has stopped.
+	Range rangedesc.RangeID
 	Err   error
 }
 
 // Emit calls a callback unless it is nil.
-func Emit[E StepEvent | OperationEvent | SnapshotEvent | HaltEvent](callback func(E), event E) {
+func Emit[Event any](callback func(Event), event Event) {
 	if callback != nil {
 		callback(event)
 	}

@@ -14,7 +14,8 @@ const (
 	maxWrapped    = 1024    // Of the errors that one may wrap and still match.
 )
 
-// MachineError is an error that the state machine returned.
+// MachineError is an error that the state machine returned. The facade gives it to
+// callers as a rangekit.MachineError.
 type MachineError struct {
 	Message string
 	copy    *ErrorCopy

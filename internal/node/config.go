@@ -32,6 +32,7 @@ type Config struct {
 	Listen, Advertise string
 	Join              []string
 	Machine           base.StateMachine
+	MachineType       reflect.Type // Of the host's machine, if Machine is an adapter. It gives the default name.
 	MachineName       string
 	MachineVersion    int
 	SplitKey          func(key []byte) []byte
@@ -109,7 +110,8 @@ func (c Config) clean() (_ Config, err error) {
 			return c, badOption("Options.Dirs", "lists %q twice", dir)
 		}
 	}
-	c.MachineName = cmp.Or(strings.TrimSpace(c.MachineName), typeName(c.Machine))
+	c.MachineType = cmp.Or(c.MachineType, reflect.TypeOf(c.Machine))
+	c.MachineName = cmp.Or(strings.TrimSpace(c.MachineName), typeName(c.MachineType))
 	if c.Logger == nil {
 		c.Logger = slog.New(slog.DiscardHandler)
 	}
@@ -126,8 +128,7 @@ func (c Config) clean() (_ Config, err error) {
 const maxMachineName = 1024
 
 // typeName returns a machine's Go type with its import path, without any pointer.
-func typeName(machine base.StateMachine) string {
-	t := reflect.TypeOf(machine)
+func typeName(t reflect.Type) string {
 	for t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}

@@ -5,6 +5,8 @@ import (
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
+	"github.com/rangekit/rangekit/learner"
+	"github.com/rangekit/rangekit/replica"
 )
 
 // Bits of Error.Classes. Protocol 1 has one class for every request that bounced.
@@ -32,13 +34,13 @@ func EncodeError(err error) *Error {
 	if copied, ok := errs.As[*base.ErrorCopy](err); ok {
 		e.Wraps = copied.Wraps
 	}
-	if changed, ok := errs.As[*base.DescriptorChangedError](err); ok {
+	if changed, ok := errs.As[*replica.DescriptorChangedError](err); ok {
 		e.Expected, e.Actual = &changed.Expected, &changed.Actual
 	}
 	if redirect, ok := errs.As[*base.NotLeaderError](err); ok {
 		e.Hint, e.Leader = &redirect.Desc, redirect.Leader
 	}
-	if culprit, ok := errs.As[*base.StoreError](err); ok {
+	if culprit, ok := errs.As[*learner.StoreError](err); ok {
 		e.Culprit = culprit.Store
 	}
 	return e
@@ -66,13 +68,13 @@ func (e *Error) Err() error {
 		r.causes = append(r.causes, copied)
 	}
 	if e.Expected != nil && e.Actual != nil {
-		r.causes = append(r.causes, &base.DescriptorChangedError{Expected: *e.Expected, Actual: *e.Actual})
+		r.causes = append(r.causes, &replica.DescriptorChangedError{Expected: *e.Expected, Actual: *e.Actual})
 	}
 	if e.Hint != nil {
 		r.causes = append(r.causes, &base.NotLeaderError{Desc: *e.Hint, Leader: e.Leader})
 	}
 	if e.Culprit != 0 {
-		r.causes = append(r.causes, &base.StoreError{Store: e.Culprit, Err: errors.New(e.Message)})
+		r.causes = append(r.causes, &learner.StoreError{Store: e.Culprit, Err: errors.New(e.Message)})
 	}
 	return r
 }

@@ -7,11 +7,11 @@ import (
 
 	"github.com/cockroachdb/errors"
 
-	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/cluster/placement"
 	"github.com/rangekit/rangekit/internal/cluster/route"
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/store"
+	"github.com/rangekit/rangekit/learner"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/scatter"
 )
@@ -92,7 +92,7 @@ func (p *planner) rebalance(r *store.Range, from scatter.Range, verdict placemen
 // balanced has balancing back off from the store that failed a move, or if none
 // did, from the range.
 func (p *planner) balanced(t *task, err error) {
-	culprit, blamed := errs.As[*base.StoreError](err)
+	culprit, blamed := errs.As[*learner.StoreError](err)
 	switch {
 	case blamed:
 		if l := p.shunned[culprit.Store]; !time.Now().Before(l.until) { // Moves that fail together count once.
