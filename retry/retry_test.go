@@ -119,3 +119,29 @@ func TestCallersContext(t *testing.T) {
 		}
 	})
 }
+
+func TestAttemptsFollowAtOnceAndThenBackOffUntilTheContextEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const ms = time.Millisecond
+		o := retry.Options{ImmediateRetries: 2, InitialBackoff: ms, Multiplier: 4, MaxBackoff: 50 * ms}
+		pauses := []time.Duration{0, 0, 0, ms, 4 * ms, 16 * ms, 50 * ms}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		began := time.Now()
+		last, attempts := began, 0
+		for n := range o.Attempts(ctx) {
+			want := pauses[min(n, len(pauses)-1)]
+			if got := time.Since(last); n != attempts || got > want || got < want*3/4 {
+				t.Errorf("attempt %d was numbered %d, and came after %v, want %v", attempts, n, got, want)
+			}
+			last = time.Now()
+			attempts++
+		}
+		if took := time.Since(began); took != time.Second || attempts < 20 {
+			t.Errorf("it made %d attempts in %v", attempts, took)
+		}
+		for range o.Attempts(ctx) {
+			t.Fatal("it made an attempt under a context that had ended")
+		}
+	})
+}
