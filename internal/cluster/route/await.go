@@ -27,7 +27,7 @@ func (r *Router) View(ctx context.Context) (*cluster.View, []cluster.Store, erro
 
 // backlog is the ranges that background work has yet to deal with.
 type backlog struct {
-	reasons []string
+	reasons []string      // One for each range, and for each gap where no replica answers.
 	stuck   int           // How many of them cannot be dealt with as things are.
 	time    time.Duration // What the changes may take, one after another.
 }
@@ -36,7 +36,8 @@ func (b *backlog) add(report wire.Report, reason string, stuck bool) {
 	if report.Trouble != "" && !strings.Contains(reason, report.Trouble) {
 		reason += " (" + report.Trouble + ")"
 	}
-	b.reasons, b.time = append(b.reasons, fmt.Sprintf("%v: %s", report.Desc.RangeID, reason)), b.time+learner.DefaultChangeTimeout(report.Bytes)
+	b.reasons = append(b.reasons, fmt.Sprintf("%v: %s", report.Desc.RangeID, reason))
+	b.time += learner.DefaultChangeTimeout(report.Bytes)
 	if stuck {
 		b.stuck++
 	}
@@ -51,19 +52,31 @@ func (b *backlog) String() string {
 	return text
 }
 
-// wish is what a caller waits for.
-type wish struct {
-	judge func(*cluster.View, wire.Report, *backlog)
-	// patience is how long all of the backlog may be stuck.
-	patience time.Duration
-	// witness, if set, is the one store that matters. While it is live it answers
-	// for all that it has, so the wish needs no word of the other ranges.
-	witness rangedesc.StoreID
-	seen    func(left int) // Optional.
+// goal is a state of the cluster that a caller waits for.
+type goal struct {
+	// check adds a range to the backlog if it falls short.
+	check func(*cluster.View, wire.Report, *backlog)
+	// stuckTimeout is how long all of the backlog may be stuck.
+	stuckTimeout time.Duration
+	// store, if set, is the one store that matters. While it is live it answers for all
+	// that it has, so no other range needs to answer.
+	store rangedesc.StoreID
+	// progress, if set, is given the size of the backlog after each poll that succeeds.
+	progress func(left int)
 }
 
-// look finds the backlog. Unless it is to be confirmed by quorums, it wakes no range.
-func (r *Router) look(ctx context.Context, w wish, confirmed bool) (*backlog, error) {
+// poll finds the backlog. If there seems to be none, it has quorums confirm that.
+func (r *Router) poll(ctx context.Context, g goal) (*backlog, error) {
+	b, err := r.findBacklog(ctx, g, false)
+	if err != nil || len(b.reasons) > 0 {
+		return b, err
+	}
+	return r.findBacklog(ctx, g, true)
+}
+
+// findBacklog wakes no range, unless it is to be confirmed by quorums. The backlog
+// is never nil, and after an error has what was found.
+func (r *Router) findBacklog(ctx context.Context, g goal, confirmed bool) (*backlog, error) {
 	b := new(backlog)
 	view, _, err := r.View(ctx)
 	if err != nil {
@@ -75,8 +88,10 @@ func (r *Router) look(ctx context.Context, w wish, confirmed bool) (*backlog, er
 	} else {
 		survey, err = r.Survey(ctx, rangedesc.Span{})
 	}
-	if view.Halted = survey.Halted; view.Store(w.witness).Live {
-		if survey.Gaps = nil; len(survey.Ranges) > 0 && errors.Is(err, base.ErrUnavailable) && ctx.Err() == nil {
+	view.Halted = survey.Halted
+	if view.Store(g.store).Live {
+		survey.Gaps = nil
+		if len(survey.Ranges) > 0 && errors.Is(err, base.ErrUnavailable) && ctx.Err() == nil {
 			err = nil
 		}
 	}
@@ -84,83 +99,91 @@ func (r *Router) look(ctx context.Context, w wish, confirmed bool) (*backlog, er
 		b.reasons = append(b.reasons, fmt.Sprintf("no replica of %v answers", gap))
 	}
 	for _, report := range survey.Ranges {
-		w.judge(view, report, b)
+		g.check(view, report, b)
 	}
 	return b, err
 }
 
-// await watches the cluster until there is no backlog, or the wish's patience
-// runs out. It also gives up when ctx ends, or if that has no deadline, after the
-// time that the first backlog may take.
-func (r *Router) await(ctx context.Context, w wish) error {
-	const longestOutage = 24 * time.Hour // A longer DeadAfter is as good as never.
-	last, hopeful := "the cluster was not seen", time.Now()
-	for try := 1; ; try++ {
-		b, err := r.look(ctx, w, false)
-		if err == nil && len(b.reasons) == 0 {
-			b, err = r.look(ctx, w, true)
+// await polls the cluster until there is no backlog, or all of it has been stuck
+// for the goal's stuckTimeout. It also gives up when ctx ends, or if that has no
+// deadline, after the time that the first backlog may take.
+func (r *Router) await(ctx context.Context, g goal) error {
+	lastUnstuck := time.Now()
+	b, err := r.poll(ctx, g)
+	if _, bounded := ctx.Deadline(); !bounded {
+		const longestOutage = 24 * time.Hour // A longer DeadAfter is as good as never.
+		deadAfter := cluster.Effective(r.directory.Record().Policy).DeadAfter
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Minute+min(deadAfter, longestOutage)+b.time)
+		defer cancel()
+	}
+	waitingFor := "the cluster was not seen"
+	backoff := retry.Options{InitialBackoff: 5 * time.Millisecond}
+	for try := range backoff.Attempts(ctx) {
+		if try > 0 {
+			b, err = r.poll(ctx, g)
 		}
-		if _, bounded := ctx.Deadline(); !bounded {
-			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeout(ctx, time.Minute+min(cluster.Effective(r.directory.Record().Policy).DeadAfter, longestOutage)+b.time)
-			defer cancel()
+		if err != nil {
+			if !mayRetry(pollCluster, nil, err) {
+				return err
+			}
+			if ctx.Err() == nil { // Otherwise the error says only that.
+				waitingFor = err.Error()
+				lastUnstuck = time.Now()
+			}
+			continue
 		}
+		if g.progress != nil {
+			g.progress(len(b.reasons))
+		}
+		waitingFor = b.String()
 		switch {
-		case errors.Is(err, base.ErrClosed):
-			return err
-		case err != nil && ctx.Err() == nil:
-			last, hopeful = err.Error(), time.Now()
-		case err == nil:
-			if w.seen != nil {
-				w.seen(len(b.reasons))
-			}
-			if len(b.reasons) == 0 {
-				return nil
-			}
-			if last = b.String(); b.stuck < len(b.reasons) {
-				hopeful = time.Now()
-			} else if time.Since(hopeful) >= w.patience {
-				return errors.Newf("%w: %s", base.ErrUnplaceable, last)
-			}
-		}
-		if err := (retry.Options{InitialBackoff: 5 * time.Millisecond}).Wait(ctx, try); err != nil {
-			return errors.Newf("%w while waiting for this: %s", err, last)
+		case len(b.reasons) == 0:
+			return nil
+		case b.stuck < len(b.reasons):
+			lastUnstuck = time.Now()
+		case time.Since(lastUnstuck) >= g.stuckTimeout:
+			return errors.Newf("%w: %s", base.ErrUnplaceable, waitingFor)
 		}
 	}
+	return errors.Newf("%w while waiting for this: %s", ctx.Err(), waitingFor)
 }
 
 // WaitReplicated returns once every range meets the policy.
 func (r *Router) WaitReplicated(ctx context.Context) error {
 	// Nodes may still be joining, so a policy that cannot be met is given a while.
-	patience := 30 * time.Second
+	stuckTimeout := 30 * time.Second
 	if deadline, ok := ctx.Deadline(); ok {
-		patience = time.Until(deadline)
+		stuckTimeout = time.Until(deadline)
 	}
 	record, err := r.Record(ctx, nil)
 	if err != nil {
 		return errors.Wrap(err, "reading the policy")
 	}
-	return r.await(ctx, wish{patience: patience, judge: func(view *cluster.View, report wire.Report, b *backlog) {
+	check := func(view *cluster.View, report wire.Report, b *backlog) {
 		now := RangeOf(report)
-		lack, verdict := view.Lack(now), view.Repair(view.Range(now), nil)
+		lack := view.Lack(now)
+		verdict := view.Repair(view.Range(now), nil)
 		uncut := report.Cut < record.Version && len(view.Boundaries(now.Desc.Span)) > 0
 		if uncut && report.Leader != 0 {
 			lack = "it has yet to be split at a rule's boundary"
 		}
-		switch due := uncut || len(verdict.To.Voters) > 0; {
+		due := uncut || len(verdict.To.Voters) > 0 // Upkeep has something to do.
+		switch {
 		case lack == "":
 		case due && report.Unmanaged && report.Activity == nil && !view.Draining(now.Desc):
 			b.add(report, lack+", and its leader's node is Manual", true)
 		default:
 			b.add(report, lack, !due && lack == verdict.Unmet)
 		}
-	}})
+	}
+	return r.await(ctx, goal{check: check, stuckTimeout: stuckTimeout})
 }
 
 // Drain marks a store as draining, and returns once no range has a replica there.
 func (r *Router) Drain(ctx context.Context, id rangedesc.StoreID, progress func(done, total int)) error {
-	w := wish{patience: cluster.LiveFor, witness: id}
-	w.judge = func(view *cluster.View, report wire.Report, b *backlog) {
+	g := goal{stuckTimeout: cluster.LiveFor, store: id}
+	g.check = func(view *cluster.View, report wire.Report, b *backlog) {
 		if _, there := report.Desc.OnStore(id); !there {
 			return
 		}
@@ -179,18 +202,19 @@ func (r *Router) Drain(ctx context.Context, id rangedesc.StoreID, progress func(
 		}
 	}
 	if progress != nil {
-		// Moves start with the mark, so count first. A look that fails counts nothing.
-		b, _ := r.look(ctx, w, false)
+		// Moves start with the mark, so count first. A poll that fails counts nothing.
+		b, _ := r.findBacklog(ctx, g, false)
 		done, before := 0, len(b.reasons)
-		w.seen = func(left int) {
-			done, before = done+max(before-left, 0), left
+		g.progress = func(left int) {
+			done += max(before-left, 0)
+			before = left
 			progress(done, done+left)
 		}
 	}
 	if _, err := r.Record(ctx, &wire.RecordChange{Drain: id}); err != nil {
 		return err
 	}
-	if err := r.await(ctx, w); err != nil {
+	if err := r.await(ctx, g); err != nil {
 		return errors.Wrapf(err, "%v is not empty, and goes on draining until Undrain", id)
 	}
 	return nil

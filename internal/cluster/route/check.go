@@ -28,17 +28,20 @@ func (r *Router) Check(ctx context.Context, of wire.Report) Checked {
 	defer cancel()
 	req := wire.Request{Kind: wire.KindCheck, Span: of.Desc.Span, Admin: new(wire.Admin)}
 	taken, err := r.Request(ctx, new(req))
-	now, err := r.one(taken, err)
+	now, err := r.firstReport(taken, err)
 	if err != nil {
 		return Checked{Desc: of.Desc, Err: err}
 	}
-	req.Kind, req.Span, req.Admin = wire.KindChecksum, now.Desc.Span, &wire.Admin{Op: taken.Check, Range: now.Desc.RangeID}
-	sums, errs := make([]wire.Report, len(now.Desc.Replicas)), make([]error, len(now.Desc.Replicas))
+	req = wire.Request{Kind: wire.KindChecksum, Span: now.Desc.Span, Admin: &wire.Admin{Op: taken.Check, Range: now.Desc.RangeID}}
+	// Each replica's goroutine writes only its own element of these.
+	sums := make([]wire.Report, len(now.Desc.Replicas))
+	errs := make([]error, len(now.Desc.Replicas))
 	var asks sync.WaitGroup
 	for i, to := range now.Desc.Replicas {
 		if to.Type == rangedesc.Learner {
 			continue // It may have no data yet.
-		} else if s, _, _ := r.directory.Store(to.StoreID); !s.Live {
+		}
+		if s, _, _ := r.directory.Store(to.StoreID); !s.Live {
 			errs[i] = errors.Newf("%w: %v was not checked, as it is not live", base.ErrUnavailable, to.StoreID)
 			continue
 		}
@@ -59,13 +62,15 @@ func (r *Router) Check(ctx context.Context, of wire.Report) Checked {
 // outliers returns the stores that do not have the checksum that most have. If no
 // checksum has a majority, there is no telling who is right, and it returns all.
 func outliers(sums []wire.Report) (stores []rangedesc.StoreID, err error) {
-	votes, answered, notes := map[string]int{}, 0, ""
+	votes := map[string]int{} // By checksum.
+	answered := 0
 	for _, sum := range sums {
 		if sum.Store != 0 && sum.Trouble == "" {
 			votes[string(sum.Checksum)]++
 			answered++
 		}
 	}
+	notes := ""
 	for _, sum := range sums {
 		if sum.Trouble != "" {
 			notes += fmt.Sprintf("; on %v %s", sum.Store, sum.Trouble)

@@ -23,21 +23,26 @@ const askTimeout = 3 * time.Second
 func gather(ctx context.Context, n int, ask func(ctx context.Context, i int) (wire.Response, error), take func(wire.Response) (enough bool)) error {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	var mu sync.Mutex
+	var mu sync.Mutex // Held while take runs.
 	var asks sync.WaitGroup
-	errs := make([]error, n)
+	failures := make([]error, n)
 	for i := range n {
 		asks.Go(func() {
 			resp, err := ask(ctx, i)
 			mu.Lock()
 			defer mu.Unlock()
-			if errs[i] = err; err == nil && take(resp) {
+			if err != nil {
+				failures[i] = err
+				return
+			}
+			enough := take(resp)
+			if enough {
 				cancel()
 			}
 		})
 	}
 	asks.Wait()
-	return errors.Join(errs...)
+	return errors.Join(failures...)
 }
 
 // askAll sends req to every node that is thought to be live. A node that does
@@ -54,11 +59,13 @@ func (r *Router) askAll(ctx context.Context, req wire.Request, take func(wire.Re
 	}, take)
 }
 
-// lookUp fills the cache for key: from this node if it can, or else from all.
+// lookUp fills the cache for key: from this node if it can, or else from all. again
+// says that an earlier try has failed, so what this node knows is not trusted.
 func (r *Router) lookUp(ctx context.Context, key []byte, again bool) {
 	req := wire.Request{Kind: wire.KindLookup, Admin: &wire.Admin{Keys: [][]byte{key}}}
 	if r.local != nil && !again {
-		if resp, err := r.local.Call(ctx, &req); err == nil && len(resp.Reports) > 0 {
+		resp, err := r.local.Call(ctx, &req)
+		if err == nil && len(resp.Reports) > 0 {
 			r.learn(resp.Reports)
 			return
 		}
@@ -105,12 +112,14 @@ func (r *Router) refresh(ctx context.Context) {
 	}
 	// A node that has only just started, or is cut off, knows of no live peer. So
 	// listen until the nodes that answered, or were vouched for, are most of them.
-	live, total := map[rangedesc.NodeID]bool{}, len(targets)-len(r.seeds)
+	live := map[rangedesc.NodeID]bool{}
+	total := len(targets) - len(r.seeds)
 	var infos []wire.NodeInfo
 	_ = r.fetchDirectory(ctx, targets, func(d *wire.Directory) bool { // With no answer, the old one stands.
 		for _, node := range d.Nodes {
 			if node.Live {
-				live[node.Node], infos = true, append(infos, node)
+				live[node.Node] = true
+				infos = append(infos, node)
 			}
 		}
 		return 2*len(live) > total
@@ -118,6 +127,7 @@ func (r *Router) refresh(ctx context.Context) {
 	r.directory.Learn(wire.Directory{Nodes: infos})
 }
 
+// fetchDirectory learns the directory of each target that answers, until enough says so.
 func (r *Router) fetchDirectory(ctx context.Context, targets []transport.Target, enough func(*wire.Directory) bool) error {
 	return gather(ctx, len(targets), func(ctx context.Context, i int) (wire.Response, error) {
 		return r.caller.Call(ctx, targets[i], &wire.Request{Kind: wire.KindDirectory})
@@ -148,59 +158,6 @@ func (r *Router) AskSeeds(ctx context.Context) (answered bool, err error) {
 func (r *Router) Greet(ctx context.Context, node wire.NodeInfo) error {
 	_, err := r.caller.Greet(ctx, transport.Target{Node: node.Node, Addr: node.Addr})
 	return err
-}
-
-// Dial returns a client of the cluster that the seeds are in. It waits for one
-// of them until ctx ends, or for RequestTimeout, but not for one that refuses.
-// A node that is joining gives the name of its machine.
-func Dial(ctx context.Context, net transport.Network, seeds []string, machine string) (*Router, error) {
-	ctx, cancel := bound(ctx)
-	defer cancel()
-	directory := cluster.NewDirectory(wire.Hello{Machine: machine})
-	r := New(net, directory, directory, seeds, nil)
-	for try := 1; ; try++ {
-		err := r.introduce(ctx)
-		if err == nil {
-			return r, nil
-		}
-		if !errors.Is(err, base.ErrRefused) {
-			why := pause(ctx, try)
-			if why == nil {
-				continue
-			}
-			err = giveUp(why, err, nil)
-		}
-		r.Close()
-		return nil, err
-	}
-}
-
-// introduce greets the seeds, which must agree on the cluster, and learns it.
-func (r *Router) introduce(ctx context.Context) error {
-	const stragglers = 250 * time.Millisecond
-	greeting, cancel := context.WithCancel(ctx)
-	defer cancel()
-	var reached []transport.Target
-	var mu sync.Mutex
-	err := gather(greeting, len(r.seeds), func(ctx context.Context, i int) (wire.Response, error) {
-		hello, err := r.caller.Greet(ctx, transport.Target{Addr: r.seeds[i]})
-		if err != nil {
-			return wire.Response{}, err
-		}
-		if r.directory.Join(hello.Cluster); r.directory.Hello().Cluster != hello.Cluster {
-			return wire.Response{}, errors.Newf("%w: %s is of another cluster than the other addresses", base.ErrRefused, r.seeds[i])
-		}
-		mu.Lock()
-		defer mu.Unlock()
-		if reached = append(reached, transport.Target{Addr: r.seeds[i]}); len(reached) == 1 {
-			time.AfterFunc(stragglers, cancel)
-		}
-		return wire.Response{}, nil
-	}, func(wire.Response) bool { return false })
-	if len(reached) == 0 || errors.Is(err, base.ErrRefused) {
-		return err
-	}
-	return r.fetchDirectory(ctx, reached[:1], func(*wire.Directory) bool { return true })
 }
 
 // Stores returns every store, with figures that the live ones give now.

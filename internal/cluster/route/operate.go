@@ -35,7 +35,7 @@ func (r *Router) Describe(ctx context.Context, key []byte) (wire.Report, error) 
 	}
 	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
 	defer cancel()
-	return r.one(r.send(ctx, &wire.Request{Kind: wire.KindDescribe, Span: rangedesc.Span{Start: key}}))
+	return r.firstReport(r.send(ctx, &wire.Request{Kind: wire.KindDescribe, Span: rangedesc.Span{Start: key}}))
 }
 
 // RangeOf returns the range that a report describes, sharing no memory with it.
@@ -43,10 +43,13 @@ func RangeOf(report wire.Report) scatter.Range {
 	return scatter.Range{Desc: report.Desc.Clone(), Leader: report.Leader, Bytes: report.Bytes}
 }
 
-func (r *Router) one(resp wire.Response, err error) (wire.Report, error) {
+// firstReport returns the range that an answer is about, and caches all that the
+// answer describes. It passes an error through.
+func (r *Router) firstReport(resp wire.Response, err error) (wire.Report, error) {
 	if err != nil {
 		return wire.Report{}, err
-	} else if len(resp.Reports) == 0 {
+	}
+	if len(resp.Reports) == 0 {
 		return wire.Report{}, errors.New("the node's answer describes no range")
 	}
 	r.learn(resp.Reports)
@@ -58,27 +61,20 @@ func (r *Router) one(resp wire.Response, err error) (wire.Report, error) {
 // the leader, and o.RollbackTimeout at most, and a second for the reply.
 func (r *Router) Operate(ctx context.Context, kind wire.Kind, key []byte, args wire.Admin, o learner.Options) (wire.Report, error) {
 	o = o.WithDefaults()
-	args.Op, args.Reason, args.Details, args.Yield, args.Urgent = uint64(o.ID), o.Reason, o.Details, o.Yield, o.Urgent
+	args.Op = uint64(o.ID)
+	args.Reason, args.Details = o.Reason, o.Details
+	args.Yield, args.Urgent = o.Yield, o.Urgent
 	args.ChangeTimeout, args.RollbackTimeout = o.ChangeTimeout, o.RollbackTimeout
 	ctx, cancel := context.WithTimeout(ctx, o.ChangeTimeout)
 	defer cancel()
 	req := &wire.Request{Kind: kind, Span: rangedesc.Span{Start: key}, Admin: &args}
-	// A merge can get in between an operation's turn and its entry. If the operation
-	// expects no descriptor, it is still right. If it does, it waits for the merge to
-	// end, which may leave the descriptor as it was.
-	conflict := func(err error) bool {
-		switch {
-		case args.Yield || errors.IsAny(err, base.ErrAmbiguous, context.DeadlineExceeded):
-			return false
-		case args.Expected == nil:
-			return errors.IsAny(err, base.ErrDescriptorChanged, base.ErrBusy)
-		default:
-			return errors.Is(err, base.ErrBusy) && !errors.Is(err, base.ErrSnapshotFailed)
-		}
+	retries := retry.Options{
+		AttemptTimeout: o.ChangeTimeout,
+		Retryable:      func(err error) bool { return mayRetry(runOperation, req, err) },
 	}
 	var report wire.Report
-	err := retry.Do(ctx, retry.Options{AttemptTimeout: o.ChangeTimeout, Retryable: conflict}, func(ctx context.Context) (err error) {
-		report, err = r.one(r.send(ctx, req))
+	err := retry.Do(ctx, retries, func(ctx context.Context) (err error) {
+		report, err = r.firstReport(r.send(ctx, req))
 		return err
 	})
 	return report, err
@@ -99,7 +95,9 @@ func (r *Router) Direct(ctx context.Context, kind wire.Kind, key []byte, args wi
 		}
 		o.Bytes += right.Bytes
 	}
-	o.Reason, args.Manual, args.Range = reason, true, target.Desc.RangeID
+	o.Reason = reason
+	args.Manual = true
+	args.Range = target.Desc.RangeID
 	return r.Operate(ctx, kind, key, args, o)
 }
 
@@ -108,7 +106,8 @@ func (r *Router) Split(ctx context.Context, keys [][]byte, reason string) error 
 	for _, key := range keys {
 		if len(key) == 0 {
 			return errors.Newf("%w: cannot split at the empty key", base.ErrInvalidChange)
-		} else if err := base.CheckSize("split key", len(key), base.MaxKeyBytes); err != nil {
+		}
+		if err := base.CheckSize("split key", len(key), base.MaxKeyBytes); err != nil {
 			return err
 		}
 	}
@@ -116,20 +115,33 @@ func (r *Router) Split(ctx context.Context, keys [][]byte, reason string) error 
 	// From the right, so that each entry cuts the range that has always been there,
 	// and none waits for the election of a new one.
 	for len(keys) > 0 {
-		last, e := keys[len(keys)-1], r.cache.get(keys[len(keys)-1])
-		first, size := len(keys)-1, len(last)
-		for first > 0 && len(keys)-first < splitKeys && size < splitBytes && (e == nil || e.desc.Span.Contains(keys[first-1])) {
-			first--
-			size += len(keys[first])
-		}
+		last := keys[len(keys)-1]
+		first := r.lastBatch(keys)
 		left, err := r.Direct(ctx, wire.KindSplit, last, wire.Admin{Keys: keys[first:]}, reason)
 		if err != nil {
 			return errors.Wrapf(err, "splitting at %s", rangedesc.FormatKey(last))
 		}
+		// Keys before the start of the range that was cut were not in it, and remain.
 		done, _ := slices.BinarySearchFunc(keys, left.Desc.Span.Start, bytes.Compare)
 		keys = keys[:min(max(done, first), len(keys)-1)]
 	}
 	return nil
+}
+
+// lastBatch returns the index from which on the sorted keys fit one split entry,
+// and as far as the cache knows, lie in one range.
+func (r *Router) lastBatch(keys [][]byte) int {
+	first := len(keys) - 1
+	cached := r.cache.get(keys[first])
+	size := len(keys[first])
+	for first > 0 && len(keys)-first < splitKeys && size < splitBytes {
+		if cached != nil && !cached.desc.Span.Contains(keys[first-1]) {
+			break
+		}
+		first--
+		size += len(keys[first])
+	}
+	return first
 }
 
 // Mover moves ranges for one reason. It implements scatter.Mover.
@@ -142,7 +154,9 @@ type Mover struct {
 
 // Move implements scatter.Mover.
 func (m Mover) Move(ctx context.Context, from scatter.Range, to rangedesc.Placement, o learner.Options) (rangedesc.Descriptor, error) {
-	o.Reason, o.Details, o.Yield, o.Urgent = m.Reason, m.Details, m.Yield, m.Urgent
-	report, err := m.Operate(ctx, wire.KindRelocate, from.Desc.Span.Start, wire.Admin{Expected: &from.Desc, Placement: to, Manual: m.Manual, Bulk: !m.Urgent}, o)
+	o.Reason, o.Details = m.Reason, m.Details
+	o.Yield, o.Urgent = m.Yield, m.Urgent
+	args := wire.Admin{Expected: &from.Desc, Placement: to, Manual: m.Manual, Bulk: !m.Urgent}
+	report, err := m.Operate(ctx, wire.KindRelocate, from.Desc.Span.Start, args, o)
 	return report.Desc.Clone(), err
 }

@@ -42,9 +42,14 @@ func (r *Router) SetPolicy(ctx context.Context, p wire.Policy) error {
 func (r *Router) UpdatePolicy(ctx context.Context, edit func(wire.Policy) (wire.Policy, error)) error {
 	ctx, cancel := bound(ctx)
 	defer cancel()
-	overtaken := func(err error) bool { return errors.Is(err, base.ErrPolicyChanged) }
-	tries := retry.Options{MaxAttempts: 32, AttemptTimeout: maxRequestTimeout, InitialBackoff: 2 * time.Millisecond, MaxBackoff: 200 * time.Millisecond, Retryable: overtaken}
-	err := retry.Do(ctx, tries, func(ctx context.Context) error {
+	retries := retry.Options{
+		MaxAttempts:    32,
+		AttemptTimeout: maxRequestTimeout,
+		InitialBackoff: 2 * time.Millisecond,
+		MaxBackoff:     200 * time.Millisecond,
+		Retryable:      func(err error) bool { return mayRetry(editPolicy, nil, err) },
+	}
+	err := retry.Do(ctx, retries, func(ctx context.Context) error {
 		record, err := r.Record(ctx, nil)
 		if err != nil {
 			return err
@@ -55,7 +60,7 @@ func (r *Router) UpdatePolicy(ctx context.Context, edit func(wire.Policy) (wire.
 		}
 		return r.writePolicy(ctx, next, wire.PolicyEdit{Conditional: true, Version: record.PolicyVersion})
 	})
-	if overtaken(err) {
+	if errors.Is(err, base.ErrPolicyChanged) {
 		return errs.Mark(err, base.ErrBusy)
 	}
 	return err

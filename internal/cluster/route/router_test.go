@@ -16,15 +16,17 @@ import (
 type script struct {
 	errs  []error
 	tries int
+	ctx   context.Context // Of the last try.
 }
 
-func (s *script) Call(_ context.Context, req *wire.Request) (wire.Response, error) {
+func (s *script) Call(ctx context.Context, req *wire.Request) (wire.Response, error) {
 	if req.Kind == wire.KindLookup {
 		desc := describe(1, 1, "", "")
 		desc.Replicas = desc.Replicas[:1]
 		return wire.Response{Reports: []wire.Report{{Desc: desc}}}, nil
 	}
 	s.tries++
+	s.ctx = ctx
 	return wire.Response{}, s.errs[min(s.tries, len(s.errs))-1]
 }
 
@@ -57,5 +59,50 @@ func TestWhatIsRetriedAndWhatStaysInDoubt(t *testing.T) {
 				}
 			})
 		})
+	}
+}
+
+// servingRouter returns the router of a node that serves every request.
+func servingRouter(t *testing.T) (*Router, *script) {
+	node := &script{errs: []error{nil}}
+	directory := cluster.NewDirectory(wire.Hello{From: 1})
+	r := New(nil, directory, directory, nil, node)
+	t.Cleanup(r.Close)
+	return r, node
+}
+
+func TestContextValuesReachTheLocalNode(t *testing.T) {
+	type key struct{}
+	short, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	long, cancel := context.WithTimeout(t.Context(), time.Hour)
+	defer cancel()
+	for name, parent := range map[string]context.Context{
+		"never ends": context.Background(), "can be cancelled": t.Context(), "ends soon": short, "ends too late": long,
+	} {
+		r, node := servingRouter(t)
+		_, err := r.Request(context.WithValue(parent, key{}, name), &wire.Request{Kind: wire.KindRead})
+		if err != nil {
+			t.Fatal(err)
+		}
+		deadline, bounded := node.ctx.Deadline()
+		if got := node.ctx.Value(key{}); got != name || !bounded || time.Until(deadline) > maxRequestTimeout {
+			t.Errorf("under a context that %s, the node got the value %v and the deadline %v", name, got, deadline)
+		}
+	}
+}
+
+func TestFirstTryDoesNotAllocate(t *testing.T) {
+	r, _ := servingRouter(t)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute) // So that the router makes no timer.
+	defer cancel()
+	req := &wire.Request{Kind: wire.KindWrite}
+	allocs := testing.AllocsPerRun(100, func() {
+		if _, err := r.Request(ctx, req); err != nil {
+			t.Fatal(err)
+		}
+	})
+	if allocs != 0 {
+		t.Errorf("a request made %v allocations", allocs)
 	}
 }

@@ -18,9 +18,9 @@ func (r *Router) Scatter(ctx context.Context, span rangedesc.Span, o scatter.Opt
 		return scatter.Report{}, err
 	}
 	// A range with no leader gets its own error in the report.
-	reports, listing := r.list(ctx, span, &wire.Admin{Manual: true}) // That tells balancing to give way.
-	if listing != nil && (!errors.Is(listing, base.ErrUnavailable) || len(reports) == 0) {
-		return scatter.Report{}, listing
+	reports, listErr := r.list(ctx, span, &wire.Admin{Manual: true}) // That tells balancing to give way.
+	if listErr != nil && (!errors.Is(listErr, base.ErrUnavailable) || len(reports) == 0) {
+		return scatter.Report{}, listErr
 	}
 	view, _, err := r.View(ctx)
 	if err != nil {
@@ -31,7 +31,9 @@ func (r *Router) Scatter(ctx context.Context, span rangedesc.Span, o scatter.Opt
 		subject.Pinned = o.MaxBytes > 0 && r.Bytes > o.MaxBytes
 		return subject
 	}
-	ranges, planned, seen := make([]scatter.Range, len(reports)), make([]placement.Range, len(reports)), newTiling()
+	ranges := make([]scatter.Range, len(reports))
+	planned := make([]placement.Range, len(reports))
+	seen := newTiling()
 	for i := range reports {
 		ranges[i] = RangeOf(reports[i])
 		planned[i] = describe(ranges[i])
@@ -43,7 +45,7 @@ func (r *Router) Scatter(ctx context.Context, span rangedesc.Span, o scatter.Opt
 	}
 	report, err := scatter.Run(ctx, Mover{Router: r, Reason: "scatter", Manual: true}, ranges, plan, o)
 	if _, gaps := seen.within(span); len(gaps) > 0 {
-		err = errors.Join(err, listing) // No replica answered there, so the report cannot name the ranges.
+		err = errors.Join(err, listErr) // No replica answered there, so the report cannot name the ranges.
 	}
 	return report, err
 }

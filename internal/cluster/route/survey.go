@@ -23,20 +23,22 @@ func (r *Router) Ranges(ctx context.Context, span rangedesc.Span) ([]wire.Report
 	return r.list(ctx, span, nil)
 }
 
+// list is Ranges, with arguments for the nodes that it asks. args may be nil.
 func (r *Router) list(ctx context.Context, span rangedesc.Span, args *wire.Admin) ([]wire.Report, error) {
 	if err := base.CheckSpan(span); err != nil {
 		return nil, err
 	}
 	ctx, cancel := bound(ctx)
 	defer cancel()
-	t, patience := newTiling(), time.Now().Add(leaderWait)
+	if r.closed.Load() {
+		return nil, r.errClosed()
+	}
+	waitUntil := time.Now().Add(leaderWait)
+	t := newTiling()
 	reports, gaps := t.within(span)
-	for try := 0; len(gaps) > 0 && time.Now().Before(patience); try++ {
-		if r.closed.Load() {
-			return nil, r.errClosed()
-		} else if err := pause(ctx, 2*try); err != nil {
-			return nil, giveUp(err, errors.Newf("no leader answered for %v", gaps[0]), nil)
-		} else if try > 0 {
+	done := false
+	for try := range listBackoff().Attempts(ctx) {
+		if try > 0 {
 			r.refresh(ctx)
 		}
 		r.askAll(ctx, wire.Request{Kind: wire.KindLeaders, Span: hull(gaps), Admin: args}, func(resp wire.Response) bool {
@@ -46,6 +48,16 @@ func (r *Router) list(ctx context.Context, span rangedesc.Span, args *wire.Admin
 			reports, gaps = t.within(span)
 			return len(gaps) == 0
 		})
+		done = len(gaps) == 0 || !time.Now().Before(waitUntil)
+		if done {
+			break
+		}
+		if r.closed.Load() {
+			return nil, r.errClosed()
+		}
+	}
+	if !done {
+		return nil, giveUp(ctx.Err(), errors.Newf("no leader answered for %v", gaps[0]), nil)
 	}
 	r.learn(reports)
 	if len(gaps) == 0 {
@@ -72,7 +84,8 @@ func (r *Router) Replicas(ctx context.Context, span rangedesc.Span) (reports []w
 		r.askAll(ctx, wire.Request{Kind: wire.KindReplicas, Span: span}, func(resp wire.Response) bool {
 			for _, report := range resp.Reports {
 				if id := (replica{report.Store, report.Desc.RangeID}); !seen[id] {
-					seen[id], reports = true, append(reports, report)
+					seen[id] = true
+					reports = append(reports, report)
 				}
 			}
 			if resp.Rest != nil && (next == nil || bytes.Compare(resp.Rest.Start, next) < 0) {
@@ -80,7 +93,8 @@ func (r *Router) Replicas(ctx context.Context, span rangedesc.Span) (reports []w
 			}
 			return false
 		})
-		more, span.Start = bytes.Compare(next, span.Start) > 0, next
+		more = bytes.Compare(next, span.Start) > 0
+		span.Start = next
 	}
 	return reports
 }
@@ -98,18 +112,21 @@ type Survey struct {
 func (r *Router) Survey(ctx context.Context, span rangedesc.Span) (Survey, error) {
 	if err := base.CheckSpan(span); err != nil {
 		return Survey{}, err
-	} else if r.closed.Load() {
+	}
+	if r.closed.Load() {
 		return Survey{}, r.errClosed()
 	}
 	ctx, cancel := bound(ctx)
 	defer cancel()
 	r.refresh(ctx)
-	t, s := newTiling(), Survey{Halted: map[rangedesc.RangeID][]wire.Report{}}
+	t := newTiling()
+	s := Survey{Halted: map[rangedesc.RangeID][]wire.Report{}}
 	reports := r.Replicas(ctx, span)
 	leaders := map[rangedesc.RangeID]*wire.Report{}
 	for i := range reports {
 		report := &reports[i]
-		if t.add(report); report.Halted != "" {
+		t.add(report)
+		if report.Halted != "" {
 			s.Halted[report.Desc.RangeID] = append(s.Halted[report.Desc.RangeID], *report)
 		}
 		if old := leaders[report.Desc.RangeID]; report.Leader == report.Store && (old == nil || old.Term < report.Term) {

@@ -1,0 +1,139 @@
+package route
+
+import (
+	"context"
+	"time"
+
+	"github.com/cockroachdb/errors"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
+	"github.com/rangekit/rangekit/internal/net/transport"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// Request sends req to the leader of the range that holds req.Span.Start, under
+// the deadline of a request. The router writes to req until it returns.
+func (r *Router) Request(ctx context.Context, req *wire.Request) (wire.Response, error) {
+	ctx, cancel := bound(ctx)
+	defer cancel()
+	if req.Kind == wire.KindWrite {
+		r.writes.Add(1)
+		defer r.endWrite()
+	}
+	return r.send(ctx, req)
+}
+
+// send tries to reach the leader until ctx, which must have a deadline, ends.
+func (r *Router) send(ctx context.Context, req *wire.Request) (wire.Response, error) {
+	if r.closed.Load() {
+		return wire.Response{}, r.errClosed()
+	}
+	var last error  // Of the last try.
+	var doubt error // Of the last try that may have taken effect.
+	for try := range callBackoff().Attempts(ctx) {
+		resp, err := r.tryLeader(ctx, req, try)
+		if err == nil {
+			return resp, nil
+		}
+		if !mayRetry(callLeader, req, err) {
+			return resp, r.finalError(err, doubt)
+		}
+		last = err
+		if errors.Is(err, base.ErrAmbiguous) && changes(req) {
+			doubt = err
+			if req.Admin != nil {
+				req.Admin.Resent = true
+			}
+		}
+		if r.closed.Load() {
+			return wire.Response{}, giveUp(r.errClosed(), nil, doubt)
+		}
+	}
+	return wire.Response{}, giveUp(ctx.Err(), last, doubt)
+}
+
+// tryLeader sends req once, to the store that the cache takes for the leader. If
+// that store cannot serve it, the cache is left pointing at a likelier one.
+func (r *Router) tryLeader(ctx context.Context, req *wire.Request, try int) (wire.Response, error) {
+	key := req.Span.Start
+	e := r.cache.get(key)
+	// Once every replica has been tried, the descriptor itself may be stale.
+	if e == nil || try > 0 && try%(len(e.desc.Replicas)+1) == 0 {
+		r.lookUp(ctx, key, try > 0)
+		e = r.cache.get(key)
+	}
+	if e == nil {
+		err := errors.Newf("no node that answers holds %s", rangedesc.FormatKey(key))
+		return wire.Response{}, errs.Mark(err, base.ErrUnreachable)
+	}
+	req.Store = rangedesc.StoreID(e.target.Load())
+	target, _ := e.desc.OnStore(req.Store)
+	resp, err := r.callNode(ctx, target.NodeID, req)
+	if err != nil && unserved(err) {
+		e.pass(req.Store)
+		if redirect, ok := errs.As[*base.NotLeaderError](err); ok && redirect.Leader != req.Store {
+			r.cache.learn(redirect.Desc, redirect.Leader)
+		}
+	}
+	return resp, err
+}
+
+// finalError is what the caller gets for a try that may not be repeated. doubt is
+// the error of an earlier try that may have taken effect, or nil.
+func (r *Router) finalError(err, doubt error) error {
+	switch ambiguous := errors.Is(err, base.ErrAmbiguous); {
+	case ambiguous && r.closed.Load():
+		return giveUp(r.errClosed(), nil, err)
+	case !ambiguous && doubt != nil && errors.IsAny(err, base.ErrUnavailable, context.Canceled, context.DeadlineExceeded):
+		// These say nothing of the earlier try. Any other answer settles it.
+		return errs.Mark(errors.Wrapf(err, "%v, and then", doubt), base.ErrAmbiguous)
+	default:
+		return err
+	}
+}
+
+// Replica sends req to one replica, until that has it or ctx ends.
+func (r *Router) Replica(ctx context.Context, to rangedesc.Replica, req wire.Request) (wire.Response, error) {
+	req.Store = to.StoreID
+	last := errNoTry
+	for range callBackoff().Attempts(ctx) {
+		resp, err := r.callNode(ctx, to.NodeID, &req)
+		if !mayRetry(callReplica, &req, err) {
+			return resp, err
+		}
+		if r.closed.Load() {
+			return resp, r.errClosed()
+		}
+		last = err
+	}
+	return wire.Response{}, giveUp(ctx.Err(), last, nil)
+}
+
+// bound gives ctx the deadline of a request.
+func bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	deadline, has := ctx.Deadline()
+	switch {
+	case !has:
+		return context.WithTimeout(ctx, RequestTimeout)
+	case time.Until(deadline) > maxRequestTimeout:
+		return context.WithTimeout(ctx, maxRequestTimeout)
+	default:
+		return ctx, func() {}
+	}
+}
+
+// callNode makes one call, in this process if the node is the router's own.
+func (r *Router) callNode(ctx context.Context, node rangedesc.NodeID, req *wire.Request) (wire.Response, error) {
+	if node == r.self && r.local != nil {
+		return r.local.Call(ctx, req)
+	}
+	// A call to a node that is cut off would hang, and leave a write in doubt. A
+	// client's word on who is live is too old to go by.
+	info, known := r.directory.Node(node)
+	if !known || r.local != nil && !info.Live {
+		return wire.Response{}, errors.Newf("%w: %v is not live", base.ErrUnreachable, node)
+	}
+	return r.caller.Call(ctx, transport.Target{Node: node, Addr: info.Addr}, req)
+}
