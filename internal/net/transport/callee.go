@@ -21,58 +21,75 @@ const (
 	leaveTimeout = 3 * time.Second
 )
 
-// callee is the server's end of a call stream.
+// callee is the server's end of a call stream. One goroutine receives requests and
+// starts them, each call runs on a worker, and another goroutine sends the answers.
+// serveCalls owns them all, and returns after the last.
 type callee struct {
 	handler Handler
 	isNode  bool // The caller may speak as a node,
 	joined  bool // and has the ID of one.
 	out     *outbox
 	ctx     context.Context // Ends with the stream.
-	calls   base.Tasks
-	crew    *crew
+	calls   base.Tasks      // Once it is closed, requests are answered with ErrNodeClosing.
+	workers *workerPool
 
+	// mu guards the fields below. Only the receiving goroutine adds to them.
 	mu      sync.Mutex
-	running map[uint64]context.CancelFunc
-	bytes   int
+	running map[uint64]context.CancelFunc // By the call's number.
+	bytes   int                           // The sum of the running calls' payloads.
 }
 
+// serveCalls answers the calls on stream, until it ends or the server leaves.
 func (s *Server) serveCalls(stream wire.Stream, isNode, joined bool) {
 	ctx, end := context.WithCancel(context.Background())
 	c := &callee{
 		handler: s.handler, isNode: isNode, joined: joined,
-		out: newOutbox(), ctx: ctx, crew: newCrew(), running: map[uint64]context.CancelFunc{},
+		out: newOutbox(), ctx: ctx, workers: newWorkerPool(), running: map[uint64]context.CancelFunc{},
 	}
-	var parts sync.WaitGroup
-	answered := make(chan struct{})
-	parts.Go(func() { c.crew.tend(answered) })
-	parts.Go(func() {
-		// The caller closes the stream once it has read the goodbye.
-		if c.out.pump(stream, answered) != nil || stream.Send(wire.Encode(&wire.CallFrame{Goodbye: true})) != nil {
-			stream.Close()
-		}
-	})
-	parts.Go(func() {
-		defer c.cancelAll()
-		defer end()
-		for {
-			var frame wire.CallFrame
-			if wire.Receive(stream, &frame) != nil {
-				stream.Close()
-				return
-			}
-			for i := range frame.Requests {
-				c.start(&frame.Requests[i])
-			}
-		}
+	var goroutines sync.WaitGroup
+	answered := make(chan struct{}) // Closed once every call that ran has its answer in the outbox.
+	goroutines.Go(func() { c.workers.reap(answered) })
+	goroutines.Go(func() { c.sendAnswers(stream, answered) })
+	goroutines.Go(func() {
+		c.receiveRequests(stream)
+		end()
+		c.cancelAll()
 	})
 	select {
 	case <-ctx.Done():
 	case <-s.leaving.Done():
-		defer time.AfterFunc(leaveTimeout, stream.Close).Stop()
+		timeout := time.AfterFunc(leaveTimeout, stream.Close)
+		defer timeout.Stop()
 	}
 	c.calls.Close()
 	close(answered)
-	parts.Wait()
+	goroutines.Wait()
+}
+
+// sendAnswers sends answers until answered is closed, and then a goodbye. The caller
+// closes the stream once it has read that.
+func (c *callee) sendAnswers(stream wire.Stream, answered <-chan struct{}) {
+	err := c.out.pump(stream, answered)
+	if err == nil {
+		err = stream.Send(wire.Encode(&wire.CallFrame{Goodbye: true}))
+	}
+	if err != nil {
+		stream.Close()
+	}
+}
+
+// receiveRequests starts each request, until the stream fails.
+func (c *callee) receiveRequests(stream wire.Stream) {
+	for {
+		var frame wire.CallFrame
+		if err := wire.Receive(stream, &frame); err != nil {
+			stream.Close()
+			return
+		}
+		for i := range frame.Requests {
+			c.start(&frame.Requests[i])
+		}
+	}
 }
 
 var errNodesOnly = errs.Mark(
@@ -91,6 +108,7 @@ func (c *callee) permits(req *wire.Request) bool {
 	return c.isNode || change.Join == nil
 }
 
+// start runs req on a worker, or else answers it at once.
 func (c *callee) start(req *wire.Request) {
 	size := len(req.Payload)
 	c.mu.Lock()
@@ -113,16 +131,19 @@ func (c *callee) start(req *wire.Request) {
 	case full:
 		c.answer(req, wire.Response{}, errors.Newf("%w: the node has too many calls under way", base.ErrOverloaded))
 		return
-	case !c.calls.Enter():
+	}
+	entered := c.calls.Enter()
+	if !entered {
 		c.answer(req, wire.Response{}, base.ErrNodeClosing)
 		return
 	}
 	// As children of c.ctx, the calls would all contend for its lock.
 	ctx, cancel := context.WithTimeout(context.Background(), min(req.Timeout, maxCallTime))
 	c.mu.Lock()
-	c.running[req.Call], c.bytes = cancel, c.bytes+size
+	c.running[req.Call] = cancel
+	c.bytes += size
 	c.mu.Unlock()
-	c.crew.run(func() {
+	c.workers.run(func() {
 		defer c.calls.Leave()
 		resp, err := c.handler.Call(ctx, req)
 		c.answer(req, resp, err)

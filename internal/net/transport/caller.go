@@ -31,31 +31,38 @@ type Target struct {
 	Addr string
 }
 
-// Caller makes calls, on one stream to each target.
+// Caller makes calls, on one stream to each target. It is safe for concurrent use.
+// It owns the streams and their goroutines, and Close ends them.
 type Caller struct {
 	net   Network
 	self  Identity
-	ctx   context.Context
+	ctx   context.Context // Ends on Close.
 	stop  context.CancelFunc
 	tasks base.Tasks
 
-	mu    sync.RWMutex
-	lines map[Target]*line
+	mu sync.RWMutex
+	// streams has the latest to each target, even if it has ended. Guarded by mu.
+	streams map[Target]*callStream
 }
 
-// line is one call stream, from its dial to its end.
-type line struct {
+// callStream is one call stream, from its dial to its end. It is never dialled again.
+// Three goroutines serve it: one sends, one receives, and one checks that the far end
+// still answers.
+type callStream struct {
 	out     *outbox
-	suspect bool          // The line before it failed.
-	ready   chan struct{} // Closed when the dial has ended.
-	peer    wire.Hello
-	ctx     context.Context // Ends with the line, and has the cause.
+	suspect bool            // The stream before it failed.
+	ready   chan struct{}   // Closed when the dial has ended.
+	peer    wire.Hello      // Set before ready is closed.
+	ctx     context.Context // Ends with the stream, and has the cause.
 	end     context.CancelCauseFunc
-	heard   atomic.Bool
-	watch   base.Bell // Rung by the first call that waits.
+	heard   atomic.Bool // A frame has come since keepAlive last looked.
+	busy    base.Bell   // Rung by the first call that waits. It wakes keepAlive.
 
-	mu      sync.Mutex
-	last    uint64
+	// mu guards the fields below.
+	mu       sync.Mutex
+	lastCall uint64 // The number of the latest call.
+	// waiting has a channel for each unanswered call, by number. Each has room for its
+	// one answer, so the receiver never blocks.
 	waiting map[uint64]chan *wire.Response
 }
 
@@ -63,7 +70,7 @@ var errGoodbye = errs.Mark(errors.New("the node has closed"), base.ErrNodeClosin
 
 // NewCaller returns a caller with no streams yet.
 func NewCaller(net Network, self Identity) *Caller {
-	c := &Caller{net: net, self: self, lines: map[Target]*line{}}
+	c := &Caller{net: net, self: self, streams: map[Target]*callStream{}}
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	return c
 }
@@ -76,116 +83,124 @@ func (c *Caller) Close() {
 
 // Greet returns the greeting of a node.
 func (c *Caller) Greet(ctx context.Context, to Target) (wire.Hello, error) {
-	l, err := c.line(ctx, to)
+	s, err := c.stream(ctx, to)
 	if err != nil {
 		return wire.Hello{}, err
 	}
-	return l.peer, nil
+	return s.peer, nil
 }
 
-func (c *Caller) line(ctx context.Context, to Target) (*line, error) {
+// stream returns an open stream to a target, and dials if there is none.
+func (c *Caller) stream(ctx context.Context, to Target) (*callStream, error) {
 	c.mu.RLock()
-	l := c.lines[to]
+	s := c.streams[to]
 	c.mu.RUnlock()
-	if l == nil || l.ctx.Err() != nil {
-		l = c.redial(to)
+	if s == nil || s.ctx.Err() != nil {
+		s = c.redial(to)
 	}
 	select {
-	case <-l.ready:
+	case <-s.ready:
 	default:
-		var impatient <-chan time.Time
-		if l.suspect {
-			impatient = time.After(redialWait)
+		var timeout <-chan time.Time
+		if s.suspect {
+			timeout = time.After(redialWait)
 		}
 		select {
-		case <-l.ready:
-		case <-impatient:
+		case <-s.ready:
+		case <-timeout:
 			return nil, unsent(to, errors.New("it does not answer"))
 		case <-ctx.Done():
 			return nil, unsent(to, ctx.Err())
 		}
 	}
-	if l.ctx.Err() != nil {
-		return nil, unsent(to, context.Cause(l.ctx))
+	if s.ctx.Err() != nil {
+		return nil, unsent(to, context.Cause(s.ctx))
 	}
-	return l, nil
+	return s, nil
 }
 
-func (c *Caller) redial(to Target) *line {
+// redial starts a new stream to a target, unless another call just has.
+func (c *Caller) redial(to Target) *callStream {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	old := c.lines[to]
+	old := c.streams[to]
 	if old != nil && old.ctx.Err() == nil {
 		return old
 	}
-	l := &line{out: newOutbox(), ready: make(chan struct{}), watch: base.NewBell(), waiting: map[uint64]chan *wire.Response{}}
-	l.suspect = old != nil && !errors.Is(context.Cause(old.ctx), errGoodbye)
-	l.ctx, l.end = context.WithCancelCause(c.ctx)
-	if !c.tasks.Go(func() { c.run(l, to) }) {
-		close(l.ready)
+	s := &callStream{out: newOutbox(), ready: make(chan struct{}), busy: base.NewBell(), waiting: map[uint64]chan *wire.Response{}}
+	s.suspect = old != nil && !errors.Is(context.Cause(old.ctx), errGoodbye)
+	s.ctx, s.end = context.WithCancelCause(c.ctx)
+	started := c.tasks.Go(func() { c.run(s, to) })
+	if !started {
+		close(s.ready)
 	}
-	c.lines[to] = l
-	return l
+	c.streams[to] = s
+	return s
 }
 
-func (c *Caller) run(l *line, to Target) {
-	stream, peer, err := dial(l.ctx, c.net, c.self, CallLane, to.Node, to.Addr)
-	if l.peer = peer; err != nil {
-		l.end(err)
-		close(l.ready)
+// run dials, and serves the stream until it ends.
+func (c *Caller) run(s *callStream, to Target) {
+	stream, peer, err := dial(s.ctx, c.net, c.self, CallLane, to.Node, to.Addr)
+	s.peer = peer
+	if err != nil {
+		s.end(err)
+		close(s.ready)
 		return
 	}
-	close(l.ready)
+	close(s.ready)
 	defer stream.Close()
 	// If sending fails, so does receiving, after any goodbye.
-	c.tasks.Go(func() { _ = l.out.pump(stream, l.ctx.Done()) })
-	c.tasks.Go(func() { l.end(l.receive(stream)) })
-	l.end(l.watchOver())
+	c.tasks.Go(func() { _ = s.out.pump(stream, s.ctx.Done()) })
+	c.tasks.Go(func() { s.end(s.receive(stream)) })
+	s.end(s.keepAlive())
 }
 
-func (l *line) receive(stream wire.Stream) error {
+func (s *callStream) receive(stream wire.Stream) error {
 	for {
 		var frame wire.CallFrame
 		if err := wire.Receive(stream, &frame); err != nil {
 			return err
 		}
-		l.heard.Store(true)
-		l.mu.Lock()
+		s.heard.Store(true)
+		s.mu.Lock()
 		for i := range frame.Responses {
 			resp := &frame.Responses[i]
-			if answer := l.waiting[resp.Call]; answer != nil {
+			if answer := s.waiting[resp.Call]; answer != nil {
 				answer <- resp
-				delete(l.waiting, resp.Call)
+				delete(s.waiting, resp.Call)
 			}
 		}
-		l.mu.Unlock()
+		s.mu.Unlock()
 		if frame.Goodbye {
 			return errGoodbye
 		}
 	}
 }
 
-// watchOver returns when the far end falls silent on calls that wait for it.
-func (l *line) watchOver() error {
+// keepAlive pings a silent stream. It returns when the stream ends, or with an error
+// when the far end falls silent on calls that wait for it.
+func (s *callStream) keepAlive() error {
 	for silent := 0; silent < silentPings; {
-		l.mu.Lock()
-		idle := len(l.waiting) == 0 && silent == 0
-		l.mu.Unlock()
+		s.mu.Lock()
+		idle := len(s.waiting) == 0 && silent == 0
+		s.mu.Unlock()
 		if idle {
 			select {
-			case <-l.watch:
-			case <-l.ctx.Done():
+			case <-s.busy:
+			case <-s.ctx.Done():
 			}
 		}
 		select {
 		case <-time.After(pingEvery):
-		case <-l.ctx.Done():
+		case <-s.ctx.Done():
 			return nil
 		}
-		if silent++; l.heard.Swap(false) {
+		heard := s.heard.Swap(false)
+		if heard {
 			silent = 0
-		} else if l.out.add(wire.FieldRequest, &wire.Request{Kind: wire.KindPing}) {
-			l.out.bell.Ring()
+		} else {
+			silent++
+			s.out.post(wire.FieldRequest, &wire.Request{Kind: wire.KindPing})
 		}
 	}
 	return errors.New("it has stopped answering")
@@ -204,48 +219,51 @@ func unsent(to Target, why error) error {
 // must have a deadline. A call that did not run is base.Bounced or fails with
 // ErrRefused, and one that may have with ErrAmbiguous.
 func (c *Caller) Call(ctx context.Context, to Target, req *wire.Request) (wire.Response, error) {
-	l, err := c.line(ctx, to)
+	s, err := c.stream(ctx, to)
 	if err != nil {
 		return wire.Response{}, err
 	}
 	deadline, _ := ctx.Deadline()
 	answer := make(chan *wire.Response, 1)
-	l.mu.Lock()
-	l.last++
-	req.Call, req.Timeout, l.waiting[l.last] = l.last, time.Until(deadline), answer
-	l.out.calls.Store(int32(len(l.waiting)))
-	if len(l.waiting) == 1 {
-		l.watch.Ring()
+	s.mu.Lock()
+	s.lastCall++
+	req.Call = s.lastCall
+	req.Timeout = time.Until(deadline)
+	s.waiting[req.Call] = answer
+	s.out.calls.Store(int32(len(s.waiting)))
+	if len(s.waiting) == 1 {
+		s.busy.Ring()
 	}
-	l.mu.Unlock()
+	s.mu.Unlock()
 
-	if !l.out.add(wire.FieldRequest, req) {
-		l.forget(req.Call)
+	posted := s.out.post(wire.FieldRequest, req)
+	if !posted {
+		s.forget(req.Call)
 		return wire.Response{}, unsent(to, errors.Newf("%w: too much is waiting to be sent there", base.ErrOverloaded))
 	}
-	l.out.bell.Ring()
-	resp := l.await(ctx, answer)
-	if resp == nil && l.ctx.Err() == nil {
-		resp = l.abandon(ctx, req, answer)
+	resp := s.await(ctx, answer)
+	if resp == nil && s.ctx.Err() == nil {
+		resp = s.abandon(ctx, req, answer)
 	}
 	switch {
 	case resp != nil:
 		return *resp, resp.Error.Err()
-	case errors.Is(context.Cause(l.ctx), errGoodbye):
+	case errors.Is(context.Cause(s.ctx), errGoodbye):
 		return wire.Response{}, unsent(to, errGoodbye)
-	case l.ctx.Err() != nil:
-		return wire.Response{}, errors.Newf("%w: lost the connection to %s: %v", base.ErrAmbiguous, to.Addr, context.Cause(l.ctx))
+	case s.ctx.Err() != nil:
+		return wire.Response{}, errors.Newf("%w: lost the connection to %s: %v", base.ErrAmbiguous, to.Addr, context.Cause(s.ctx))
 	default:
 		return wire.Response{}, errs.Classify(base.ErrAmbiguous, errors.Wrapf(ctx.Err(), "%s did not answer", to.Addr))
 	}
 }
 
-func (l *line) await(ctx context.Context, answer chan *wire.Response) *wire.Response {
+// await returns the answer, or nil if ctx or the stream ends without one.
+func (s *callStream) await(ctx context.Context, answer chan *wire.Response) *wire.Response {
 	select {
 	case resp := <-answer:
 		return resp
 	case <-ctx.Done():
-	case <-l.ctx.Done():
+	case <-s.ctx.Done():
 	}
 	if len(answer) > 0 {
 		return <-answer
@@ -255,22 +273,22 @@ func (l *line) await(ctx context.Context, answer chan *wire.Response) *wire.Resp
 
 // abandon stops a call whose context has ended. An operation is still waited
 // for, because it rolls back or finishes, and the caller must be told which.
-func (l *line) abandon(ctx context.Context, req *wire.Request, answer chan *wire.Response) *wire.Response {
-	defer l.forget(req.Call)
+func (s *callStream) abandon(ctx context.Context, req *wire.Request, answer chan *wire.Response) *wire.Response {
+	defer s.forget(req.Call)
 	// The far end keeps the deadline itself, and should report it as one.
-	if errors.Is(ctx.Err(), context.Canceled) && l.out.add(wire.FieldRequest, &wire.Request{Call: req.Call, Kind: wire.KindCancel}) {
-		l.out.bell.Ring()
+	if errors.Is(ctx.Err(), context.Canceled) {
+		s.out.post(wire.FieldRequest, &wire.Request{Call: req.Call, Kind: wire.KindCancel})
 	}
 	if !req.Kind.Operation() {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), req.Admin.RollbackTimeout+replyGrace)
 	defer cancel()
-	return l.await(ctx, answer)
+	return s.await(ctx, answer)
 }
 
-func (l *line) forget(call uint64) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	delete(l.waiting, call)
+func (s *callStream) forget(call uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.waiting, call)
 }

@@ -56,6 +56,7 @@ func (g *GRPC) credentials() credentials.TransportCredentials {
 	return credentials.NewTLS(g.tls)
 }
 
+// permit refuses plain text to or from an address that is not on loopback.
 func (g *GRPC) permit(ctx context.Context, addr string) error {
 	host, _, err := net.SplitHostPort(addr)
 	if err != nil || g.anywhere {
@@ -102,7 +103,8 @@ func (c grpcConn) Close() { _ = c.conn.Close() } // It fails only when closed tw
 
 func (c grpcConn) Open(ctx context.Context, lane Lane) (wire.Stream, error) {
 	life, end := context.WithCancel(context.Background())
-	defer context.AfterFunc(ctx, end)()
+	detach := context.AfterFunc(ctx, end) // ctx bounds only the opening.
+	defer detach()
 	stream, err := c.conn.NewStream(life, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/"+service+"/"+lane.String())
 	if err != nil {
 		end()
@@ -167,10 +169,11 @@ func (l *grpcListener) Serve(handle func(Lane, wire.Stream, bool)) {
 			Handler: func(_ any, stream grpc.ServerStream) error {
 				life, end := context.WithCancel(stream.Context())
 				defer end()
-				if l.tasks.Go(func() {
+				started := l.tasks.Go(func() {
 					defer end()
 					handle(lane, newStream(stream, end, lane, l.buffers), l.plain || isNode(stream.Context()))
-				}) {
+				})
+				if started {
 					<-life.Done()
 				}
 				return nil

@@ -22,6 +22,7 @@ type Roster interface {
 }
 
 // Links are a node's Raft and snapshot lanes to the other nodes, and to itself.
+// They are safe for concurrent use. Each link has one goroutine, which Close ends.
 type Links struct {
 	net    Network
 	roster Roster
@@ -32,7 +33,7 @@ type Links struct {
 	tasks  base.Tasks
 
 	mu    sync.RWMutex
-	links map[rangedesc.NodeID]*link
+	links map[rangedesc.NodeID]*link // Guarded by mu. None is ever removed.
 }
 
 // link keeps one Raft stream open to a node. What it cannot send, it drops.
@@ -40,11 +41,13 @@ type link struct {
 	*outbox
 	retry base.Bell // Cuts the backoff short.
 
+	// mu guards the fields below. Only the link's goroutine replaces the stream, but
+	// any may close it.
 	mu        sync.Mutex
-	stream    wire.Stream
-	since     time.Time
-	addr      string
-	snapshots Conn // Made when first needed, and closed with the stream.
+	stream    wire.Stream // Nil while the link is down.
+	since     time.Time   // When the stream was made.
+	addr      string      // Where it was dialled.
+	snapshots Conn        // Made when first needed, and closed with the stream.
 }
 
 // NewLinks returns links that are made when first used. Messages between the
@@ -74,15 +77,17 @@ func (l *Links) link(node rangedesc.NodeID) *link {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if k = l.links[node]; k == nil {
+	k = l.links[node]
+	if k == nil {
 		k = &link{outbox: newOutbox(), retry: base.NewBell()}
 		l.links[node] = k
-		l.tasks.Go(func() { l.keep(node, k) })
+		l.tasks.Go(func() { l.maintain(node, k) })
 	}
 	return k
 }
 
-func (l *Links) keep(node rangedesc.NodeID, k *link) {
+// maintain is a link's goroutine. It makes one stream after another, until Close.
+func (l *Links) maintain(node rangedesc.NodeID, k *link) {
 	if node == l.self {
 		_ = k.pump(loopback{l.local}, l.ctx.Done()) // It cannot fail.
 		return
@@ -90,11 +95,11 @@ func (l *Links) keep(node rangedesc.NodeID, k *link) {
 	backoff := retry.Options{InitialBackoff: 20 * time.Millisecond}
 	for failures := 1; l.ctx.Err() == nil; failures++ {
 		began := time.Now()
-		err := l.use(node, k)
+		err := l.connectAndSend(node, k)
 		if time.Since(began) > 2*dialTimeout {
 			failures = 1
 		}
-		k.take(nil)
+		k.take(nil) // Raft sends again what it still needs.
 		l.roster.Lost(node, err)
 		select {
 		case <-time.After(backoff.Backoff(failures)):
@@ -104,8 +109,8 @@ func (l *Links) keep(node rangedesc.NodeID, k *link) {
 	}
 }
 
-// use makes a stream and sends on it until it breaks.
-func (l *Links) use(node rangedesc.NodeID, k *link) error {
+// connectAndSend makes a stream and sends on it until it breaks.
+func (l *Links) connectAndSend(node rangedesc.NodeID, k *link) error {
 	addr, _ := l.roster.Addr(node)
 	stream, peer, err := dial(l.ctx, l.net, l.roster, RaftLane, node, addr)
 	if err != nil {
@@ -113,14 +118,16 @@ func (l *Links) use(node rangedesc.NodeID, k *link) error {
 	}
 	k.set(stream, addr)
 	defer k.set(nil, "")
-	ctx, broke := context.WithCancelCause(l.ctx)
-	defer context.AfterFunc(ctx, stream.Close)()
+	ctx, cancel := context.WithCancelCause(l.ctx)
+	stopClosing := context.AfterFunc(ctx, stream.Close)
+	defer stopClosing()
 	l.tasks.Go(func() {
 		_, err := stream.Recv() // Nothing comes back, but this sees the end at once.
-		broke(err)
+		cancel(err)
 	})
 	k.bell.Ring()
-	broke(k.pump(admitted{stream, l.roster, &peer}, ctx.Done()))
+	err = k.pump(admitted{stream, l.roster, &peer}, ctx.Done())
+	cancel(err)
 	return context.Cause(ctx)
 }
 
@@ -139,6 +146,7 @@ func (a admitted) Send(frame []byte) error {
 	return a.Stream.Send(frame)
 }
 
+// set closes the link's stream and snapshot connection, and gives it stream, which may be nil.
 func (k *link) set(stream wire.Stream, addr string) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -148,7 +156,10 @@ func (k *link) set(stream wire.Stream, addr string) {
 	if k.snapshots != nil {
 		k.snapshots.Close()
 	}
-	k.stream, k.addr, k.since, k.snapshots = stream, addr, time.Now(), nil
+	k.stream = stream
+	k.addr = addr
+	k.since = time.Now()
+	k.snapshots = nil
 }
 
 // Heartbeat sends a heartbeat at once.
@@ -159,20 +170,23 @@ func (l *Links) Heartbeat(to rangedesc.NodeID, h *wire.Heartbeat) {
 	}
 }
 
-// Revive is for a node that is not heard from in both directions. With hopeful,
-// a link that is down tries again now. One that has been up for long enough to
-// have worked is made anew, since its connection may be dead without knowing it.
-func (l *Links) Revive(node rangedesc.NodeID, hopeful bool) {
+// Revive is for a node that is not heard from in both directions. With retryNow,
+// a link that is down dials at once. Without it, one that has been up for long enough
+// to have worked is made anew, since its connection may be dead without knowing it.
+// So is one to an address that the node has left, in either case.
+func (l *Links) Revive(node rangedesc.NodeID, retryNow bool) {
 	k := l.link(node)
 	if k == nil {
 		return
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if addr, _ := l.roster.Addr(node); k.stream != nil && (addr != k.addr || !hopeful && time.Since(k.since) > 2*dialTimeout) {
+	addr, _ := l.roster.Addr(node)
+	maybeDead := !retryNow && time.Since(k.since) > 2*dialTimeout
+	if k.stream != nil && (addr != k.addr || maybeDead) {
 		k.stream.Close()
 	}
-	if hopeful {
+	if retryNow {
 		k.retry.Ring()
 	}
 }
@@ -180,7 +194,7 @@ func (l *Links) Revive(node rangedesc.NodeID, hopeful bool) {
 // Sender is one store's use of the links. It is for one goroutine, except for Snapshot.
 type Sender struct {
 	*Links
-	used map[rangedesc.NodeID]*link
+	used map[rangedesc.NodeID]*link // The links with messages since the last Flush.
 }
 
 // Sender returns a new sender.
@@ -190,7 +204,8 @@ func (l *Links) Sender() *Sender { return &Sender{l, map[rangedesc.NodeID]*link{
 func (s *Sender) Send(m *wire.RaftMessage) {
 	k := s.used[m.To.NodeID]
 	if k == nil {
-		if k = s.link(m.To.NodeID); k == nil {
+		k = s.link(m.To.NodeID)
+		if k == nil {
 			return
 		}
 		s.used[m.To.NodeID] = k
@@ -211,7 +226,11 @@ func (s *Sender) Flush() {
 func (l *Links) Snapshot(ctx context.Context, to rangedesc.NodeID) (wire.Stream, error) {
 	if to == l.self {
 		near, far := newPipe()
-		if !l.tasks.Go(func() { serveSnapshot(l.local, far); far.Close() }) {
+		started := l.tasks.Go(func() {
+			serveSnapshot(l.local, far)
+			far.Close()
+		})
+		if !started {
 			return nil, base.ErrClosed
 		}
 		return near, nil

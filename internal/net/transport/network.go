@@ -120,11 +120,12 @@ func dial(ctx context.Context, net Network, self Identity, lane Lane, to rangede
 		return nil, peer, err
 	}
 	stream = soleStream{stream, conn}
-	keep := context.AfterFunc(ctx, stream.Close)
+	stopTimeout := context.AfterFunc(ctx, stream.Close)
 	_ = stream.Send(greeting(self, to, nil)) // Receiving says why it failed.
 	err = wire.Receive(stream, &peer)
+	inTime := stopTimeout()
 	switch {
-	case !keep():
+	case !inTime:
 		err = errors.Newf("no answer within %v", dialTimeout)
 	case err != nil:
 	default:

@@ -13,20 +13,23 @@ import (
 const (
 	frameBytes  = 1 << 20  // A frame takes no more messages once it is this large.
 	outboxBytes = 96 << 20 // Nor does an outbox.
-	crowd       = 8
+	// With more calls than this under way, the sender yields before it takes a frame.
+	yieldAboveCalls = 8
 )
 
-// outbox gathers messages into frames while a stream is busy.
+// outbox gathers messages into frames while a stream is busy. Any goroutine may add
+// to it, and one at a time runs pump.
 type outbox struct {
-	bell    base.Bell
-	drained base.Signal
+	bell    base.Bell    // Wakes pump.
+	drained base.Signal  // Raised each time that pump has emptied the outbox.
 	calls   atomic.Int32 // Under way on its stream, as of the last to start.
 
-	mu     sync.Mutex
-	frames [][]byte
-	bytes  int
-	guess  int           // At the size of the next frame.
-	memory wire.Recycler // Of the last stream, if it has any.
+	// mu guards the fields below.
+	mu       sync.Mutex
+	frames   [][]byte      // Only the last still takes messages.
+	bytes    int           // The sum of the frames' lengths.
+	sizeHint int           // The capacity for a new frame: a moving average of their sizes.
+	memory   wire.Recycler // Of the last stream, if it has any.
 }
 
 func newOutbox() *outbox { return &outbox{bell: base.NewBell()} }
@@ -42,19 +45,20 @@ func (o *outbox) add(field int, m wire.Message) bool {
 	if n := len(o.frames); n == 0 || len(o.frames[n-1]) >= frameBytes {
 		o.frames = append(o.frames, nil)
 	}
-	frame, size := &o.frames[len(o.frames)-1], m.Size()
+	frame := &o.frames[len(o.frames)-1]
+	size := m.Size()
 	o.bytes -= len(*frame)
 	*frame = wire.AppendField(o.grow(*frame, size+wire.FieldHeaderBytes), field, m, size)
 	o.bytes += len(*frame)
 	return true
 }
 
-// grow returns frame with room for n more bytes.
+// grow returns frame with room for n more bytes. The caller holds mu.
 func (o *outbox) grow(frame []byte, n int) []byte {
 	if cap(frame)-len(frame) >= n {
 		return frame
 	}
-	size := max(len(frame)+n, 2*len(frame), o.guess)
+	size := max(len(frame)+n, 2*len(frame), o.sizeHint)
 	if o.memory == nil {
 		return append(make([]byte, 0, size), frame...)
 	}
@@ -69,7 +73,7 @@ func (o *outbox) take(spare [][]byte) [][]byte {
 	defer o.mu.Unlock()
 	frames := o.frames
 	if len(frames) > 0 {
-		o.guess = min((o.guess+len(frames[0]))/2+64, 64<<10)
+		o.sizeHint = min((o.sizeHint+len(frames[0]))/2+64, 64<<10)
 	}
 	o.frames, o.bytes = spare[:0], 0
 	return frames
@@ -88,8 +92,10 @@ func (o *outbox) pump(stream wire.Stream, stop <-chan struct{}) error {
 		case <-stop:
 			stopped = true
 		}
-		if o.calls.Load() > crowd {
-			runtime.Gosched() // Others are about to add theirs, and can share the frame.
+		if o.calls.Load() > yieldAboveCalls {
+			// Other calls are about to add their messages, and can share the frame. That
+			// is worth about a third of the throughput of a dialled client's small reads.
+			runtime.Gosched()
 		}
 		frames = o.take(frames)
 		o.drained.Raise()
@@ -102,9 +108,22 @@ func (o *outbox) pump(stream wire.Stream, stop <-chan struct{}) error {
 	return nil
 }
 
-// put is add for a message that must not be dropped. It waits for room.
+// post is add for a message that should go at once. It reports whether there was room.
+func (o *outbox) post(field int, m wire.Message) bool {
+	added := o.add(field, m)
+	if added {
+		o.bell.Ring()
+	}
+	return added
+}
+
+// put is post for a message that must not be dropped. It waits for room.
 func (o *outbox) put(ctx context.Context, field int, m wire.Message) error {
-	for !o.add(field, m) {
+	for {
+		posted := o.post(field, m)
+		if posted {
+			return nil
+		}
 		drained := o.drained.Next()
 		o.bell.Ring()
 		select {
@@ -113,6 +132,4 @@ func (o *outbox) put(ctx context.Context, field int, m wire.Message) error {
 			return ctx.Err()
 		}
 	}
-	o.bell.Ring()
-	return nil
 }

@@ -30,9 +30,9 @@ type Server struct {
 	listener Listener
 	log      *slog.Logger
 
-	leaving context.Context
+	leaving context.Context // Ends on Leave or Close.
 	leave   context.CancelFunc
-	callers base.Tasks
+	callers base.Tasks // One for each call stream.
 }
 
 // Serve starts a server on listener.
@@ -56,14 +56,17 @@ func (s *Server) Close() {
 	s.listener.Close()
 }
 
+// accept serves one stream from its greeting to its end, on the listener's goroutine for it.
 func (s *Server) accept(lane Lane, stream wire.Stream, isNode bool) {
 	var peer wire.Hello
-	silent := time.AfterFunc(dialTimeout, stream.Close)
+	timeout := time.AfterFunc(dialTimeout, stream.Close)
 	err := wire.Receive(stream, &peer)
-	if silent.Stop(); err != nil {
+	timeout.Stop()
+	if err != nil {
 		return
 	}
-	if err = check(s.leaving, s.self, &peer, isNode); err == nil && lane != CallLane && (!isNode || peer.From == 0) {
+	err = check(s.leaving, s.self, &peer, isNode)
+	if err == nil && lane != CallLane && (!isNode || peer.From == 0) {
 		err = errors.Newf("%w: only a node may use the %v lane", base.ErrRefused, lane)
 	}
 	if err != nil {
@@ -74,15 +77,23 @@ func (s *Server) accept(lane Lane, stream wire.Stream, isNode bool) {
 		_ = stream.Send(wire.Encode(&wire.SnapshotReply{Error: wire.EncodeError(err)})) // The stream ends either way.
 	case lane == SnapshotLane:
 		serveSnapshot(s.handler, stream)
-	case lane == CallLane && err == nil:
-		if s.callers.Enter() {
-			defer s.callers.Leave()
-			if stream.Send(greeting(s.self, peer.From, nil)) == nil {
-				s.serveCalls(stream, isNode, peer.From != 0)
-			}
+	case err != nil:
+		_ = stream.Send(greeting(s.self, peer.From, err)) // The stream ends either way.
+	case lane == CallLane:
+		entered := s.callers.Enter()
+		if !entered {
+			return
 		}
-	case stream.Send(greeting(s.self, peer.From, err)) == nil && err == nil:
-		s.serveRaft(stream, &peer)
+		defer s.callers.Leave()
+		err = stream.Send(greeting(s.self, peer.From, nil))
+		if err == nil {
+			s.serveCalls(stream, isNode, peer.From != 0)
+		}
+	default:
+		err = stream.Send(greeting(s.self, peer.From, nil))
+		if err == nil {
+			s.serveRaft(stream, &peer)
+		}
 	}
 }
 
@@ -109,9 +120,9 @@ func deliver(h Handler, peer *wire.Hello, frame []byte) error {
 
 func serveSnapshot(h Handler, stream wire.Stream) {
 	var header wire.SnapshotHeader
-	silent := time.AfterFunc(10*dialTimeout, stream.Close)
+	timeout := time.AfterFunc(10*dialTimeout, stream.Close)
 	frame, err := stream.Recv()
-	silent.Stop()
+	timeout.Stop()
 	if err == nil {
 		err = wire.DecodeWhole(&header, frame)
 	}

@@ -31,7 +31,8 @@ func mutual(config *tls.Config) (*tls.Config, error) {
 		// What it chooses replaces c whole, and would admit anyone by default.
 		c.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			chosen, err := choose(hello)
-			if chosen = chosen.Clone(); chosen != nil {
+			chosen = chosen.Clone()
+			if chosen != nil {
 				chosen.ClientCAs = cmp.Or(chosen.ClientCAs, chosen.RootCAs, c.ClientCAs)
 				demandCertificates(chosen)
 			}
@@ -42,7 +43,8 @@ func mutual(config *tls.Config) (*tls.Config, error) {
 }
 
 func demandCertificates(c *tls.Config) {
-	c.ClientAuth, c.MinVersion = tls.RequireAndVerifyClientCert, max(c.MinVersion, tls.VersionTLS12)
+	c.ClientAuth = tls.RequireAndVerifyClientCert
+	c.MinVersion = max(c.MinVersion, tls.VersionTLS12)
 }
 
 // CheckNodeTLS checks that peers could accept a node with config at addr, so
@@ -54,7 +56,8 @@ func CheckNodeTLS(config *tls.Config, addr string) error {
 	}
 	err := errors.New("the TLS config has no certificate to serve with")
 	for _, cert := range config.Certificates {
-		if err = checkNodeCertificate(config, cert, addr); err == nil {
+		err = checkNodeCertificate(config, cert, addr)
+		if err == nil {
 			break
 		}
 	}

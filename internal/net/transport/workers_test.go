@@ -8,14 +8,14 @@ import (
 	"time"
 )
 
-func TestCrewRunsJobsAtOnceAndThenGoesHome(t *testing.T) {
+func TestPoolRunsJobsAtOnceAndStopsIdleWorkers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const jobs = 100
-		c, stop := newCrew(), make(chan struct{})
-		var tending sync.WaitGroup
-		tending.Go(func() { c.tend(stop) })
+		c, stop := newWorkerPool(), make(chan struct{})
+		var reaper sync.WaitGroup
+		reaper.Go(func() { c.reap(stop) })
 		before := runtime.NumGoroutine()
-		members := func() int {
+		workers := func() int {
 			synctest.Wait()
 			return runtime.NumGoroutine() - before
 		}
@@ -28,15 +28,16 @@ func TestCrewRunsJobsAtOnceAndThenGoesHome(t *testing.T) {
 					together.Wait()
 				})
 			}
-			if n := members(); n < jobs/2 || n > jobs*3/2 {
+			if n := workers(); n < jobs/2 || n > jobs*3/2 {
 				t.Fatalf("%d jobs at a time left %d goroutines", jobs, n)
 			}
 		}
-		if time.Sleep(2 * crewLinger); members() > jobs/10 {
-			t.Errorf("%d goroutines stay with nothing to do", members())
+		time.Sleep(2 * workerIdleTimeout)
+		if workers() > jobs/10 {
+			t.Errorf("%d goroutines stay with nothing to do", workers())
 		}
 		c.run(func() {})
 		close(stop)
-		tending.Wait() // The bubble fails if any member is left.
+		reaper.Wait() // The bubble fails if any worker is left.
 	})
 }
