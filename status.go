@@ -65,7 +65,8 @@ func (c *Client) Status(ctx context.Context, span rangedesc.Span) (Status, error
 	view.Halted = survey.Halted
 	status := Status{Stores: storeInfos(view, stores), Ranges: make([]RangeStatus, len(survey.Ranges))}
 	record := c.router.Directory().Record()
-	status.Protocol, status.Machine = int(wire.Speaks(record.Protocol)), record.Machine
+	status.Protocol = int(wire.Speaks(record.Protocol))
+	status.Machine = record.Machine
 	for _, gap := range survey.Gaps {
 		status.Gaps = append(status.Gaps, gap.Clone())
 	}

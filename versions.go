@@ -15,7 +15,8 @@ func (c *Client) MachineName() string { return c.router.Directory().Record().Mac
 // version that it last had, unless it is retired: its stores are drained, or a
 // recovery gave them up.
 func (c *Client) MachineVersion(ctx context.Context) (int, error) {
-	if _, err := c.router.Record(ctx, nil); err != nil { // So that no node that has joined is missed.
+	// Reading the record updates the directory, so that no node that has joined is missed.
+	if _, err := c.router.Record(ctx, nil); err != nil {
 		return 0, err
 	}
 	stores, err := c.router.Stores(ctx)

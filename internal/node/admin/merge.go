@@ -77,7 +77,7 @@ func (o *Operator) merge(ctx context.Context, owner *replica.Owner, args *wire.A
 }
 
 // collocate moves the right neighbour onto left's stores. Even if it is there,
-// this takes its turn on it, so the descriptor that comes back is at rest.
+// this queues to own it, so the descriptor that comes back has no change under way.
 func (o *Operator) collocate(ctx context.Context, left rangedesc.Descriptor, args *wire.Admin, opts learner.Options) (wire.Report, error) {
 	right, err := o.Router.Lookup(ctx, left.Span.End)
 	if err != nil {

@@ -21,7 +21,8 @@ import (
 // StepHook is called as each step of an operation begins, and may hold it up.
 type StepHook func(ctx context.Context, store rangedesc.StoreID, id rangedesc.RangeID, step string)
 
-// Operator runs a node's operations.
+// Operator runs a node's operations, each on the goroutine that asks for it. Its fields
+// are set once, before the first. The range's replica.Owner keeps operations apart.
 type Operator struct {
 	Router   *route.Router
 	SplitKey func(key []byte) []byte
@@ -38,7 +39,8 @@ func (o *Operator) Run(ctx context.Context, r *store.Range, req *wire.Request) (
 		ChangeTimeout: args.ChangeTimeout, RollbackTimeout: args.RollbackTimeout, Bytes: r.Bytes(), Urgent: args.Urgent,
 	})
 	t.Precondition = func(st *replica.Status) error {
-		if t.before = st.Desc; !st.Desc.Span.Contains(req.Span.Start) {
+		t.before = st.Desc
+		if !st.Desc.Span.Contains(req.Span.Start) {
 			return st.NotLeader() // It was split while the operation queued.
 		}
 		// Changes and moves check for themselves.
@@ -49,9 +51,10 @@ func (o *Operator) Run(ctx context.Context, r *store.Range, req *wire.Request) (
 		return nil
 	}
 	desc, err := o.dispatch(ctx, r, req, t.Options)
-	if !t.stepped && (err == nil || errors.IsAny(err, base.ErrDescriptorChanged, base.ErrInvalidChange, base.ErrUnsplittable)) {
+	if !t.proposed && (err == nil || errors.IsAny(err, base.ErrDescriptorChanged, base.ErrInvalidChange, base.ErrUnsplittable)) {
 		// Nothing went through the log, so nothing has shown that this is still the leader.
-		if stale := r.Barrier(ctx); stale != nil && !r.Status().HasDecided(t.ID) {
+		stale := r.Barrier(ctx)
+		if stale != nil && !r.Status().HasDecided(t.ID) {
 			err = stale
 		}
 	}
@@ -110,15 +113,17 @@ func errForgotten(cause error) error {
 // configuration or an open merge.
 func (o *Operator) CleanUp(ctx context.Context, r *store.Range) (err error) {
 	t := o.trace(r, "clean-up", learner.Options{Op: replica.Op{Reason: "clean-up"}})
-	if t.ResumesMerge = r.Status().Merge != nil; t.ResumesMerge {
+	t.ResumesMerge = r.Status().Merge != nil
+	if t.ResumesMerge {
 		_, err = learner.Own(ctx, r.Replica, t.Options, func(ctx context.Context, owner *replica.Owner) error {
 			_, err := o.resume(ctx, owner, t.RollbackTimeout)
 			return err
 		})
 	} else {
-		// Rather than queue: whoever owns the range clears it first anyway.
+		// It does not queue, since any operation that owns the range cleans it up first.
 		t.Yield = true
-		if err = learner.CleanUp(ctx, r.Replica, t.Options); errors.Is(err, base.ErrBusy) {
+		err = learner.CleanUp(ctx, r.Replica, t.Options)
+		if errors.Is(err, base.ErrBusy) {
 			err = nil
 		}
 	}

@@ -33,7 +33,7 @@ func (o *Operator) split(ctx context.Context, r *store.Range, owner *replica.Own
 	}
 
 	txn := replica.Txn{Kind: replica.Split, Generation: st.Desc.Generation, Manual: args.Manual, Decides: true}
-	mark := false
+	markManual := false
 	for _, key := range keys {
 		if !st.Desc.Span.Contains(key) {
 			continue
@@ -45,22 +45,25 @@ func (o *Operator) split(ctx context.Context, r *store.Range, owner *replica.Own
 		if bytes.Compare(key, st.Desc.Span.Start) > 0 {
 			txn.Keys = append(txn.Keys, key)
 		} else {
-			mark = args.Manual && !st.Manual
+			markManual = args.Manual && !st.Manual
 		}
 	}
-	if mark { // The boundary is there, but nothing yet keeps it from being merged away.
+	if markManual { // The boundary is there, but nothing yet keeps it from being merged away.
 		if err := owner.Commit(ctx, replica.Txn{Kind: replica.MarkManual, Generation: txn.Generation}); err != nil {
 			return err
 		}
 	}
-	if txn.Keys = slices.CompactFunc(slices.SortedFunc(slices.Values(txn.Keys), bytes.Compare), bytes.Equal); len(txn.Keys) == 0 {
+	slices.SortFunc(txn.Keys, bytes.Compare)
+	txn.Keys = slices.CompactFunc(txn.Keys, bytes.Equal)
+	if len(txn.Keys) == 0 {
 		return nil
 	}
 	owner.Step(ctx, stepSplit)
-	var err error
-	if txn.RangeIDs, err = r.Store().NewRangeIDs(ctx, len(txn.Keys)); err != nil {
+	ids, err := r.Store().NewRangeIDs(ctx, len(txn.Keys))
+	if err != nil {
 		return err
 	}
+	txn.RangeIDs = ids
 	return owner.Commit(ctx, txn)
 }
 
@@ -74,7 +77,8 @@ func (o *Operator) Record(key []byte) (first []byte, err error) {
 			err = errors.Newf("%w: SplitKey panicked on %s: %v", base.ErrInvalidChange, rangedesc.FormatKey(key), p)
 		}
 	}()
-	if first = o.SplitKey(slices.Clone(key)); bytes.Compare(first, key) > 0 {
+	first = o.SplitKey(slices.Clone(key))
+	if bytes.Compare(first, key) > 0 {
 		return nil, errors.Newf("%w: SplitKey gave %s, which is after its key %s", base.ErrInvalidChange, rangedesc.FormatKey(first), rangedesc.FormatKey(key))
 	}
 	return slices.Clone(first), base.CheckSize("split key", len(first), base.MaxKeyBytes)

@@ -48,15 +48,19 @@ func details(req *wire.Request) string {
 	return strings.ToValidUTF8(text[:min(len(text), most)], "")
 }
 
-// trace follows one operation, for the host's events and log.
+// trace follows one operation, for the host's events and log. It belongs to that
+// operation, and has no lock.
 type trace struct {
 	learner.Options
-	operator         *Operator
-	r                *store.Range
-	before           rangedesc.Descriptor
-	began, stepBegan time.Time
-	step             string
-	stepped, added   bool // It has proposed something, and it has proposed learners.
+	operator *Operator
+	r        *store.Range
+	before   rangedesc.Descriptor // As it was when the operation came to own the range.
+	began    time.Time
+
+	step      string // The one under way. Empty before the first and after the last.
+	stepBegan time.Time
+	proposed  bool // It has got past its check, to a step that goes through the log.
+	added     bool // It has proposed learners.
 }
 
 func (o *Operator) trace(r *store.Range, kind string, opts learner.Options) *trace {
@@ -64,7 +68,8 @@ func (o *Operator) trace(r *store.Range, kind string, opts learner.Options) *tra
 	t.Kind = kind
 	t.OnStep = func(ctx context.Context, step string) {
 		t.next(step)
-		t.stepped, t.added = t.stepped || step != learner.StepCheck, t.added || step == learner.StepAdd
+		t.proposed = t.proposed || step != learner.StepCheck
+		t.added = t.added || step == learner.StepAdd
 		if o.OnStep != nil {
 			o.OnStep(ctx, r.Store().ID(), r.ID(), step)
 		}
@@ -72,6 +77,7 @@ func (o *Operator) trace(r *store.Range, kind string, opts learner.Options) *tra
 	return t
 }
 
+// next reports the step that has ended, if any, and begins step.
 func (t *trace) next(step string) {
 	now := time.Now()
 	if t.step != "" {
@@ -80,6 +86,7 @@ func (t *trace) next(step string) {
 	t.step, t.stepBegan = step, now
 }
 
+// end reports the operation, unless it had nothing to do.
 func (t *trace) end(after rangedesc.Descriptor, err error) {
 	if t.step == "" && (err == nil || base.Bounced(err)) {
 		return // It had nothing to do here.

@@ -16,8 +16,8 @@ import (
 	"github.com/rangekit/rangekit/scatter"
 )
 
-// forgiveAfter is how long a store must not fail a move for its backoff to start afresh.
-const forgiveAfter = 5 * time.Minute
+// backoffResetAfter is how long a store must not fail a move for its backoff to start afresh.
+const backoffResetAfter = 5 * time.Minute
 
 // balance plans one pass of moves. Those of the last pass that have not started
 // are dropped, as their counts are stale.
@@ -27,41 +27,51 @@ func (p *planner) balance() {
 		return
 	}
 	p.quiet++
-	now, stores := time.Now(), p.takers()
-	var planned [][2]rangedesc.Placement
+	now := time.Now()
+	stores := p.recipients()
+	type move struct{ from, to rangedesc.Placement }
+	var planned []move
 	for _, r := range p.led() {
-		if m := p.memos[r]; !p.free(r) || m != nil && now.Before(m.retryAt) {
+		m := p.memos[r]
+		if !p.free(r) || m != nil && now.Before(m.retryAt) {
 			continue
-		} else if m != nil && now.Before(m.stayUntil) {
+		}
+		if m != nil && now.Before(m.stayUntil) {
 			p.quiet = 0
 			continue
 		}
-		from := describe(r)
-		if verdict := stores.Balance(p.view.Range(from), nil); len(verdict.To.Voters) > 0 {
-			planned = append(planned, [2]rangedesc.Placement{from.Desc.Placement(from.Leader), verdict.To})
-			stores.Assume(from.Desc.Placement(from.Leader), verdict.To)
-			p.enqueue(p.rebalance(r, from, verdict))
-			if p.quiet = 0; len(planned) == balanceMoves {
-				break
-			}
+		current := describe(r)
+		verdict := stores.Balance(p.view.Range(current), nil)
+		if len(verdict.To.Voters) == 0 {
+			continue
+		}
+		from := current.Desc.Placement(current.Leader)
+		planned = append(planned, move{from, verdict.To})
+		stores.Assume(from, verdict.To)
+		p.enqueue(p.rebalance(r, current, verdict))
+		p.quiet = 0
+		if len(planned) == balanceMoves {
+			break
 		}
 	}
-	for _, move := range planned { // Each counts again when it starts.
-		stores.Assume(move[1], move[0])
+	for _, move := range planned { // Undo the counts, since each counts again when it starts.
+		stores.Assume(move.to, move.from)
 	}
 	p.dispatch()
 }
 
-// takers returns the stores with the shunned ones counted as full, so that the
+// recipients returns the stores with the shunned ones counted as full, so that the
 // others even out among themselves.
-func (p *planner) takers() *placement.Cluster {
-	stores, shuns := slices.Clone(p.view.Stores), false
+func (p *planner) recipients() *placement.Cluster {
+	stores := slices.Clone(p.view.Stores)
+	anyShunned := false
 	for i, s := range stores {
 		if time.Now().Before(p.shunned[s.ID].until) {
-			stores[i].Full, shuns = true, true
+			stores[i].Full = true
+			anyShunned = true
 		}
 	}
-	if !shuns {
+	if !anyShunned {
 		return p.view.Cluster
 	}
 	p.quiet = 0 // It does not rest while it has a store to try again.
@@ -73,7 +83,7 @@ func (p *planner) takers() *placement.Cluster {
 
 // rebalance makes one try, and gives way to anyone.
 func (p *planner) rebalance(r *store.Range, from scatter.Range, verdict placement.Verdict) *task {
-	t := &task{r: r, chore: balancing}
+	t := &task{r: r, kind: balancing}
 	mover := route.Mover{Router: p.router, Reason: "balance", Details: verdict.Reason, Yield: true}
 	t.run = func(ctx context.Context) error {
 		if err := p.checkHalts(ctx, from.Desc.Span); err != nil {
@@ -96,10 +106,12 @@ func (p *planner) balanced(t *task, err error) {
 	switch {
 	case blamed:
 		if l := p.shunned[culprit.Store]; !time.Now().Before(l.until) { // Moves that fail together count once.
-			if time.Since(l.until) > forgiveAfter {
+			if time.Since(l.until) > backoffResetAfter {
 				l.failures = 0
 			}
-			p.shunned[culprit.Store] = lapse{l.failures + 1, retryAt(l.failures + 1)}
+			l.failures++
+			l.until = retryAt(l.failures)
+			p.shunned[culprit.Store] = l
 		}
 	case errors.Is(err, errHalted):
 		p.memo(t.r).stayUntil = time.Now().Add(time.Minute)

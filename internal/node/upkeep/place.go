@@ -16,21 +16,24 @@ func describe(r *store.Range) scatter.Range {
 	return scatter.Range{Desc: r.Status().Desc, Leader: r.Store().ID(), Bytes: r.Bytes()}
 }
 
+// sameHealth reports whether a and b differ in nothing but their counts.
 func sameHealth(a, b placement.Store) bool {
-	a.Replicas, a.Leaders, b.Replicas, b.Leaders = 0, 0, 0, 0
+	a.Replicas, a.Leaders = 0, 0
+	b.Replicas, b.Leaders = 0, 0
 	return a == b
 }
 
 // need returns the most pressing thing that r needs, or nil. Balancing is not a need.
 func (p *planner) need(r *store.Range) (t *task) {
 	now := describe(r)
-	verdict, m := p.verdict(now, nil), p.memos[r]
+	verdict := p.verdict(now, nil)
+	m := p.memos[r]
 	var cuts [][]byte
 	if !p.manual {
 		cuts = p.view.Cuts(now.Desc.Span, p.operator.Record)
 	}
-	// Until it is cut, a range has no one goal. So it moves only to be safe, and
-	// only in turns with a cut that is failing.
+	// Until it is cut, a range has no one goal. So it moves only if it is in danger,
+	// and then only after a failed cut: the two alternate.
 	cutFailed := m != nil && m.failures%2 == 1
 	if len(verdict.To.Voters) > 0 && (len(cuts) == 0 || verdict.Urgency > 0 && cutFailed) {
 		t = p.repair(r, verdict)
@@ -42,7 +45,8 @@ func (p *planner) need(r *store.Range) (t *task) {
 	}
 	if m == nil && verdict.Unmet != "" || m != nil && m.failures == 0 {
 		m = p.memo(r)
-		if m.trouble = verdict.Unmet; m.trouble == "" && now.Bytes > p.view.MaxRangeBytes && now.Bytes == m.unsplittable {
+		m.trouble = verdict.Unmet
+		if m.trouble == "" && now.Bytes > p.view.MaxRangeBytes && now.Bytes == m.unsplittable {
 			m.trouble = "it is over MaxRangeBytes, and is all one key or record"
 		}
 	}
@@ -56,10 +60,10 @@ func (p *planner) verdict(r scatter.Range, avoid []rangedesc.StoreID) placement.
 	return p.view.Repair(p.view.Range(r), avoid)
 }
 
-// repair plans again when its turn comes, and after each attempt, since the
+// repair plans again when it starts, and after each attempt, since the
 // stores may have changed while it queued.
 func (p *planner) repair(r *store.Range, first placement.Verdict) *task {
-	t := &task{r: r, chore: repairing, urgency: first.Urgency}
+	t := &task{r: r, kind: repairing, urgency: first.Urgency}
 	mover := route.Mover{Router: p.router, Reason: "repair", Details: first.Reason, Urgent: first.Urgency > 0}
 	if p.view.Draining(r.Status().Desc) {
 		mover.Reason = "drain"
@@ -75,7 +79,8 @@ func (p *planner) repair(r *store.Range, first placement.Verdict) *task {
 	return t
 }
 
-// move runs the scatter loop on one range, and keeps the view's counts in step.
+// move runs the scatter loop on one range, and keeps the view's counts in step. It
+// calls plan with the planner's lock held.
 func (p *planner) move(
 	ctx context.Context, t *task, mover route.Mover, attempts int, plan func(scatter.Range, []rangedesc.StoreID) rangedesc.Placement,
 ) error {
@@ -85,7 +90,8 @@ func (p *planner) move(
 		if len(t.to.Voters) > 0 && !now.At(t.to) {
 			p.view.Assume(t.to, t.from)
 		}
-		t.from, t.to = now.Desc.Placement(now.Leader), plan(now, avoid)
+		t.from = now.Desc.Placement(now.Leader)
+		t.to = plan(now, avoid)
 		if len(t.to.Voters) > 0 {
 			p.view.Assume(t.from, t.to)
 		}

@@ -25,67 +25,74 @@ const (
 	balanceMoves = 128
 )
 
-// chore is a kind of task. Each has slots of its own, so none starves another.
-type chore int
+// taskKind is a kind of task. Each has slots of its own, so none starves another.
+type taskKind int
 
 const (
-	repairing chore = iota
+	repairing taskKind = iota
 	splitting
 	merging
 	balancing
-	chores
+	taskKinds // How many there are.
 )
 
-func (c chore) slots() int { return [chores]int{16, 4, 4, 4}[c] }
+func (c taskKind) slots() int { return [taskKinds]int{16, 4, 4, 4}[c] }
 
 // task is one thing to do to one range.
 type task struct {
 	r       *store.Range
-	chore   chore
-	urgency int
-	run     func(context.Context) error
-	// from and to are the move that it is making, if it is making one.
+	kind    taskKind
+	urgency int                         // Of a repair. The highest runs first.
+	run     func(context.Context) error // Called on a goroutine of its own, without the planner's lock.
+	// from and to are the move that it is making, if it is making one. The planner's
+	// lock guards them.
 	from, to rangedesc.Placement
 }
 
-// memo is what the planner remembers of a range that it leads.
+// memo is what the planner remembers of a range that it leads. The planner's lock
+// guards it, and it is kept for as long as it has a task.
 type memo struct {
-	task     *task // Queued or running.
-	running  bool
-	trouble  string
-	failures int
+	task     *task     // Queued or running.
+	running  bool      // The task has left its queue.
+	trouble  string    // What Status shows.
+	failures int       // Of its tasks, in a row.
 	retryAt  time.Time // Of a range that waits, after a failure or to look at its neighbour again.
 
 	stayUntil time.Time // Before this, balancing leaves it alone.
 
-	unsplittable int64 // The size at which it could not be split.
-	keptAt       int64 // One more than the generation at which its end was found to be a caller's.
-	looks        int   // How often its right neighbour was too large to take in.
-	lookAt       time.Time
+	unsplittable int64     // The size at which it could not be split.
+	manualEndAt  int64     // One more than the generation at which its end was found to be a caller's.
+	looks        int       // How often its right neighbour was too large to take in.
+	lookAt       time.Time // When to look at that neighbour again.
 }
 
 // lapse is how a store has failed the moves that balancing sent it.
 type lapse struct {
 	failures int
-	until    time.Time
+	until    time.Time // Before this, balancing sends it nothing.
 }
 
 // planner decides what the ranges that this node leads need, and has it done.
+//
+// One goroutine, run, plans. Each task has a goroutine of its own, and takes mu to
+// plan its next attempt and to finish. Methods that do not take mu need it held,
+// apart from those that a task runs.
 type planner struct {
 	*Upkeep
 	stores []*store.Store
 	manual bool
 	ctx    context.Context
 
+	// mu guards the fields below.
 	mu      sync.Mutex
-	view    *cluster.View
+	view    *cluster.View // As of the last pass, with the running moves counted as done.
 	memos   map[*store.Range]*memo
-	waiting map[*store.Range]time.Time
-	shunned map[rangedesc.StoreID]lapse
-	queues  [chores][]*task
-	running [chores]int
+	waiting map[*store.Range]time.Time  // When to consider each again.
+	shunned map[rangedesc.StoreID]lapse // The stores that balancing backs off from.
+	queues  [taskKinds][]*task
+	running [taskKinds]int // Never more than the kind's slots.
 	passes  int
-	quiet   int
+	quiet   int // The passes in a row in which balancing has found nothing.
 }
 
 func (p *planner) run() {
@@ -120,7 +127,8 @@ func (p *planner) pass(timed bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	old := p.view
-	p.view, p.passes = view, p.passes+1
+	p.view = view
+	p.passes++
 	view.Pass = p.passes
 	p.assumeRunning(view.Cluster)
 	if old == nil || old.Directed != view.Directed || !slices.Equal(old.Stores, view.Stores) || !timed {
@@ -131,7 +139,7 @@ func (p *planner) pass(timed bool) {
 		// pressing than something else.
 		clear(p.waiting)
 		clear(p.shunned)
-		for c := range chores {
+		for c := range taskKinds {
 			p.drop(c)
 		}
 		for _, m := range p.memos {
@@ -163,7 +171,9 @@ func (p *planner) assumeRunning(c *placement.Cluster) {
 // led returns the ranges that the node leads, and forgets the others.
 func (p *planner) led() (ranges []*store.Range) {
 	for r := range p.memos {
-		p.forgetUnlessLed(r)
+		if !r.Status().Leading {
+			p.forget(r)
+		}
 	}
 	for _, s := range p.stores {
 		ranges = append(ranges, slices.DeleteFunc(s.Ranges(rangedesc.Span{}), func(r *store.Range) bool { return !r.Status().Leading })...)
@@ -171,21 +181,19 @@ func (p *planner) led() (ranges []*store.Range) {
 	return ranges
 }
 
-func (p *planner) forgetUnlessLed(r *store.Range) (forgotten bool) {
-	if r.Status().Leading {
-		return false
-	}
+// forget drops what is known of a range that the node no longer leads.
+func (p *planner) forget(r *store.Range) {
 	if m := p.memos[r]; m != nil && m.task == nil {
 		delete(p.memos, r)
 	}
 	delete(p.waiting, r)
-	return true
 }
 
 // free reports whether a range can be planned for. One that has an owner is
-// considered again when that is done.
+// considered again when that is done. One that the node does not lead is forgotten.
 func (p *planner) free(r *store.Range) bool {
-	if p.forgetUnlessLed(r) {
+	if !r.Status().Leading {
+		p.forget(r)
 		return false
 	}
 	_, owned := r.Activity()
@@ -193,6 +201,7 @@ func (p *planner) free(r *store.Range) bool {
 	return !owned && !st.Unfinished() && !st.Merging() && (m == nil || m.task == nil)
 }
 
+// memo returns r's memo, and makes one if it has none.
 func (p *planner) memo(r *store.Range) *memo {
 	if p.memos[r] == nil {
 		p.memos[r] = new(memo)
@@ -200,6 +209,7 @@ func (p *planner) memo(r *store.Range) *memo {
 	return p.memos[r]
 }
 
+// consider queues what each of ranges needs, and starts what has a slot.
 func (p *planner) consider(ranges []*store.Range) {
 	queued := len(p.queues[repairing])
 	for _, r := range ranges {
@@ -221,24 +231,27 @@ func (p *planner) consider(ranges []*store.Range) {
 
 func (p *planner) enqueue(t *task) {
 	p.memo(t.r).task = t
-	p.queues[t.chore] = append(p.queues[t.chore], t)
+	p.queues[t.kind] = append(p.queues[t.kind], t)
 }
 
 // drop empties a queue. Its ranges must be considered again, since they were
 // passed over while they were in it.
-func (p *planner) drop(c chore) (ranges []*store.Range) {
+func (p *planner) drop(c taskKind) (ranges []*store.Range) {
 	for _, t := range p.queues[c] {
-		p.memos[t.r].task, ranges = nil, append(ranges, t.r)
+		p.memos[t.r].task = nil
+		ranges = append(ranges, t.r)
 	}
 	p.queues[c] = nil
 	return ranges
 }
 
+// dispatch starts queued tasks until their kinds have no free slot.
 func (p *planner) dispatch() {
-	for c := range chores {
+	for c := range taskKinds {
 		for len(p.queues[c]) > 0 && p.running[c] < c.slots() && p.ctx.Err() == nil {
 			t := p.queues[c][0]
-			p.queues[c][0], p.queues[c] = nil, p.queues[c][1:]
+			p.queues[c][0] = nil
+			p.queues[c] = p.queues[c][1:]
 			p.running[c]++
 			p.memos[t.r].running = true
 			p.tasks.Go(func() {
@@ -246,7 +259,8 @@ func (p *planner) dispatch() {
 				if t.r.Status().Leading {
 					p.router.Hint(describe(t.r))
 				}
-				p.finish(t, t.run(p.ctx))
+				err := t.run(p.ctx)
+				p.finish(t, err)
 			})
 		}
 	}
@@ -256,10 +270,10 @@ func (p *planner) finish(t *task, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	m := p.memos[t.r]
-	p.running[t.chore]--
+	p.running[t.kind]--
 	m.task, m.running = nil, false
 	switch {
-	case t.chore == balancing:
+	case t.kind == balancing:
 		p.balanced(t, err)
 	case err == nil:
 		m.failures, m.trouble = 0, ""

@@ -23,9 +23,11 @@ func (u *Upkeep) seekProof() {
 			return
 		}
 		for ranges := range slices.Chunk(u.doubted.take(), perQuestion) {
-			keys, stores := make([][]byte, len(ranges)), map[*store.Store]bool{}
+			keys := make([][]byte, len(ranges))
+			stores := map[*store.Store]bool{}
 			for i, r := range ranges {
-				keys[i], stores[r.Store()] = r.Status().Desc.Span.Start, true
+				keys[i] = r.Status().Desc.Span.Start
+				stores[r.Store()] = true
 			}
 			ctx, cancel := context.WithTimeout(u.ctx, route.RequestTimeout)
 			descs := u.router.Holders(ctx, keys)

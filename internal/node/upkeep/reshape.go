@@ -19,12 +19,14 @@ import (
 // reshape returns the split or the merge that r needs, or nil. cuts are the
 // policy's boundaries inside it.
 func (p *planner) reshape(r *store.Range, cuts [][]byte) *task {
-	desc, size, policy := r.Status().Desc, r.Bytes(), p.view.Policy
+	desc := r.Status().Desc
+	size := r.Bytes()
+	policy := p.view.Policy
 	var m memo
 	if known := p.memos[r]; known != nil {
 		m = *known
 	}
-	t := &task{r: r, chore: splitting}
+	t := &task{r: r, kind: splitting}
 	switch {
 	case len(cuts) > 0:
 		t.run = func(ctx context.Context) error {
@@ -32,7 +34,7 @@ func (p *planner) reshape(r *store.Range, cuts [][]byte) *task {
 		}
 	case size > policy.MaxRangeBytes && size != m.unsplittable:
 		t.run = func(ctx context.Context) error { return p.halve(ctx, r, policy.MaxRangeBytes) }
-	case size >= policy.MinRangeBytes || len(desc.Span.End) == 0 || m.keptAt == desc.Generation+1:
+	case size >= policy.MinRangeBytes || len(desc.Span.End) == 0 || m.manualEndAt == desc.Generation+1:
 		return nil
 	case p.view.Directed: // Nothing merges meanwhile, and every range is considered when that ends.
 		return nil
@@ -40,7 +42,8 @@ func (p *planner) reshape(r *store.Range, cuts [][]byte) *task {
 		p.waiting[r] = m.lookAt
 		return nil
 	default:
-		t.chore, t.run = merging, func(ctx context.Context) error { return p.merge(ctx, r, desc) }
+		t.kind = merging
+		t.run = func(ctx context.Context) error { return p.merge(ctx, r, desc) }
 	}
 	return t
 }
@@ -59,13 +62,14 @@ func (p *planner) halve(ctx context.Context, r *store.Range, limit int64) error 
 	}
 	err := p.operate(ctx, r, wire.KindHalve, wire.Admin{Expected: &desc}, "size", size)
 	if errors.Is(err, base.ErrUnsplittable) {
-		p.note(r, func(m *memo) { m.unsplittable = size })
+		p.updateMemo(r, func(m *memo) { m.unsplittable = size })
 		return nil
 	}
 	return err
 }
 
-func (p *planner) note(r *store.Range, change func(*memo)) {
+// updateMemo is for a task, which runs without the planner's lock.
+func (p *planner) updateMemo(r *store.Range, change func(*memo)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	change(p.memo(r))
@@ -78,14 +82,16 @@ func (p *planner) merge(ctx context.Context, r *store.Range, left rangedesc.Desc
 	if err != nil {
 		return errors.Wrap(err, "looking at its right neighbour")
 	}
-	size, both := r.Bytes()+right.Bytes, rangedesc.Span{Start: left.Span.Start, End: right.Desc.Span.End}
+	size := r.Bytes() + right.Bytes
+	both := rangedesc.Span{Start: left.Span.Start, End: right.Desc.Span.End}
 	p.mu.Lock()
-	view, m := p.view, p.memo(r)
+	view := p.view
+	m := p.memo(r)
 	wait := view.Directed || right.Merging || size > view.MaxRangeBytes/4*3 || !view.AllSound(left) ||
 		len(view.Cuts(both, p.operator.Record)) > 0
 	switch {
 	case right.Manual:
-		m.keptAt = left.Generation + 1
+		m.manualEndAt = left.Generation + 1
 	case wait:
 		m.looks++
 		m.lookAt = time.Now().Add(retry.Options{InitialBackoff: passEvery, MaxBackoff: 5 * time.Minute}.Backoff(m.looks))
@@ -95,14 +101,15 @@ func (p *planner) merge(ctx context.Context, r *store.Range, left rangedesc.Desc
 	p.mu.Unlock()
 	if right.Manual || wait {
 		return nil
-	} else if err := p.checkHalts(ctx, both); err != nil {
+	}
+	if err := p.checkHalts(ctx, both); err != nil {
 		return errors.Wrap(err, "merging with its right neighbour")
 	}
 	return p.operate(ctx, r, wire.KindMerge, wire.Admin{Expected: &left}, "size", size)
 }
 
-// neighbour describes the range that follows left. A mark is there for good, so
-// the store's own replica can vouch for one, and spare the question.
+// neighbour describes the range that follows left. A boundary that a caller made stays
+// so, and if the store's own replica shows one, the leader need not be asked.
 func (p *planner) neighbour(ctx context.Context, r *store.Range, left rangedesc.Descriptor) (wire.Report, error) {
 	if local := r.Store().Find(left.Span.End); local != nil && local.Status().Manual && bytes.Equal(local.Status().Desc.Span.Start, left.Span.End) {
 		return local.Report(), nil
