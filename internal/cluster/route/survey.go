@@ -2,13 +2,10 @@ package route
 
 import (
 	"bytes"
-	"cmp"
 	"context"
-	"slices"
 	"time"
 
 	"github.com/cockroachdb/errors"
-	"github.com/google/btree"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -19,67 +16,6 @@ import (
 // for a failure to be noticed and an election held.
 const leaderWait = 7 * time.Second
 
-// tiling gathers reports of ranges that do not overlap. The newer of two wins.
-type tiling struct{ *btree.BTreeG[*wire.Report] }
-
-func newTiling() tiling {
-	return tiling{btree.NewG(16, func(a, b *wire.Report) bool { return bytes.Compare(a.Desc.Span.Start, b.Desc.Span.Start) < 0 })}
-}
-
-func (t tiling) add(r *wire.Report) {
-	var overlaps []*wire.Report
-	collect := func(o *wire.Report) bool {
-		overlap := o.Desc.Span.Overlaps(r.Desc.Span)
-		if overlap {
-			overlaps = append(overlaps, o)
-		}
-		return overlap
-	}
-	t.DescendLessOrEqual(r, collect)
-	t.AscendGreaterOrEqual(r, collect)
-	if r.Desc.Validate() != nil || slices.ContainsFunc(overlaps, func(o *wire.Report) bool { return compareReports(o, r) >= 0 }) {
-		return
-	}
-	for _, o := range overlaps {
-		t.Delete(o)
-	}
-	t.ReplaceOrInsert(r)
-}
-
-// compareReports orders two reports of overlapping ranges by how much they know.
-func compareReports(a, b *wire.Report) int {
-	leads := func(r *wire.Report) int {
-		if r.Leader == r.Store {
-			return 1
-		}
-		return 0
-	}
-	return cmp.Or(cmp.Compare(a.Desc.Generation, b.Desc.Generation), cmp.Compare(a.Term, b.Term), leads(a)-leads(b))
-}
-
-// within returns the reports that overlap span, in key order, and the gaps between them.
-func (t tiling) within(span rangedesc.Span) (reports []wire.Report, gaps []rangedesc.Span) {
-	rest, more := span, true
-	t.Ascend(func(r *wire.Report) bool {
-		if r.Desc.Span.Overlaps(rest) {
-			if bytes.Compare(rest.Start, r.Desc.Span.Start) < 0 {
-				gaps = append(gaps, rangedesc.Span{Start: rest.Start, End: r.Desc.Span.Start})
-			}
-			reports = append(reports, *r)
-			rest, more = rest.After(r.Desc.Span)
-		}
-		return more
-	})
-	if more {
-		gaps = append(gaps, rest)
-	}
-	return reports, gaps
-}
-
-func hull(spans []rangedesc.Span) rangedesc.Span {
-	return rangedesc.Span{Start: spans[0].Start, End: spans[len(spans)-1].End}
-}
-
 // Ranges returns the ranges that overlap span, in key order, each as its leader
 // had it at some moment during the call. If some have no leader it fails with
 // ErrUnavailable, and still returns them as they were last seen.
@@ -87,20 +23,22 @@ func (r *Router) Ranges(ctx context.Context, span rangedesc.Span) ([]wire.Report
 	return r.list(ctx, span, nil)
 }
 
+// list is Ranges, with arguments for the nodes that it asks. args may be nil.
 func (r *Router) list(ctx context.Context, span rangedesc.Span, args *wire.Admin) ([]wire.Report, error) {
 	if err := base.CheckSpan(span); err != nil {
 		return nil, err
 	}
 	ctx, cancel := bound(ctx)
 	defer cancel()
-	t, patience := newTiling(), time.Now().Add(leaderWait)
+	if r.closed.Load() {
+		return nil, r.errClosed()
+	}
+	waitUntil := time.Now().Add(leaderWait)
+	t := newTiling()
 	reports, gaps := t.within(span)
-	for try := 0; len(gaps) > 0 && time.Now().Before(patience); try++ {
-		if r.closed.Load() {
-			return nil, r.errClosed()
-		} else if err := pause(ctx, 2*try); err != nil {
-			return nil, giveUp(err, errors.Newf("no leader answered for %v", gaps[0]), nil)
-		} else if try > 0 {
+	done := false
+	for try := range listBackoff().Attempts(ctx) {
+		if try > 0 {
 			r.refresh(ctx)
 		}
 		r.askAll(ctx, wire.Request{Kind: wire.KindLeaders, Span: hull(gaps), Admin: args}, func(resp wire.Response) bool {
@@ -110,6 +48,16 @@ func (r *Router) list(ctx context.Context, span rangedesc.Span, args *wire.Admin
 			reports, gaps = t.within(span)
 			return len(gaps) == 0
 		})
+		done = len(gaps) == 0 || !time.Now().Before(waitUntil)
+		if done {
+			break
+		}
+		if r.closed.Load() {
+			return nil, r.errClosed()
+		}
+	}
+	if !done {
+		return nil, giveUp(ctx.Err(), errors.Newf("no leader answered for %v", gaps[0]), nil)
 	}
 	r.learn(reports)
 	if len(gaps) == 0 {
@@ -136,7 +84,8 @@ func (r *Router) Replicas(ctx context.Context, span rangedesc.Span) (reports []w
 		r.askAll(ctx, wire.Request{Kind: wire.KindReplicas, Span: span}, func(resp wire.Response) bool {
 			for _, report := range resp.Reports {
 				if id := (replica{report.Store, report.Desc.RangeID}); !seen[id] {
-					seen[id], reports = true, append(reports, report)
+					seen[id] = true
+					reports = append(reports, report)
 				}
 			}
 			if resp.Rest != nil && (next == nil || bytes.Compare(resp.Rest.Start, next) < 0) {
@@ -144,7 +93,8 @@ func (r *Router) Replicas(ctx context.Context, span rangedesc.Span) (reports []w
 			}
 			return false
 		})
-		more, span.Start = bytes.Compare(next, span.Start) > 0, next
+		more = bytes.Compare(next, span.Start) > 0
+		span.Start = next
 	}
 	return reports
 }
@@ -162,18 +112,21 @@ type Survey struct {
 func (r *Router) Survey(ctx context.Context, span rangedesc.Span) (Survey, error) {
 	if err := base.CheckSpan(span); err != nil {
 		return Survey{}, err
-	} else if r.closed.Load() {
+	}
+	if r.closed.Load() {
 		return Survey{}, r.errClosed()
 	}
 	ctx, cancel := bound(ctx)
 	defer cancel()
 	r.refresh(ctx)
-	t, s := newTiling(), Survey{Halted: map[rangedesc.RangeID][]wire.Report{}}
+	t := newTiling()
+	s := Survey{Halted: map[rangedesc.RangeID][]wire.Report{}}
 	reports := r.Replicas(ctx, span)
 	leaders := map[rangedesc.RangeID]*wire.Report{}
 	for i := range reports {
 		report := &reports[i]
-		if t.add(report); report.Halted != "" {
+		t.add(report)
+		if report.Halted != "" {
 			s.Halted[report.Desc.RangeID] = append(s.Halted[report.Desc.RangeID], *report)
 		}
 		if old := leaders[report.Desc.RangeID]; report.Leader == report.Store && (old == nil || old.Term < report.Term) {
