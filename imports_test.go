@@ -26,11 +26,11 @@ const modulePath = "github.com/rangekit/rangekit"
 var layers = []string{
 	"e2e", "cmd/rangekit", "statuspage", "kv", "rangetest", "recovery", ".",
 	"internal/testing/memnet", "internal/node", "internal/node/metrics", "internal/node/upkeep", "internal/node/admin", "internal/cluster/route",
-	"internal/cluster", "internal/net/transport", "internal/storage/store", "internal/memgroup",
-	"scatter",
-	"internal/group", "internal/storage/snap", "internal/storage/apply", "internal/storage/raftlog", "internal/testing/disktest", "internal/storage/disk",
-	"internal/cluster/placement", "internal/cluster/lineage", "internal/wire",
-	"learner", "replica",
+	"internal/cluster", "internal/net/transport", "internal/memgroup",
+	"internal/storage/store", "internal/storage/records", "internal/storage/snap", "internal/storage/apply", "internal/storage/engine",
+	"internal/storage/raftlog", "internal/testing/disktest", "internal/storage/disk",
+	"scatter", "internal/cluster/placement", "internal/cluster/lineage", "internal/wire",
+	"replica/raftgroup", "learner", "replica",
 	"internal/storage/keys", "internal/base", "internal/spanmap",
 	"rangedesc", "retry", "internal/errs",
 }

@@ -157,7 +157,7 @@ func findOrphan(s *store.Store, own map[rangedesc.RangeID]rangedesc.Descriptor) 
 	}
 	slices.SortFunc(spans, func(a, b keys.Bounds) int { return bytes.Compare(a.Start, b.Start) })
 	var orphan error
-	err := disk.Scan(s.Disk().DB, keys.Bounds{Start: keys.State.Key()}, func(key, _ []byte) bool {
+	err := disk.Scan(s.Disk().Reader(), keys.Bounds{Start: keys.State.Key()}, func(key, _ []byte) bool {
 		for len(spans) > 0 && bytes.Compare(spans[0].End, key) <= 0 {
 			spans = spans[1:]
 		}
@@ -200,7 +200,7 @@ func (c *Cluster) compare(r rangekit.RangeInfo) error {
 }
 
 func read(s *store.Store, desc rangedesc.Descriptor) (*image, error) {
-	source, err := snap.Open(s.Disk(), desc)
+	source, err := snap.Open(s.Disk(), desc.RangeID)
 	if err != nil {
 		return nil, err
 	}

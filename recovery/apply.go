@@ -13,10 +13,11 @@ import (
 	"github.com/rangekit/rangekit/internal/storage/apply"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
-	"github.com/rangekit/rangekit/internal/storage/store"
+	"github.com/rangekit/rangekit/internal/storage/records"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 // Apply makes the plan's changes to the store in dir, in one atomic write. Start
@@ -53,8 +54,8 @@ type rewriter struct {
 
 func (w *rewriter) here(r Range) bool { return r.After.Replicas[0].StoreID == w.contents.Ident.Store }
 
-func (w *rewriter) rewrite(stored []store.Stored) error {
-	kept := map[rangedesc.RangeID]store.Stored{}
+func (w *rewriter) rewrite(stored []records.Replica) error {
+	kept := map[rangedesc.RangeID]records.Replica{}
 	for _, old := range stored {
 		desc := old.State.Desc
 		overlaps := w.overlapping(desc.Span)
@@ -66,7 +67,7 @@ func (w *rewriter) rewrite(stored []store.Stored) error {
 			kept[desc.RangeID] = old
 		} else {
 			self, _ := desc.OnStore(w.contents.Ident.Store)
-			store.Erase(w.batch, old, self.ReplicaID+1)
+			records.Erase(w.batch, old, self.ReplicaID+1)
 		}
 	}
 	for _, r := range w.Ranges {
@@ -109,7 +110,7 @@ func (w *rewriter) clearAllBut(span rangedesc.Span, keep []Range) {
 // restart writes a range whose lone voter is on this store. One that was here
 // keeps its whole log, which it commits when it starts: the end of it may hold
 // acknowledged writes. The new generation voids the transactions there.
-func (w *rewriter) restart(r Range, kept map[rangedesc.RangeID]store.Stored) (err error) {
+func (w *rewriter) restart(r Range, kept map[rangedesc.RangeID]records.Replica) (err error) {
 	old, wasHere := kept[r.After.RangeID]
 	stats := old.Applied.Stats
 	if r.Loss != Everything && (!wasHere || !r.Before.Span.Equal(r.After.Span)) {
@@ -121,9 +122,9 @@ func (w *rewriter) restart(r Range, kept map[rangedesc.RangeID]store.Stored) (er
 	record := wire.HistoryRecord{Time: time.Now().UnixNano(), Kind: "recover", Reason: "recovery", Details: r.Loss.String(), Before: r.Before}
 	if wasHere {
 		old.Applied.Stats, old.Applied.Cursor = stats, nil
-		store.PutState(w.batch, state, &old.Applied, &record)
+		records.PutState(w.batch, state, &old.Applied, &record)
 	} else {
-		store.Create(w.disk, w.batch, state, stats, wire.HardState{Replica: r.After.Replicas[0].ReplicaID}, record)
+		records.Create(w.disk, w.batch, state, stats, raftgroup.HardState{Replica: r.After.Replicas[0].ReplicaID}, record)
 	}
 	if r.After.RangeID == 1 {
 		w.batch.PutRecord(keys.Record.Of(1), &w.Record)
@@ -133,7 +134,7 @@ func (w *rewriter) restart(r Range, kept map[rangedesc.RangeID]store.Stored) (er
 
 func (w *rewriter) count(span rangedesc.Span) (stats wire.Stats, err error) {
 	for _, bounds := range keys.In(span) {
-		err = errors.Join(err, disk.Scan(w.disk.DB, bounds, func(key, value []byte) bool {
+		err = errors.Join(err, disk.Scan(w.disk.Reader(), bounds, func(key, value []byte) bool {
 			stats = stats.Add(apply.Count(key, len(value)))
 			return true
 		}))

@@ -154,8 +154,17 @@ func (r *Replica) Activity() (Activity, bool) {
 func (r *Replica) Abandoned() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	s := r.Status()
-	return s.Leading && s.Unfinished() && r.owner == nil
+	return r.abandoned(r.Status())
+}
+
+func (r *Replica) abandoned(s *Status) bool { return s.Leading && s.Unfinished() && r.owner == nil }
+
+// OnAbandoned has notify called after each change that leaves Abandoned true. It is
+// called with the replica's lock held, so it must neither block nor call the replica.
+func (r *Replica) OnAbandoned(notify func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.onAbandoned = notify
 }
 
 // Release gives the range to the next in the queue. A second call does nothing.

@@ -33,6 +33,7 @@ type Replica struct {
 	lost                 *proposal // The last one whose fate the log will not tell.
 	owner                *Owner
 	queue                []*Owner
+	onAbandoned          func()
 }
 
 // Status is a replica at one moment. Its slices are shared, and read-only.
@@ -162,6 +163,9 @@ func (r *Replica) publish(s *Status) {
 		if o.successor == nil && s.Term > o.term && s.Leader != 0 {
 			o.successor = s
 		}
+	}
+	if r.onAbandoned != nil && r.abandoned(s) {
+		r.onAbandoned()
 	}
 	r.changed.Raise()
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 // Two nodes that greet each other each give the lineages of their stores, and what
@@ -197,7 +198,7 @@ func (m *Monitor) Hear(peer *wire.Hello, frame *wire.RaftFrame) error {
 		}
 	}
 	if wire.Speaks(peer.Newest) >= 2 && len(peer.Lineages) < len(peer.Stores) {
-		frame.Messages = slices.DeleteFunc(frame.Messages, func(message wire.RaftMessage) bool {
+		frame.Messages = slices.DeleteFunc(frame.Messages, func(message raftgroup.Message) bool {
 			return !slices.ContainsFunc(peer.Lineages, func(l wire.Lineage) bool { return l.Store == message.From.StoreID })
 		})
 	}
@@ -215,7 +216,7 @@ func syncsIn(frame *wire.RaftFrame, store rangedesc.StoreID) (syncs uint64) {
 	}
 	for i := range frame.Messages {
 		if message := &frame.Messages[i]; message.From.StoreID == store {
-			syncs = max(syncs, message.Syncs)
+			syncs = max(syncs, message.Stamp)
 		}
 	}
 	return syncs

@@ -48,14 +48,14 @@ type Config struct {
 
 // Env is the world that a node runs in. The zero value is the real one.
 type Env struct {
-	Network       transport.Network
-	FS            vfs.FS
-	Tuning        store.Tuning
-	MemTableBytes uint64
-	IngestBytes   int
-	VirtualTime   bool
-	OnStep        admin.StepHook
-	Opened        func(*Node) // Gives a test the node behind the public one.
+	Network        transport.Network
+	FS             vfs.FS
+	Tuning         store.Tuning
+	MemTableBytes  uint64
+	IngestBytes    int
+	NoDelayedFlush bool
+	OnStep         admin.StepHook
+	Opened         func(*Node) // Gives a test the node behind the public one.
 }
 
 type envKey struct{}
@@ -190,6 +190,6 @@ func (c Config) advertised(bound string) (string, error) {
 func (c Config) diskOptions(env Env, dir string) disk.Options {
 	return disk.Options{
 		FS: env.FS, Dir: dir, Logger: c.Logger, CacheBytes: c.CacheBytes, Check: raftlog.CheckFiles,
-		MemTableBytes: env.MemTableBytes, IngestBytes: env.IngestBytes, VirtualTime: env.VirtualTime,
+		MemTableBytes: env.MemTableBytes, IngestBytes: env.IngestBytes, NoDelayedFlush: env.NoDelayedFlush,
 	}
 }

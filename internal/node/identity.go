@@ -13,7 +13,7 @@ import (
 	"github.com/rangekit/rangekit/internal/cluster/route"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
-	"github.com/rangekit/rangekit/internal/storage/store"
+	"github.com/rangekit/rangekit/internal/storage/records"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/replica"
 )
@@ -40,7 +40,7 @@ func Init(ctx context.Context, dir string) (err error) {
 	if v.ident.Store != 0 {
 		return errors.Newf("%q is already in use, as store %v of a cluster: a cluster is made once, not on each start", dir, v.ident.Store)
 	}
-	return store.Bootstrap(v.Disk, rand.Text())
+	return records.Bootstrap(v.Disk, rand.Text())
 }
 
 func openVolume(o disk.Options) (v volume, err error) {

@@ -13,6 +13,7 @@ import (
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 // directedFor is how long balancing stays out of the way after a caller's move.
@@ -26,7 +27,7 @@ func (n *Node) Raft(peer *wire.Hello, frame *wire.RaftFrame, size int) error {
 		}
 	}
 	for _, s := range n.Stores {
-		if slices.ContainsFunc(frame.Messages, func(m wire.RaftMessage) bool { return m.To.StoreID == s.ID() }) {
+		if slices.ContainsFunc(frame.Messages, func(m raftgroup.Message) bool { return m.To.StoreID == s.ID() }) {
 			s.Deliver(frame.Messages, size)
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 const (
@@ -103,7 +104,7 @@ func (a *Applier) applyEntry(e *raftpb.Entry, results []Result) error {
 	if err := wire.DecodeWhole(&a.entry, slices.Clone(e.GetData())); err != nil {
 		return errors.Wrapf(err, "decoding entry %d", e.GetIndex())
 	}
-	a.Applied.Last = wire.EntryID{Index: e.GetIndex(), Term: e.GetTerm()}
+	a.Applied.Last = raftgroup.EntryID{Index: e.GetIndex(), Term: e.GetTerm()}
 	written := 0
 	a.writers = slices.Grow(a.writers[:0], len(a.entry.Commands))[:len(a.entry.Commands)]
 	for i := range a.entry.Commands {

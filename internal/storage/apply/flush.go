@@ -9,6 +9,7 @@ import (
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/storage/disk"
+	"github.com/rangekit/rangekit/internal/storage/engine"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -43,11 +44,11 @@ func (r *Range) Flushed(f *Flush) {
 
 // Write makes one atomic write. It may run while the range applies more entries.
 // After an error nothing was written, or the disk has failed. The replica must halt.
-func (f *Flush) Write(ctx context.Context) (err error) {
-	if f.writes.spans == 0 && f.disk.WorthIngesting(f.writes.bytes) {
-		err = f.writeTables(ctx)
+func (f *Flush) Write(ctx context.Context, e *engine.Engine) (err error) {
+	if f.writes.spans == 0 && e.WorthIngesting(f.writes.bytes) {
+		err = f.writeTables(ctx, e)
 	} else {
-		err = f.writeBatch()
+		err = f.writeBatch(e)
 	}
 	if err != nil {
 		return &StorageError{err}
@@ -55,8 +56,8 @@ func (f *Flush) Write(ctx context.Context) (err error) {
 	return nil
 }
 
-func (f *Flush) writeBatch() (err error) {
-	b := disk.Batch{Batch: f.disk.NewBatchWithSize(f.writes.bytes + 1<<8)}
+func (f *Flush) writeBatch(e *engine.Engine) (err error) {
+	b := f.disk.BatchOfSize(f.writes.bytes + 1<<8)
 	if f.writes.spans > 0 {
 		err = f.addInOrder(b)
 	} else if f.writes.count > 0 {
@@ -66,10 +67,10 @@ func (f *Flush) writeBatch() (err error) {
 		return errors.Join(err, b.Close())
 	}
 	b.PutRecord(keys.Applied.Of(f.id), &f.Applied)
-	return f.disk.Write(b, false)
+	return e.Write(b)
 }
 
-func (f *Flush) writeTables(ctx context.Context) error {
+func (f *Flush) writeTables(ctx context.Context, e *engine.Engine) error {
 	t := f.disk.NewTables(disk.Flushed)
 	defer func() { _ = t.Discard() }() // What it leaves goes when the store is next opened.
 	add := func(w write) error {
@@ -88,7 +89,7 @@ func (f *Flush) writeTables(ctx context.Context) error {
 	} else if err := t.Set(keys.Applied.Of(f.id), wire.Encode(&f.Applied)); err != nil {
 		return err
 	}
-	return t.Ingest(ctx, keys.Bounds{})
+	return e.Ingest(ctx, t)
 }
 
 // replace accounts for a stored key that a write does away with.
@@ -104,7 +105,7 @@ func (f *Flush) keep(w write) {
 
 // sorted accounts for the last write of each key and passes it to add, in order of key.
 func (f *Flush) sorted(add func(write) error) (err error) {
-	old, err := disk.Iter(f.disk.DB, keys.DataIn(f.span))
+	old, err := disk.Iter(f.disk.Reader(), keys.DataIn(f.span))
 	if err != nil {
 		return err
 	}
@@ -123,7 +124,8 @@ func (f *Flush) sorted(add func(write) error) (err error) {
 			group[i] = f.writes.at(k.place)
 		}
 		for _, w := range group[:len(order)] {
-			if f.keep(w); w.isData() && find(w.key()) {
+			f.keep(w)
+			if w.isData() && find(w.key()) {
 				value := old.LazyValue()
 				f.replace(w.key(), value.Len())
 			}
@@ -140,7 +142,7 @@ func (f *Flush) sorted(add func(write) error) (err error) {
 
 // addInOrder is for writes that cannot be sorted, as some delete spans.
 func (f *Flush) addInOrder(b disk.Batch) (err error) {
-	replay := f.disk.NewIndexedBatch()
+	replay := f.disk.Overlay()
 	defer func() { err = errors.Join(err, replay.Close()) }()
 	for _, w := range f.writes.all() {
 		if w.isData() {

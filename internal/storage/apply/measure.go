@@ -53,7 +53,7 @@ type tally struct {
 func divide(d *disk.Disk, rest wire.Stats, stats []wire.Stats, bounds func(part int) keys.Bounds) (err error) {
 	lo, hi := &tally{step: 1}, &tally{part: len(stats) - 1, step: -1}
 	for _, t := range []*tally{lo, hi} {
-		if t.iter, err = disk.Iter(d.DB, keys.Bounds{}); err != nil {
+		if t.iter, err = disk.Iter(d.Reader(), keys.Bounds{}); err != nil {
 			return err
 		}
 		defer func() { err = errors.Join(err, t.iter.Close()) }()
@@ -101,7 +101,7 @@ func Midpoint(ctx context.Context, d *disk.Disk, span rangedesc.Span, size int64
 	var seen, bestAt int64
 	var stop error
 	first := true
-	err := disk.Scan(d.DB, keys.DataIn(span), func(key, value []byte) bool {
+	err := disk.Scan(d.Reader(), keys.DataIn(span), func(key, value []byte) bool {
 		var start []byte
 		if start, stop = record(keys.User(key)); stop != nil {
 			return false

@@ -76,16 +76,16 @@ func (o *overlay) get(key []byte) (value []byte, found bool, err error) {
 	if w, ok := o.latest[string(key)]; ok {
 		return slices.Clone(w.value()), w.kind == set, nil
 	}
-	return disk.Get(o.disk.DB, key)
+	return disk.Get(o.disk.Reader(), key)
 }
 
 // reader returns the disk as the writes so far leave it.
 func (o *overlay) reader() (pebble.Reader, error) {
 	if o.bytes() == 0 {
-		return o.disk.DB, nil
+		return o.disk.Reader(), nil
 	}
 	if o.view == nil {
-		o.view = o.disk.NewIndexedBatch()
+		o.view = o.disk.Overlay()
 	}
 	return o.view, o.advance(&o.viewed, func(w write) error { return w.to(o.view) })
 }

@@ -38,29 +38,31 @@ type Options struct {
 	MemTableBytes uint64 // Zero is 64 MiB.
 	CacheBytes    int64  // Zero is 256 MiB. It includes the memtables.
 	IngestBytes   int    // The least that is worth ingesting. Zero is 4 MiB.
-	VirtualTime   bool   // It runs in a testing/synctest bubble.
-	ReadOnly      bool
+	// NoDelayedFlush stops Pebble from flushing, ten seconds after a span is deleted,
+	// to get the space back. That flush is the one write that the caller does not make.
+	NoDelayedFlush bool
+	ReadOnly       bool
 	// Check, if set, looks for missing files that this package does not know of. It is
 	// given a store that has run, read-only and before anything has changed, and must
 	// not keep it. Its error fails Open.
 	Check func(*Disk) error
 }
 
-// Disk is an open store directory.
+// Disk is an open store directory. Any goroutine may read it. While its store runs,
+// only the store's engine writes to it.
 type Disk struct {
-	*pebble.DB
 	*latch
 	ingests
 	FS  vfs.FS // Not latched: an error is its caller's alone.
 	Dir string
 
+	db          *pebble.DB
 	options     *pebble.Options
 	ingestBytes int
 	lock        *pebble.Lock
 	files       []vfs.File
-	recentLogs  *recentLogs   // Nil if the disk is read-only.
-	turn        chan struct{} // Nil in real time.
-	pieces      sync.Pool     // Of *piece.
+	recentLogs  *recentLogs // Nil if the disk is read-only.
+	pieces      sync.Pool   // Of *piece.
 	loans       loans
 	closing     sync.Once
 }
@@ -112,7 +114,7 @@ func (d *Disk) open(o Options) (err error) {
 			return err
 		}
 	}
-	if d.DB, err = pebble.Open(o.Dir, d.options); err != nil {
+	if d.db, err = pebble.Open(o.Dir, d.options); err != nil {
 		return err
 	}
 	d.count.Store(0) // Opening has flushed what was queued before.
@@ -153,10 +155,6 @@ func (d *Disk) pebbleOptions(o Options) *pebble.Options {
 			BackgroundError: func(err error) { d.Fail(errors.Wrap(err, "background work")) },
 		},
 	}
-	// The default scheduler wakes ten times a second, which is half of what an idle
-	// store costs, to see whether it may run more compactions. Here that never changes.
-	p.CompactionConcurrencyRange = func() (lower, upper int) { return 1, 1 }
-	p.Experimental.CompactionScheduler = pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest()
 	d.listen(p.EventListener)
 	if o.MemTableBytes != 0 {
 		p.MemTableSize = o.MemTableBytes
@@ -164,8 +162,8 @@ func (d *Disk) pebbleOptions(o Options) *pebble.Options {
 	if o.CacheBytes != 0 {
 		p.CacheSize = o.CacheBytes
 	}
-	if o.VirtualTime {
-		d.turn, p.FlushDelayDeleteRange = make(chan struct{}, 1), 0 // That flush would take no turn.
+	if o.NoDelayedFlush {
+		p.FlushDelayDeleteRange = 0
 	}
 	p.TargetFileSizes[0] = tableBytes
 	for i := range p.Levels {
@@ -176,6 +174,17 @@ func (d *Disk) pebbleOptions(o Options) *pebble.Options {
 	}
 	p.EnsureDefaults()
 	return p
+}
+
+// AsyncFlush starts to flush the memtable, and closes the channel when it has.
+func (d *Disk) AsyncFlush() (<-chan struct{}, error) { return d.db.AsyncFlush() }
+
+// Metrics returns Pebble's.
+func (d *Disk) Metrics() *pebble.Metrics { return d.db.Metrics() }
+
+// CompactionsBehind reports whether Pebble has begun to hold writes back for them.
+func (d *Disk) CompactionsBehind() bool {
+	return int(d.Metrics().Levels[0].Sublevels) >= d.options.L0StopWritesThreshold
 }
 
 // Staging is the directory for tables that are being built. Open empties it.
@@ -199,8 +208,9 @@ func (d *Disk) Close() (err error) {
 
 func (d *Disk) close() error {
 	var err error
-	if d.loans.recall(); d.DB != nil {
-		err = d.DB.Close()
+	d.loans.recall()
+	if d.db != nil {
+		err = d.db.Close()
 	}
 	d.recentLogs.sync()
 	for _, f := range d.files {

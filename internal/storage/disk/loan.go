@@ -51,7 +51,7 @@ func (d *Disk) Borrow() (*Loan, error) {
 		return l, nil
 	}
 	l.close()
-	iter, err := Iter(d.DB, keys.Bounds{})
+	iter, err := Iter(d.db, keys.Bounds{})
 	l.Iterator, l.writes = iter, writes
 	return l, err
 }

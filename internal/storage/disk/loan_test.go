@@ -83,7 +83,7 @@ func TestLoanThatMetAnErrorIsClosed(t *testing.T) {
 		})))
 		check(t, err)
 		defer func() { check(t, d.Close()) }()
-		check(t, errors.Join(put(d, "k"), d.Flush()))
+		check(t, errors.Join(put(d, "k"), d.db.Flush()))
 		synctest.Wait() // Pebble has read the new table's statistics.
 		broken.Store(true)
 		l, err := d.Borrow()

@@ -15,7 +15,16 @@ import (
 type Batch struct{ *pebble.Batch }
 
 // Batch returns an empty write.
-func (d *Disk) Batch() Batch { return Batch{d.NewBatch()} }
+func (d *Disk) Batch() Batch { return Batch{d.db.NewBatch()} }
+
+// BatchOfSize is Batch with room for so many bytes.
+func (d *Disk) BatchOfSize(bytes int) Batch { return Batch{d.db.NewBatchWithSize(bytes)} }
+
+// Reader returns what is on the disk, for Get, Iter and Scan.
+func (d *Disk) Reader() pebble.Reader { return d.db }
+
+// Overlay returns an empty batch through which the disk can be read. It is never committed.
+func (d *Disk) Overlay() *pebble.Batch { return d.db.NewIndexedBatch() }
 
 // Reserve adds key with a value of this size, which the caller must fill in
 // before it uses the batch again.
@@ -44,12 +53,20 @@ func (b Batch) DropAll(bounds keys.Bounds) { _ = b.DeleteRange(bounds.Start, bou
 func (d *Disk) Write(b Batch, sync bool) error {
 	var err error
 	if !sync {
-		err = d.Apply(b.Batch, pebble.NoSync)
+		err = d.db.Apply(b.Batch, pebble.NoSync)
+		d.loans.writes.Add(1)
 	} else if err = d.StartSync(b); err == nil {
 		err = b.SyncWait()
 	}
 	d.Fail(errors.Join(err, b.Close()))
 	return d.Err()
+}
+
+// StartSync commits b and starts to sync. The caller must call its SyncWait.
+func (d *Disk) StartSync(b Batch) error {
+	defer d.loans.writes.Add(1)
+	_ = b.LogData(nil, nil) // Pebble skips an empty batch.
+	return d.db.ApplyNoSyncWait(b.Batch, pebble.Sync)
 }
 
 // Get returns a copy of key's value in r.
@@ -65,7 +82,7 @@ func Get(r pebble.Reader, key []byte) (value []byte, found bool, err error) {
 
 // Record decodes key's value into m, which it leaves alone if there is none.
 func (d *Disk) Record(key []byte, m wire.Message) (found bool, err error) {
-	value, found, err := Get(d.DB, key)
+	value, found, err := Get(d.db, key)
 	if found && err == nil {
 		err = m.Unmarshal(value)
 	}
@@ -77,7 +94,7 @@ func (d *Disk) Record(key []byte, m wire.Message) (found bool, err error) {
 
 // Number returns what PutNumber set key to, or zero.
 func (d *Disk) Number(key []byte) (uint64, error) {
-	value, found, err := Get(d.DB, key)
+	value, found, err := Get(d.db, key)
 	if err != nil || !found {
 		return 0, err
 	} else if len(value) != 8 {
@@ -131,7 +148,7 @@ func Few(r pebble.Reader, bounds keys.Bounds) (found [][]byte, few bool, err err
 // It needs no read to succeed, so a replica with corrupt data can be removed.
 func (d *Disk) Clear(b Batch, all ...keys.Bounds) {
 	for _, bounds := range all {
-		found, few, err := Few(d.DB, bounds)
+		found, few, err := Few(d.db, bounds)
 		if err != nil || !few {
 			b.DropAll(bounds)
 			continue

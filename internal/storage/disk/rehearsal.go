@@ -31,10 +31,10 @@ func rehearse(o Options, lock *pebble.Lock, names listing, manifest uint64) (err
 	d.options.DisableConsistencyCheck = true // Its error names a table only in its text.
 
 	var tables []uint64
-	d.DB, err = pebble.Open(o.Dir, d.options)
+	d.db, err = pebble.Open(o.Dir, d.options)
 	defer func() { err = errors.Join(err, d.Close()) }()
 	if err == nil {
-		tables = liveTables(d.DB)
+		tables = liveTables(d.db)
 	} else if len(files.replayed) > 0 {
 		tables = queuedTables(files.FS, o.Dir, files.replayed[len(files.replayed)-1])
 	}

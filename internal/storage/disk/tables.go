@@ -45,16 +45,6 @@ const (
 // Large reports whether a write of this size takes long.
 func (d *Disk) Large(size int) bool { return size >= d.ingestBytes }
 
-// WorthIngesting reports whether a write of this size should be made as Tables.
-// Pebble holds back only other writes when its compactions fall behind, so then none is.
-func (d *Disk) WorthIngesting(size int) bool {
-	if !d.Large(size) {
-		return false
-	}
-	defer d.takeTurn()()
-	return int(d.Metrics().Levels[0].Sublevels) < d.options.L0StopWritesThreshold
-}
-
 // NewTables returns an empty write, which the caller must Discard.
 func (d *Disk) NewTables(source Source) *Tables {
 	t := &Tables{disk: d, source: source, name: rand.Uint64()}
@@ -68,7 +58,7 @@ func (t *Tables) Fit(key, value []byte) (err error) {
 	if t.room <= 0 || key[0] != t.kind {
 		// For each large value, the columnar writer leaves as much garbage.
 		const largeValue = 128 << 10
-		format := t.disk.TableFormat()
+		format := t.disk.db.TableFormat()
 		if len(value) >= largeValue {
 			format = sstable.TableFormatPebblev4
 		}
@@ -82,7 +72,7 @@ func (t *Tables) Fit(key, value []byte) (err error) {
 }
 
 // Next ends the open table, if there is one, and opens another, of any size.
-func (t *Tables) Next() error { return t.open(t.disk.TableFormat()) }
+func (t *Tables) Next() error { return t.open(t.disk.db.TableFormat()) }
 
 func (t *Tables) open(format sstable.TableFormat) error {
 	t.seal()

@@ -15,6 +15,7 @@ import (
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 const (
@@ -40,7 +41,7 @@ type Journal struct {
 	files [Segments]*segmentFile
 
 	open    Frame
-	entries []wire.RaftEntry // Backs those of the open frame's records.
+	entries []raftgroup.Entry // Backs those of the open frame's records.
 	zeros   []byte
 	buffers sync.Pool // Of *[]byte.
 }
@@ -115,7 +116,7 @@ func (j *Journal) openFiles() error {
 // add puts r with entries in the open frame, and returns the segment that it is in.
 func (j *Journal) add(r wire.LogRecord, entries []*raftpb.Entry) uint64 {
 	f, from := &j.open, len(j.entries)
-	j.entries = wire.AppendEntries(j.entries, entries)
+	j.entries = raftgroup.AppendEntries(j.entries, entries)
 	r.Entries = j.entries[from:]
 	f.records = append(f.records, r)
 	f.size += (&wire.JournalFrame{Records: f.records[len(f.records)-1:]}).Size()
@@ -151,7 +152,7 @@ func (j *Journal) Seal() (f Frame, reclaim uint64) {
 		}
 	}
 	j.open = Frame{at: next, number: f.number + 1, records: make([]wire.LogRecord, 0, len(f.records))}
-	j.entries = make([]wire.RaftEntry, 0, len(j.entries))
+	j.entries = make([]raftgroup.Entry, 0, len(j.entries))
 	return f, reclaim
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 // Load reads the logs of these ranges, from Pebble and then from the journal. It
@@ -52,10 +53,9 @@ func (l *Log) load() error {
 	if err := errors.Join(err1, err2); err != nil {
 		return err
 	}
-	l.truncated, l.epoch = wire.EntryID{Index: start.Index, Term: start.Term}, start.Epoch
-	err := l.scan(l.truncated.Index+1, keys.Log.AllOf(l.id).End, func(_, term uint64, _ byte, data []byte) bool {
+	l.truncated, l.epoch = raftgroup.EntryID{Index: start.Index, Term: start.Term}, start.Epoch
+	err := scan(l.disk, l.id, l.truncated.Index+1, keys.Log.AllOf(l.id).End, func(_, term uint64, _ byte, data []byte) {
 		l.note(term, data, 0)
-		return true
 	})
 	l.spilled = l.Last()
 	return err
@@ -64,7 +64,7 @@ func (l *Log) load() error {
 // replay adds what a record has and the log lacks. Either may be the newer.
 func (l *Log) replay(segment uint64, r *wire.LogRecord) error {
 	if r.Index > l.Last()+1 {
-		return l.missing(l.Last() + 1)
+		return missing(l.id, l.Last()+1)
 	}
 	if h := r.Hard; h.Term > l.hard.Term || h.Term == l.hard.Term && h.Vote != 0 {
 		l.hard.Term, l.hard.Vote = h.Term, h.Vote

@@ -14,46 +14,55 @@ import (
 	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2"
 
+	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/storage/apply"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica"
 )
 
 // Source is a replica at one log index. It is one open iterator, since a
 // Pebble snapshot would lose data to an excise.
 type Source struct {
 	Image wire.Image
+	Desc  rangedesc.Descriptor // As Image has it.
 	// Spare returns an empty buffer for a chunk.
 	Spare func(n int) []byte
 	iter  *pebble.Iterator
-	span  rangedesc.Span
 }
 
-// Open returns the range as the disk now has it. The caller must Close it.
-func Open(d *disk.Disk, desc rangedesc.Descriptor) (*Source, error) {
-	iter, err := disk.Iter(d.DB, keys.Bounds{})
+// Open returns a range as the disk now has it. The caller must Close it. If the disk
+// has no replica of the range, the error is of class ErrNotLeader.
+func Open(d *disk.Disk, id rangedesc.RangeID) (*Source, error) {
+	iter, err := disk.Iter(d.Reader(), keys.Bounds{})
 	if err != nil {
 		return nil, err
 	}
-	s := &Source{iter: iter, span: desc.Span, Spare: func(n int) []byte { return make([]byte, 0, n) }}
+	s := &Source{iter: iter, Spare: func(n int) []byte { return make([]byte, 0, n) }}
 	get := func(kind keys.Kind) (value []byte) {
-		err = errors.Join(err, disk.Walk(iter, kind.AllOf(desc.RangeID), func(_, v []byte) bool {
+		err = errors.Join(err, disk.Walk(iter, kind.AllOf(id), func(_, v []byte) bool {
 			value = slices.Clone(v)
 			return false
 		}))
 		return value
 	}
 	s.Image.State, s.Image.Record = get(keys.State), get(keys.Record)
-	damage := s.Image.Applied.Unmarshal(get(keys.Applied))
+	var state replica.State
+	damage := errors.Join(state.Unmarshal(s.Image.State), s.Image.Applied.Unmarshal(get(keys.Applied)))
 	if err = errors.Join(err, damage); err == nil {
-		s.Image.History, err = history(iter, desc.RangeID, s.Image.Applied.History)
+		s.Image.History, err = history(iter, id, s.Image.Applied.History)
 	}
 	if err != nil {
 		s.Close()
 		return nil, &apply.StorageError{Err: err}
 	}
+	if s.Image.State == nil {
+		s.Close()
+		return nil, errors.Newf("%w: its replica of %v has gone", base.ErrNotLeader, id)
+	}
+	s.Desc = state.Desc
 	return s, nil
 }
 
@@ -76,7 +85,7 @@ func (s *Source) Chunks(emit func(chunk []byte, adds wire.Stats) ([]byte, error)
 	var chunk []byte
 	var adds wire.Stats
 	var stop error
-	for _, bounds := range keys.In(s.span) {
+	for _, bounds := range keys.In(s.Desc.Span) {
 		err := disk.Walk(s.iter, bounds, func(key, value []byte) bool {
 			size := len(key) + len(value) + 2*binary.MaxVarintLen32
 			if len(chunk) > 0 && len(chunk)+size > wire.ChunkBytes {
