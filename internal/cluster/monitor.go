@@ -10,7 +10,7 @@ import (
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
-	"github.com/rangekit/rangekit/internal/cluster/lineage"
+	"github.com/rangekit/rangekit/internal/storage/lineage"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )

@@ -8,8 +8,8 @@ import (
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
-	"github.com/rangekit/rangekit/internal/cluster/lineage"
 	"github.com/rangekit/rangekit/internal/errs"
+	"github.com/rangekit/rangekit/internal/storage/lineage"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica/raftgroup"

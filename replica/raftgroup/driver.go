@@ -46,6 +46,10 @@ type DriverConfig struct {
 	// CleanUp makes one try at finishing what an earlier owner or leader left. Nil is
 	// learner.CleanUp, which is enough unless the range is ever merged.
 	CleanUp func(ctx context.Context) error
+
+	// These are a Host's to set.
+	admit           func(context.Context, replica.Txn) error // If set, it may refuse a transaction before it is proposed.
+	manualElections bool                                     // Only Campaign and a hand-over start an election.
 }
 
 // Driver runs one replica's Raft group, for a program that schedules the work itself.
@@ -65,6 +69,8 @@ type Driver struct {
 	retention Retention
 	adopted   uint64
 	tasks     *tasks
+
+	manualElections bool
 
 	stopped error
 	incarnation
@@ -100,6 +106,7 @@ type incarnation struct {
 // Stop. If Raft refuses the log, the driver has halted, but Env.Halted is not called.
 func NewDriver(c DriverConfig) *Driver {
 	d := &Driver{env: c.Env, id: c.Applied.State.Desc.RangeID, retention: cmp.Or(c.Retention, DefaultRetention()), adopted: c.Adopted}
+	d.manualElections = c.manualElections
 	d.tasks = newTasks(d, c)
 	if len(c.Applied.State.Desc.Replicas) > 0 {
 		d.replica = replica.New(d.tasks, c.Self.ReplicaID, c.Applied.State)
@@ -218,8 +225,10 @@ func (d *Driver) halt(cause error) {
 	}
 }
 
-func (d *Driver) halted(cause error) error {
-	return errs.Mark(errors.Wrapf(cause, "%v halted on %v", d.id, d.self.StoreID), replica.ErrHalt)
+func (d *Driver) halted(cause error) error { return haltError(d.id, d.self.StoreID, cause) }
+
+func haltError(id rangedesc.RangeID, store rangedesc.StoreID, cause error) error {
+	return errs.Mark(errors.Wrapf(cause, "%v halted on %v", id, store), replica.ErrHalt)
 }
 
 // haltOnPanic is deferred by each method that calls Raft. Raft panics when its

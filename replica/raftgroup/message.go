@@ -10,17 +10,21 @@ import (
 // AppendEntries appends Raft's entries to dst. It shares their data.
 func AppendEntries(dst []Entry, entries []*raftpb.Entry) []Entry {
 	for _, e := range entries {
-		dst = append(dst, Entry{Term: e.GetTerm(), Conf: isTxn(e), Data: e.GetData()})
+		dst = append(dst, Entry{Term: e.GetTerm(), Conf: isTxn(e), V1: e.GetType() == raftpb.EntryConfChange, Data: e.GetData()})
 	}
 	return dst
 }
 
 // Kind returns the entry's type as Raft has it.
 func (e *Entry) Kind() raftpb.EntryType {
-	if e.Conf {
+	switch {
+	case !e.Conf:
+		return raftpb.EntryNormal
+	case e.V1:
+		return raftpb.EntryConfChange
+	default:
 		return raftpb.EntryConfChangeV2
 	}
-	return raftpb.EntryNormal
 }
 
 func (m *Message) kind() raftpb.MessageType { return raftpb.MessageType(m.Type) }

@@ -31,6 +31,8 @@ type Entry struct {
 	Term uint64
 	Conf bool
 	Data []byte
+	// V1 marks a conf change of Raft's first form, which only an adopted log has.
+	V1 bool
 }
 
 // Message goes from one replica to another. The fields up to Context are those of
@@ -160,6 +162,16 @@ func (m *Entry) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if m.V1 {
+		i--
+		if m.V1 {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x20
+	}
 	if len(m.Data) > 0 {
 		i -= len(m.Data)
 		copy(dAtA[i:], m.Data)
@@ -418,6 +430,9 @@ func (m *Entry) Size() (n int) {
 	l = len(m.Data)
 	if l > 0 {
 		n += 1 + l + sovRaftgroup(uint64(l))
+	}
+	if m.V1 {
+		n += 2
 	}
 	return n
 }
@@ -814,6 +829,26 @@ func (m *Entry) Unmarshal(dAtA []byte) error {
 				m.Data = []byte{}
 			}
 			iNdEx = postIndex
+		case 4:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field V1", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowRaftgroup
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.V1 = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := skipRaftgroup(dAtA[iNdEx:])

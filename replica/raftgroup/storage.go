@@ -54,8 +54,10 @@ func (s *raftStorage) Snapshot() (*raftpb.Snapshot, error) {
 }
 
 // holds reports whether the log has this entry, or was truncated at it.
-func (d *Driver) holds(e EntryID) bool {
-	return d.log.Truncated() <= e.Index && e.Index <= d.log.Last() && d.log.Term(e.Index) == e.Term
+func (d *Driver) holds(e EntryID) bool { return logHolds(d.log, e) }
+
+func logHolds(log Log, e EntryID) bool {
+	return log.Truncated() <= e.Index && e.Index <= log.Last() && log.Term(e.Index) == e.Term
 }
 
 // mayCampaign reports whether the log has at hand all that is committed and not

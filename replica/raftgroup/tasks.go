@@ -20,6 +20,7 @@ type tasks struct {
 	post    func(work func(*Driver))
 	replica func() *replica.Replica
 	size    func() int64
+	admit   func(context.Context, replica.Txn) error
 	tryOnce func(ctx context.Context) error // At cleaning up.
 	life    context.Context                 // Ends when the driver stops.
 	stop    context.CancelCauseFunc
@@ -31,7 +32,7 @@ type tasks struct {
 }
 
 func newTasks(d *Driver, c DriverConfig) *tasks {
-	t := &tasks{env: c.Env, replica: d.Replica, size: c.Size, tryOnce: c.CleanUp}
+	t := &tasks{env: c.Env, replica: d.Replica, size: c.Size, admit: c.admit, tryOnce: c.CleanUp}
 	t.post = func(work func(*Driver)) { t.env.Post(func() { work(d) }) }
 	t.life, t.stop = context.WithCancelCause(context.Background())
 	if t.size == nil {
@@ -83,6 +84,11 @@ func (t *tasks) Propose(ctx context.Context, term uint64, cc *raftpb.ConfChangeV
 	var txn replica.Txn
 	if err := txn.Unmarshal(cc.GetContext()); err != nil {
 		return 0, err
+	}
+	if t.admit != nil {
+		if err := t.admit(ctx, txn); err != nil {
+			return 0, err
+		}
 	}
 	// Followers hear of a step's commit with the next step, if there is one.
 	lastStep := txn.Kind != replica.Reconfigure || !txn.Next.Changing()

@@ -25,6 +25,7 @@ func (d *Driver) Tick(load Load) {
 	d.truncate(load.Stored)
 	switch {
 	case d.sleep.asleep:
+	case d.manualElections && !d.isLeader(): // Its election timer stands still.
 	case d.sleep.silent >= electionTicks/2 && !d.mayCampaign():
 		// Its election timer has to stand still. That must not keep it loyal to a lost leader.
 		d.forgetLeaderAfter(electionTicks)
@@ -55,8 +56,13 @@ func (d *Driver) tickFollower(rested bool) {
 
 func (d *Driver) forgetLeaderAfter(ticks int) {
 	if d.sleep.silent == ticks {
-		_ = d.node.ForgetLeader() // It cannot fail.
+		d.forgetLeader()
 	}
+}
+
+// forgetLeader frees a follower to vote for another at once.
+func (d *Driver) forgetLeader() {
+	_ = d.node.ForgetLeader() // It cannot fail.
 }
 
 // Silent returns for how many ticks the replica has neither led nor heard from a leader.

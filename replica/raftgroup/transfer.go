@@ -15,6 +15,10 @@ import (
 	"github.com/rangekit/rangekit/retry"
 )
 
+// deadlineMargin is added to a copy of a caller's deadline. If the copy expired first,
+// the caller would see a failure, and not that its own time had run out.
+const deadlineMargin = time.Second
+
 // Transfer is a snapshot that a leader is sending.
 type Transfer struct {
 	To     rangedesc.Replica
@@ -113,6 +117,7 @@ func (t *tasks) SendSnapshot(ctx context.Context, to rangedesc.Replica, urgent b
 	// A recipient declines while it holds a stale neighbour or a reservation that
 	// it is about to drop, so it is worth asking again.
 	deadline, _ := ctx.Deadline()
+	deadline = deadline.Add(deadlineMargin)
 	policy := retry.Options{
 		MaxAttempts: 8, InitialBackoff: 10 * time.Millisecond, MaxBackoff: time.Second,
 		AttemptTimeout: time.Until(deadline), Retryable: func(err error) bool { return errors.Is(err, replica.ErrBusy) },

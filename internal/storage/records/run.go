@@ -4,10 +4,10 @@ import (
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
-	"github.com/rangekit/rangekit/internal/cluster/lineage"
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
+	"github.com/rangekit/rangekit/internal/storage/lineage"
 	"github.com/rangekit/rangekit/internal/storage/raftlog"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"

@@ -92,7 +92,7 @@ type entryChecker struct {
 func (c *entryChecker) check(entries []raftgroup.Entry) (err error) {
 	for _, e := range entries {
 		if e.Conf {
-			_, err = replica.DecodeTxn(&raftpb.Entry{Data: e.Data})
+			_, err = replica.DecodeTxn(&raftpb.Entry{Type: new(e.Kind()), Data: e.Data})
 		} else {
 			decoded := wire.Entry{Commands: c.commands}
 			err = decoded.Unmarshal(e.Data)

@@ -1,0 +1,106 @@
+package raftgroup
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"time"
+
+	"github.com/cockroachdb/errors"
+
+	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica"
+)
+
+// sendTimeout bounds one call of Transport.Send.
+const sendTimeout = 5 * time.Second
+
+// Transport is a store's network, as a [Host] uses it. Its methods are called
+// concurrently, and must return once ctx ends. It must let in only the cluster's own
+// stores: a Host checks that what it receives is well formed, and then believes it.
+type Transport interface {
+	// Send passes each message to Host.Receive on a store. It may block, which delays only
+	// the messages for that store. It may lose, repeat or reorder them.
+	Send(ctx context.Context, to rangedesc.StoreID, messages [][]byte)
+	// SendSnapshot passes the stream to Host.ReceiveSnapshot on a store. It returns nil
+	// only if that did, which may be before the stream has been read to its end.
+	SendSnapshot(ctx context.Context, to rangedesc.StoreID, stream io.Reader) error
+	// Store says at once what is known of a store, this one included, or false if it
+	// does not exist.
+	Store(id rangedesc.StoreID) (replica.Store, bool)
+}
+
+// Receive takes a message that another store's Host sent. It does not wait, and does
+// not keep message. An error says why the message was dropped, and calls for no action.
+func (h *Host) Receive(message []byte) error {
+	m := new(Message)
+	if err := m.Unmarshal(bytes.Clone(message)); err != nil {
+		return errors.Wrap(err, "malformed message")
+	}
+	if err := m.Validate(); err != nil {
+		return errors.Wrap(err, "malformed message")
+	}
+	if err := h.checkRecipient(m.To); err != nil {
+		return err
+	}
+	find := h.worker
+	if m.Introduces() {
+		find = h.ensureWorker
+	}
+	w, err := find(m.Range)
+	if err != nil {
+		return err
+	}
+	if !w.inbox.push(m, len(message)) {
+		return errors.Newf("%w: %v has too many messages waiting", replica.ErrBusy, m.Range)
+	}
+	return nil
+}
+
+func (h *Host) checkRecipient(to rangedesc.Replica) error {
+	if to.StoreID != h.config.Store {
+		return errors.Newf("it is for %v, and this is %v", to.StoreID, h.config.Store)
+	}
+	return nil
+}
+
+// send queues a message for its store. It drops the message if too many are waiting.
+func (h *Host) send(m *Message) {
+	outbox := h.outbox(m.To.StoreID)
+	message, err := m.Marshal()
+	if outbox != nil && err == nil {
+		outbox.push(message, len(message))
+	}
+}
+
+// outbox returns the queue of messages for a store, or nil if there is no such store.
+func (h *Host) outbox(to rangedesc.StoreID) *queue[[]byte] {
+	if _, exists := h.config.Transport.Store(to); !exists {
+		return nil
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	outbox := h.outboxes[to]
+	if outbox == nil && !h.closed {
+		outbox = newQueue[[]byte]()
+		h.outboxes[to] = outbox
+		h.goroutines.Go(func() { h.deliver(to, outbox) })
+	}
+	return outbox
+}
+
+// deliver is the goroutine that empties an outbox.
+func (h *Host) deliver(to rangedesc.StoreID, outbox *queue[[]byte]) {
+	for {
+		select {
+		case <-h.life.Done():
+			return
+		case <-outbox.ready:
+		}
+		if messages := outbox.take(); len(messages) > 0 {
+			ctx, cancel := context.WithTimeout(h.life, sendTimeout)
+			h.config.Transport.Send(ctx, to, messages)
+			cancel()
+		}
+	}
+}
