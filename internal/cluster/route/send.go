@@ -2,7 +2,6 @@ package route
 
 import (
 	"context"
-	"time"
 
 	"github.com/cockroachdb/errors"
 
@@ -16,7 +15,7 @@ import (
 // Request sends req to the leader of the range that holds req.Span.Start, under
 // the deadline of a request. The router writes to req until it returns.
 func (r *Router) Request(ctx context.Context, req *wire.Request) (wire.Response, error) {
-	ctx, cancel := bound(ctx)
+	ctx, cancel := r.deadlines.bound(ctx)
 	defer cancel()
 	if req.Kind == wire.KindWrite {
 		r.writes.Add(1)
@@ -109,19 +108,6 @@ func (r *Router) Replica(ctx context.Context, to rangedesc.Replica, req wire.Req
 		last = err
 	}
 	return wire.Response{}, giveUp(ctx.Err(), last, nil)
-}
-
-// bound gives ctx the deadline of a request.
-func bound(ctx context.Context) (context.Context, context.CancelFunc) {
-	deadline, has := ctx.Deadline()
-	switch {
-	case !has:
-		return context.WithTimeout(ctx, RequestTimeout)
-	case time.Until(deadline) > maxRequestTimeout:
-		return context.WithTimeout(ctx, maxRequestTimeout)
-	default:
-		return ctx, func() {}
-	}
 }
 
 // callNode makes one call, in this process if the node is the router's own.
