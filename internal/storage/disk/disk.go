@@ -63,7 +63,7 @@ type Disk struct {
 	files       []vfs.File
 	recentLogs  *recentLogs // Nil if the disk is read-only.
 	pieces      sync.Pool   // Of *piece.
-	loans       loans
+	iters       iterPool
 	closing     sync.Once
 }
 
@@ -208,7 +208,7 @@ func (d *Disk) Close() (err error) {
 
 func (d *Disk) close() error {
 	var err error
-	d.loans.recall()
+	d.iters.expire()
 	if d.db != nil {
 		err = d.db.Close()
 	}

@@ -104,7 +104,7 @@ func (t *Tables) Ingest(ctx context.Context, wipe keys.Bounds) error {
 }
 
 func (d *Disk) ingest(ctx context.Context, tables []string, wipe keys.Bounds) error {
-	defer d.loans.writes.Add(1)
+	defer d.iters.writes.Add(1)
 	if wipe.Start == nil {
 		return d.db.Ingest(ctx, tables)
 	}

@@ -10,88 +10,91 @@ import (
 	"github.com/rangekit/rangekit/internal/storage/keys"
 )
 
-// recallAfter is the longest that an iterator is kept for further loans. While
-// it is open, no memtable or table that it has seen can be freed.
-const recallAfter = 100 * time.Millisecond
+// expireAfter is the longest that an iterator is kept for reuse. While it is open, no
+// memtable or table that it has seen can be freed.
+const expireAfter = 100 * time.Millisecond
 
-// loans lets readers use an iterator one after another until the next write, as
-// opening one costs more than a lookup does.
-type loans struct {
-	writes atomic.Uint64 // That have returned.
-	spare  sync.Pool     // Of *Loan, which may have been recalled since.
+// iterPool lets readers use an iterator one after another until the next write. Opening
+// one costs more than a lookup does, and would take a sixth from the speed of small
+// reads. It is for any goroutine.
+type iterPool struct {
+	writes atomic.Uint64 // How many writes to the disk have returned.
+	idle   sync.Pool     // Of *PooledIter, which may have expired since it was put there.
 
 	mu    sync.Mutex
-	all   []*Loan // That have not been recalled.
-	timer *time.Timer
+	all   []*PooledIter // Those that have not expired.
+	timer *time.Timer   // Expires them.
 }
 
-// Loan is an iterator without bounds, which its borrower must leave so.
-type Loan struct {
+// PooledIter is an iterator without bounds, which its user must leave so.
+type PooledIter struct {
 	*pebble.Iterator
-	from   *loans
-	writes uint64
+	pool   *iterPool
+	writes uint64 // The pool's count when the iterator was opened.
 	state  atomic.Int32
 }
 
-// Whoever ends a loan that is recalled, or recalls one that is spare, closes it.
+// The states of a PooledIter. The timer closes one that expires while it is idle. One
+// that expires while it is in use is closed by its user, in Release.
 const (
-	lent = iota
-	spare
-	recalled
+	inUse = iota
+	idle
+	expired
 )
 
-// Borrow returns an iterator that sees every write that has returned. The caller
-// must Return it.
-func (d *Disk) Borrow() (*Loan, error) {
-	writes := d.loans.writes.Load()
-	l, _ := d.loans.spare.Get().(*Loan)
-	if l == nil || !l.state.CompareAndSwap(spare, lent) {
-		l = d.loans.add()
-	} else if l.writes == writes {
-		return l, nil
+// AcquireIter returns an iterator that sees every write that has returned. The caller
+// must Release it.
+func (d *Disk) AcquireIter() (*PooledIter, error) {
+	writes := d.iters.writes.Load()
+	it, _ := d.iters.idle.Get().(*PooledIter)
+	if it == nil || !it.state.CompareAndSwap(idle, inUse) {
+		it = d.iters.add()
+	} else if it.writes == writes {
+		return it, nil
 	}
-	l.close()
+	it.close()
 	iter, err := Iter(d.db, keys.Bounds{})
-	l.Iterator, l.writes = iter, writes
-	return l, err
+	it.Iterator, it.writes = iter, writes
+	return it, err
 }
 
-// Return ends the loan. An iterator that has met an error is not lent again.
-func (l *Loan) Return() {
-	if l.Error() == nil && l.state.CompareAndSwap(lent, spare) {
-		l.from.spare.Put(l)
+// Release gives the iterator back. One that has met an error is not used again.
+func (it *PooledIter) Release() {
+	if it.Error() == nil && it.state.CompareAndSwap(inUse, idle) {
+		it.pool.idle.Put(it)
 	} else {
-		l.close()
+		it.close()
 	}
 }
 
-func (l *Loan) close() {
-	if l.Iterator != nil {
-		_ = l.Close() // It only repeats the errors of reads.
-		l.Iterator = nil
+func (it *PooledIter) close() {
+	if it.Iterator != nil {
+		_ = it.Close() // It only repeats the errors of reads.
+		it.Iterator = nil
 	}
 }
 
-func (s *loans) add() *Loan {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(s.all) == 0 {
-		s.timer = time.AfterFunc(recallAfter, s.recall)
+func (p *iterPool) add() *PooledIter {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.all) == 0 {
+		p.timer = time.AfterFunc(expireAfter, p.expire)
 	}
-	l := &Loan{from: s}
-	s.all = append(s.all, l)
-	return l
+	it := &PooledIter{pool: p}
+	p.all = append(p.all, it)
+	return it
 }
 
-func (s *loans) recall() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, l := range s.all {
-		if l.state.Swap(recalled) == spare {
-			l.close()
+func (p *iterPool) expire() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, it := range p.all {
+		if it.state.Swap(expired) == idle {
+			it.close()
 		}
 	}
-	if s.all = nil; s.timer != nil {
-		s.timer.Stop()
+	p.all = nil
+	if p.timer != nil {
+		p.timer.Stop()
 	}
 }

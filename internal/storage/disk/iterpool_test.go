@@ -13,7 +13,7 @@ import (
 	"github.com/rangekit/rangekit/internal/storage/keys"
 )
 
-func TestLoanSeesEveryWriteThatHasReturned(t *testing.T) {
+func TestPooledIterSeesEveryWriteThatHasReturned(t *testing.T) {
 	d, err := open(vfs.NewMem())
 	check(t, err)
 	defer func() { check(t, d.Close()) }() // It fails if an iterator is open.
@@ -36,9 +36,9 @@ func TestLoanSeesEveryWriteThatHasReturned(t *testing.T) {
 		for i := range byte(10) { // A pool need not give back what it was given.
 			key := append([]byte(name), i)
 			sees := func() bool {
-				l, err := d.Borrow()
+				l, err := d.AcquireIter()
 				check(t, err)
-				defer l.Return()
+				defer l.Release()
 				return l.SeekPrefixGE(key)
 			}
 			before := sees()
@@ -49,30 +49,30 @@ func TestLoanSeesEveryWriteThatHasReturned(t *testing.T) {
 	}
 }
 
-func TestLoansAreRecalled(t *testing.T) {
+func TestPooledItersExpire(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d, err := open(vfs.NewMem())
 		check(t, err)
 		defer func() { check(t, d.Close()) }()
 		check(t, put(d, "k"))
-		long, err1 := d.Borrow()
-		short, err2 := d.Borrow()
+		long, err1 := d.AcquireIter()
+		short, err2 := d.AcquireIter()
 		check(t, errors.Join(err1, err2))
-		short.Return()
-		time.Sleep(recallAfter)
+		short.Release()
+		time.Sleep(expireAfter)
 		if synctest.Wait(); short.Iterator != nil {
 			t.Error("a spare iterator is still open")
 		}
 		if !long.SeekPrefixGE([]byte("k")) {
-			t.Error("an iterator was taken from its borrower")
+			t.Error("an iterator was taken from its user")
 		}
-		if long.Return(); long.Iterator != nil {
-			t.Error("an iterator that was recalled is open after its return")
+		if long.Release(); long.Iterator != nil {
+			t.Error("an iterator that has expired is open after its release")
 		}
 	})
 }
 
-func TestLoanThatMetAnErrorIsClosed(t *testing.T) {
+func TestPooledIterThatMetAnErrorIsClosed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var broken atomic.Bool
 		d, err := open(errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
@@ -86,13 +86,13 @@ func TestLoanThatMetAnErrorIsClosed(t *testing.T) {
 		check(t, errors.Join(put(d, "k"), d.db.Flush()))
 		synctest.Wait() // Pebble has read the new table's statistics.
 		broken.Store(true)
-		l, err := d.Borrow()
+		l, err := d.AcquireIter()
 		check(t, err)
 		if l.SeekPrefixGE([]byte("k")); !errors.Is(l.Error(), errorfs.ErrInjected) {
 			t.Errorf("the read gave %v", l.Error())
 		}
-		if l.Return(); l.Iterator != nil {
-			t.Error("it is kept for another loan")
+		if l.Release(); l.Iterator != nil {
+			t.Error("it is kept for another reader")
 		}
 	})
 }

@@ -54,7 +54,7 @@ func (d *Disk) Write(b Batch, sync bool) error {
 	var err error
 	if !sync {
 		err = d.db.Apply(b.Batch, pebble.NoSync)
-		d.loans.writes.Add(1)
+		d.iters.writes.Add(1)
 	} else if err = d.StartSync(b); err == nil {
 		err = b.SyncWait()
 	}
@@ -64,7 +64,7 @@ func (d *Disk) Write(b Batch, sync bool) error {
 
 // StartSync commits b and starts to sync. The caller must call its SyncWait.
 func (d *Disk) StartSync(b Batch) error {
-	defer d.loans.writes.Add(1)
+	defer d.iters.writes.Add(1)
 	_ = b.LogData(nil, nil) // Pebble skips an empty batch.
 	return d.db.ApplyNoSyncWait(b.Batch, pebble.Sync)
 }
