@@ -134,9 +134,3 @@ func (d *Driver) AppliedTxn(t *Transition) {
 		}
 	}
 }
-
-// Streaming reports whether this is a follower whose leader has more on the way, so
-// that nobody waits for it to apply what it has.
-func (d *Driver) Streaming() bool {
-	return d.leader != 0 && !d.isLeader() && d.hard.Commit < d.last && d.handOver.invitation == nil && d.sleep.silent == 0
-}

@@ -152,7 +152,7 @@ func TestEveryKindOfOperationIsWatched(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(t *testing.T, r *rig) {
-				l := r.coldLog(3, 1)
+				l := r.coldLog(3)
 				release := r.hold(c.holds)
 				c.start(r, l)
 				r.settle() // If the owner waited for the disk, this would never return.

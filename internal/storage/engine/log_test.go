@@ -33,9 +33,9 @@ func (r *rig) newLog() *testLog {
 }
 
 // coldLog returns a log whose entries are only in a table.
-func (r *rig) coldLog(entries, size int) *testLog {
+func (r *rig) coldLog(entries int) *testLog {
 	l := r.newLog()
-	l.append(entries, size)
+	l.append(entries, 1)
 	l.Rest()
 	r.settle()
 	disktest.Check(r.t, r.engine.FlushMemTable())
@@ -81,7 +81,7 @@ func TestAppendWaitsForTheJournalAlone(t *testing.T) {
 
 func TestReplacedEntriesWaitForPebbleAndCallsEndInOrder(t *testing.T) {
 	run(t, func(t *testing.T, r *rig) {
-		l := r.coldLog(2, 1)
+		l := r.coldLog(2)
 		release := r.hold(pebbleSyncs)
 		var ended []string
 		l.hard.Term++
@@ -147,7 +147,7 @@ func TestReadOfEntriesThatHaveSinceChangedIsIgnored(t *testing.T) {
 		for _, when := range []string{"before the read", "during it", "after it"} {
 			t.Run(name+" "+when, func(t *testing.T) {
 				run(t, func(t *testing.T, r *rig) {
-					l := r.coldLog(3, 1)
+					l := r.coldLog(3)
 					release := r.hold(tableReads)
 					l.get(11)
 					if when == "after it" {
@@ -173,7 +173,7 @@ func TestReadOfEntriesThatHaveSinceChangedIsIgnored(t *testing.T) {
 
 func TestDamagedEntriesAreAnErrorOfTheirLogAlone(t *testing.T) {
 	run(t, func(t *testing.T, r *rig) {
-		l := r.coldLog(3, 1)
+		l := r.coldLog(3)
 		r.Batch().Drop(keys.Log.At(1, 13))
 		l.get(11)
 		r.settle()

@@ -27,7 +27,8 @@ func (m *member) applyNext() bool {
 	case m.driver.Unapplied() == 0 || m.unflushed.blocksEntries():
 		return false
 	case !m.driver.TxnIsNext():
-		return m.applyCommands()
+		m.applyCommands()
+		return true
 	case m.flushing || m.unflushed.bytes > 0: // A transaction is written straight to the disk.
 		return false
 	default:
@@ -36,20 +37,9 @@ func (m *member) applyNext() bool {
 	}
 }
 
-// gathers reports whether committed entries can wait for more to join them. Nobody
-// waits for a follower's, and a job costs much the same for many entries as for one.
-func (m *member) gathers(entries int) bool {
-	const mostEntries, mostBytes = 32, 256 << 10
-	return m.driver.Streaming() && m.proposals.empty() && entries == m.driver.Unapplied() &&
-		entries < mostEntries && m.log.BytesAfter(m.applied.Last.Index) < mostBytes
-}
-
 // applyCommands has a worker apply the next commands and answer their callers.
-func (m *member) applyCommands() (started bool) {
+func (m *member) applyCommands() {
 	entries := m.driver.Commands()
-	if m.gathers(len(entries)) {
-		return false
-	}
 	l, u := m.loop, &m.unflushed
 	if u.data == nil {
 		u.data = apply.NewRange(l.store.Disk(), &l.memory, *m.desc(), m.driver.State().FrozenBy != 0, m.applied)
@@ -66,11 +56,10 @@ func (m *member) applyCommands() (started bool) {
 	if len(entries) == 1 && len(entries[0].GetData()) == 0 {
 		// A new leader's first entry runs no command and reads nothing, so it needs no worker.
 		l.endJob(j, x.apply(apply.New(nil)))
-		return true
+		return
 	}
 	l.store.totals.requests.Add(int64(len(entries)))
 	l.workers.give(m.handle, j)
-	return true
 }
 
 func (m *member) claim(committed raftgroup.EntryID) *writeBatch {

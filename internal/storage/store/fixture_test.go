@@ -138,10 +138,11 @@ func (p *pair) want(key, want string) {
 	}
 }
 
-func (p *pair) change(key string, kind rangedesc.ChangeType, store rangedesc.StoreID) {
+// change adds or removes the second store's replica.
+func (p *pair) change(key string, kind rangedesc.ChangeType) {
 	p.t.Helper()
 	r := p.leader(key)
-	changes := []rangedesc.Change{{Type: kind, StoreID: store}}
+	changes := []rangedesc.Change{{Type: kind, StoreID: 2}}
 	_, err := learner.Change(p.t.Context(), r.Replica, r.Status().Desc, changes, learner.Options{})
 	disktest.Check(p.t, err)
 }

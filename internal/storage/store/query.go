@@ -5,6 +5,8 @@ import (
 
 	"github.com/cockroachdb/errors"
 
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/apply"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/engine"
@@ -58,7 +60,12 @@ func (r *Range) inspect(ctx context.Context, read func(*disk.Disk) error) error 
 		return err
 	}
 	before := r.Status()
-	err := r.store.Use(func(e *engine.Engine) error { return read(e.Disk()) })
+	err := r.store.Use(func(e *engine.Engine) error {
+		if err := e.Barrier(ctx); err != nil { // Its last transaction may still be queued.
+			return errs.Classify(base.ErrUnavailable, err)
+		}
+		return read(e.Disk())
+	})
 	if after := r.Status(); !before.Leading || !after.Leading || after.Term != before.Term {
 		return after.NotLeader()
 	}

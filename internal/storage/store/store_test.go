@@ -6,6 +6,9 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/cockroachdb/errors"
+
+	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/testing/disktest"
 	"github.com/rangekit/rangekit/learner"
@@ -35,10 +38,10 @@ func TestLoopLeavesAllIOToTheEngine(t *testing.T) {
 				for _, step := range []func(){
 					func() { p.set("a", "1") },
 					func() { p.set("z", "2") },
-					func() { p.change("a", rangedesc.AddVoter, 2) },
+					func() { p.change("a", rangedesc.AddVoter) },
 					func() { p.split("m") },
 					func() { disktest.Check(t, p.leader("a").Check(t.Context(), 1)) },
-					func() { p.change("z", rangedesc.RemoveVoter, 2) },
+					func() { p.change("z", rangedesc.RemoveVoter) },
 					func() { p.want("a", "1") },
 					func() { p.want("z", "2") },
 				} {
@@ -55,7 +58,7 @@ func TestLoopLeavesAllIOToTheEngine(t *testing.T) {
 
 func TestFollowerCatchesUpFromALogThatIsOnlyOnTheDisk(t *testing.T) {
 	runPair(t, Tuning{SegmentBytes: 4 << 10}, func(t *testing.T, p *pair) {
-		p.change("k", rangedesc.AddNonVoter, 2)
+		p.change("k", rangedesc.AddNonVoter)
 		p.cut.Store(true)
 		for range 20 { // The journal goes round.
 			p.set("k", "old")
@@ -74,12 +77,12 @@ func TestFollowerCatchesUpFromALogThatIsOnlyOnTheDisk(t *testing.T) {
 func TestStoreGoesOnWhileAWriteToPebbleIsHeldUp(t *testing.T) {
 	runPair(t, Tuning{}, func(t *testing.T, p *pair) {
 		p.set("z", "2")
-		p.change("a", rangedesc.AddVoter, 2)
+		p.change("a", rangedesc.AddVoter)
 		p.split("m")
 		p.rest()
 		release := p.holdReads(1)
 		defer release()
-		p.change("z", rangedesc.RemoveVoter, 2)
+		p.change("z", rangedesc.RemoveVoter)
 		synctest.Wait()
 
 		began := time.Now()
@@ -94,7 +97,7 @@ func TestStoreGoesOnWhileAWriteToPebbleIsHeldUp(t *testing.T) {
 	})
 }
 
-func TestNothingIsServedOrSentAheadOfItsWrite(t *testing.T) {
+func TestRecordsAreNotReadOrSentAheadOfTheirWrite(t *testing.T) {
 	runPair(t, Tuning{}, func(t *testing.T, p *pair) {
 		p.set("z", "2")
 		p.split("m")
@@ -109,7 +112,7 @@ func TestNothingIsServedOrSentAheadOfItsWrite(t *testing.T) {
 		changed := make(chan struct{})
 		go func() {
 			defer close(changed)
-			p.change("a", rangedesc.AddVoter, 2)
+			p.change("a", rangedesc.AddVoter)
 		}()
 		synctest.Wait()
 		if len(r.Status().Desc.Replicas) != 2 {
@@ -117,8 +120,8 @@ func TestNothingIsServedOrSentAheadOfItsWrite(t *testing.T) {
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		if r.Barrier(ctx) == nil {
-			t.Error("a read went ahead of the transaction's write")
+		if history, err := r.History(ctx); !errors.Is(err, base.ErrUnavailable) {
+			t.Errorf("its history was read ahead of the transaction's write: %v, %v", history, err)
 		}
 		release()
 		<-changed
