@@ -96,6 +96,28 @@ func TestLeaveAnswersWhatRanAndDisownsTheRest(t *testing.T) {
 	})
 }
 
+func TestDialAfterLeaveIsBouncedAndNotRefused(t *testing.T) {
+	withServer(t, func(t *testing.T, net *pipes, server *Server, call func(context.Context, wire.Kind, int) error) {
+		server.Leave()
+		err := call(t.Context(), wire.KindWrite, 0)
+		if !errors.Is(err, base.ErrNodeClosing) || errors.Is(err, base.ErrRefused) || errors.Is(err, base.ErrAmbiguous) {
+			t.Errorf("got %v", err)
+		}
+
+		// Protocol 1 knows only the first 21 classes, and must find just ErrNotLeader among them.
+		_, hello, _ := dial(t.Context(), net, anyone{}, CallLane, 0, "")
+		if hello.Error == nil {
+			t.Fatal("the greeting has no error")
+		}
+		old := (&wire.Error{Classes: hello.Error.Classes & (1<<21 - 1)}).Err()
+		for _, class := range base.Classes() {
+			if errors.Is(old, class) != errors.Is(class, base.ErrNotLeader) {
+				t.Errorf("protocol 1 is wrong about the class %q", class)
+			}
+		}
+	})
+}
+
 func TestCancelledOperationStillLearnsItsOutcome(t *testing.T) {
 	withServer(t, func(t *testing.T, _ *pipes, _ *Server, call func(context.Context, wire.Kind, int) error) {
 		for kind, want := range map[wire.Kind]error{wire.KindRelocate: base.ErrBusy, wire.KindWrite: base.ErrAmbiguous} {

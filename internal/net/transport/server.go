@@ -44,7 +44,8 @@ func Serve(listener Listener, self Identity, handler Handler, log *slog.Logger) 
 }
 
 // Leave answers the calls under way, within leaveTimeout, and tells each caller
-// that the rest did not run. Raft goes on, since those calls need it.
+// that the rest did not run. New call streams are turned away with ErrNodeClosing.
+// Raft goes on, since the calls under way need it.
 func (s *Server) Leave() {
 	s.leave()
 	s.callers.Close()
@@ -82,6 +83,9 @@ func (s *Server) accept(lane Lane, stream wire.Stream, isNode bool) {
 	case lane == CallLane:
 		entered := s.callers.Enter()
 		if !entered {
+			// The server has left. Closing the stream in silence would look like a network
+			// failure. This is not ErrRefused, which would stop the caller from trying again.
+			_ = stream.Send(greeting(s.self, peer.From, base.ErrNodeClosing)) // The stream ends either way.
 			return
 		}
 		defer s.callers.Leave()
