@@ -10,6 +10,7 @@ import (
 
 	"github.com/cockroachdb/errors"
 
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/apply"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
@@ -37,8 +38,8 @@ func (p *Plan) Apply(ctx context.Context, dir string) error {
 			return errors.Newf("%v has run since it was inspected: stop every node and make a new plan", c.Ident.Store)
 		}
 		w := &rewriter{steps: &p.steps, disk: d, batch: d.Batch(), contents: c}
-		if err := errors.Join(w.rewrite(stored), w.remember()); err != nil {
-			return errors.Join(err, w.batch.Close())
+		if err := errs.Join(w.rewrite(stored), w.remember()); err != nil {
+			return errs.Join(err, w.batch.Close())
 		}
 		return d.Write(w.batch, true)
 	})
@@ -134,7 +135,7 @@ func (w *rewriter) restart(r Range, kept map[rangedesc.RangeID]records.Replica) 
 
 func (w *rewriter) count(span rangedesc.Span) (stats wire.Stats, err error) {
 	for _, bounds := range keys.In(span) {
-		err = errors.Join(err, disk.Scan(w.disk.Reader(), bounds, func(key, value []byte) bool {
+		err = errs.Join(err, disk.Scan(w.disk.Reader(), bounds, func(key, value []byte) bool {
 			stats = stats.Add(apply.Count(key, len(value)))
 			return true
 		}))
@@ -157,5 +158,5 @@ func (w *rewriter) remember() error {
 	w.batch.Drop(keys.Stale.Key())
 	w.batch.Drop(keys.Sightings.Key())
 	w.batch.PutNumber(keys.RangeBlocks.Key(), w.RangeBlocks[w.contents.Ident.Store])
-	return errors.Join(err, encodeErr)
+	return errs.Join(err, encodeErr)
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/cockroachdb/errors"
 	"go.etcd.io/raft/v3/raftpb"
 
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/node"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
@@ -76,7 +77,7 @@ func Inspect(ctx context.Context, dir string) (inv Inventory, err error) {
 func withDisk(ctx context.Context, dir string, readOnly bool, work func(*disk.Disk) error) error {
 	files := node.FS(ctx)
 	if isStore, err := disk.IsStore(files, dir); err != nil || !isStore {
-		return errors.Wrapf(cmp.Or(err, errors.New("the directory is missing or empty, not a rangekit store")), "%q", dir)
+		return errs.Wrapf(cmp.Or(err, errors.New("the directory is missing or empty, not a rangekit store")), "%q", dir)
 	} else if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -84,8 +85,8 @@ func withDisk(ctx context.Context, dir string, readOnly bool, work func(*disk.Di
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(work(d), d.Close()); err != nil {
-		return errors.Wrapf(err, "%q", dir)
+	if err := errs.Join(work(d), d.Close()); err != nil {
+		return errs.Wrapf(err, "%q", dir)
 	}
 	return nil
 }
@@ -96,7 +97,7 @@ func read(d *disk.Disk) (c contents, stored []records.Replica, err error) {
 	joined, err1 := d.Record(keys.Ident.Key(), &c.Ident)
 	_, err2 := d.Record(keys.Directory.Key(), &directory)
 	_, err3 := d.Record(keys.Record.Of(1), &c.Record)
-	if err := errors.Join(err1, err2, err3); err != nil {
+	if err := errs.Join(err1, err2, err3); err != nil {
 		return c, nil, err
 	} else if !joined {
 		return c, nil, errors.New("it never joined a cluster")
@@ -111,7 +112,7 @@ func read(d *disk.Disk) (c contents, stored []records.Replica, err error) {
 		err = json.Unmarshal(plan, &c.LastPlan)
 	}
 	stored, _, err3 = records.Load(d)
-	if err := errors.Join(err, err1, err2, err3, c.readFloors(d), c.readLineage(d)); err != nil {
+	if err := errs.Join(err, err1, err2, err3, c.readFloors(d), c.readLineage(d)); err != nil {
 		return c, nil, err
 	}
 	for _, r := range stored {
@@ -129,7 +130,7 @@ func (c *contents) readLineage(d *disk.Disk) error {
 	c.Lineage, err1 = records.Lineage(d)
 	_, c.Stale, err2 = disk.Get(d.Reader(), keys.Stale.Key())
 	_, err3 = d.Record(keys.Sightings.Key(), &c.Sightings)
-	return errors.Join(err1, err2, err3)
+	return errs.Join(err1, err2, err3)
 }
 
 func (c *contents) readFloors(d *disk.Disk) error {

@@ -99,13 +99,13 @@ func (r *Replica) Acquire(ctx context.Context, op Op) (*Owner, error) {
 	case o.term != 0:
 		return o, nil
 	case s.Leader != s.ID:
-		return nil, errors.Join(s.NotLeader(), ctx.Err())
+		return nil, errs.Join(s.NotLeader(), ctx.Err())
 	case err == nil:
-		return nil, errors.Newf("%w: %v is held by %s", ErrBusy, s.Desc.RangeID, obstacle)
+		return nil, errs.Errorf("%w: %v is held by %s", ErrBusy, s.Desc.RangeID, obstacle)
 	case obstacle == "":
 		return nil, errors.Wrapf(err, "waiting for the first commit of %v's new leader", s.Desc.RangeID)
 	default:
-		return nil, errs.Classify(ErrBusy, errors.Wrapf(err, "%v was waiting for %s", s.Desc.RangeID, obstacle))
+		return nil, errs.Classify(ErrBusy, errs.Wrapf(err, "%v was waiting for %s", s.Desc.RangeID, obstacle))
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
@@ -61,7 +62,7 @@ func (s *Status) LeaderStore() rangedesc.StoreID {
 func (s *Status) NotLeader() error {
 	err := &base.NotLeaderError{Desc: s.Desc, Leader: s.LeaderStore()}
 	if s.Stopped != nil {
-		return errors.Newf("%w (%v)", err, s.Stopped)
+		return errs.Errorf("%w (%v)", err, s.Stopped)
 	}
 	return err
 }

@@ -69,7 +69,7 @@ func (m *Monitor) Vet(ctx context.Context, peer *wire.Hello) error {
 }
 
 func twin(node rangedesc.NodeID, where string) error {
-	err := errors.Newf("%w: %v answers %s, so this is a twin, started on a copy of its directories. "+
+	err := errs.Errorf("%w: %v answers %s, so this is a twin, started on a copy of its directories. "+
 		"Give a new node empty directories, so that it joins as new stores", base.ErrTwin, node, where)
 	return errs.Mark(errs.Mark(err, base.ErrStaleStore), base.ErrRefused)
 }

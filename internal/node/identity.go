@@ -11,6 +11,7 @@ import (
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/cluster/route"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/storage/records"
@@ -36,9 +37,9 @@ func Init(ctx context.Context, dir string) (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, v.Close()) }()
+	defer func() { err = errs.Join(err, v.Close()) }()
 	if v.ident.Store != 0 {
-		return errors.Newf("%q is already in use, as store %v of a cluster: a cluster is made once, not on each start", dir, v.ident.Store)
+		return errs.Errorf("%q is already in use, as store %v of a cluster: a cluster is made once, not on each start", dir, v.ident.Store)
 	}
 	return records.Bootstrap(v.Disk, rand.Text())
 }
@@ -48,7 +49,7 @@ func openVolume(o disk.Options) (v volume, err error) {
 		return v, err
 	}
 	if _, err = v.Record(keys.Ident.Key(), &v.ident); err != nil {
-		return v, errors.Join(err, v.Close())
+		return v, errs.Join(err, v.Close())
 	}
 	return v, nil
 }
@@ -61,7 +62,7 @@ func (v *volume) recall(machine string) (directory wire.Directory, seen []wire.S
 	_, err1 := v.Record(keys.Directory.Key(), &directory)
 	_, err2 := v.Record(keys.Record.Of(1), &record)
 	_, err3 := v.Record(keys.Sightings.Key(), &sightings)
-	if err := errors.Join(err1, err2, err3); err != nil {
+	if err := errs.Join(err1, err2, err3); err != nil {
 		return directory, nil, err
 	}
 	if record.Version > directory.Record.Version {
@@ -87,7 +88,7 @@ func openVolumes(c Config, env Env) (volumes []volume, err error) {
 	for _, dir := range c.Dirs {
 		isStore, err := disk.IsStore(env.FS, dir)
 		if err != nil {
-			return nil, errors.Wrapf(err, "opening %q", dir)
+			return nil, errs.Wrapf(err, "opening %q", dir)
 		}
 		anyStore = anyStore || isStore
 	}
@@ -97,7 +98,7 @@ func openVolumes(c Config, env Env) (volumes []volume, err error) {
 	for _, dir := range c.Dirs {
 		v, err := openVolume(c.diskOptions(env, dir))
 		if err != nil {
-			return nil, errors.Join(err, closeVolumes(volumes))
+			return nil, errs.Join(err, closeVolumes(volumes))
 		}
 		volumes = append(volumes, v)
 	}
@@ -106,11 +107,11 @@ func openVolumes(c Config, env Env) (volumes []volume, err error) {
 		for _, o := range joined[:i] {
 			switch {
 			case o.ident.Cluster != v.ident.Cluster:
-				err = errors.Newf("%q is of another cluster than %q", v.Dir, o.Dir)
+				err = errs.Errorf("%q is of another cluster than %q", v.Dir, o.Dir)
 			case o.ident.Node != v.ident.Node:
-				err = errors.Newf("%q belongs to node %v and %q to node %v", v.Dir, v.ident.Node, o.Dir, o.ident.Node)
+				err = errs.Errorf("%q belongs to node %v and %q to node %v", v.Dir, v.ident.Node, o.Dir, o.ident.Node)
 			case o.ident.Store == v.ident.Store:
-				err = errors.Newf("%q and %q are copies of one store, %v", v.Dir, o.Dir, v.ident.Store)
+				err = errs.Errorf("%q and %q are copies of one store, %v", v.Dir, o.Dir, v.ident.Store)
 			}
 		}
 	}
@@ -118,14 +119,14 @@ func openVolumes(c Config, env Env) (volumes []volume, err error) {
 		err = errNoCluster
 	}
 	if err != nil {
-		return nil, errors.Join(err, closeVolumes(volumes))
+		return nil, errs.Join(err, closeVolumes(volumes))
 	}
 	return volumes, nil
 }
 
 func closeVolumes(volumes []volume) (err error) {
 	for _, v := range volumes {
-		err = errors.Join(err, v.Close())
+		err = errs.Join(err, v.Close())
 	}
 	return err
 }

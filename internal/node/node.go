@@ -71,7 +71,7 @@ func Open(ctx context.Context, c Config) (*Node, error) {
 	if err == nil && len(fresh) > 0 {
 		// A new disk gets its ID through the node, which may be all there is of the
 		// cluster. The node then starts again with it.
-		if err = errors.Join(enrol(ctx, n.Router, fresh), n.Close()); err != nil {
+		if err = errs.Join(enrol(ctx, n.Router, fresh), n.Close()); err != nil {
 			return nil, errors.Wrap(err, "adding a store")
 		}
 		n, _, err = open(ctx, c, env)
@@ -109,11 +109,11 @@ func open(ctx context.Context, c Config, env Env) (_ *Node, fresh []*volume, err
 	}
 	if err != nil {
 		listener.Close()
-		return nil, nil, errors.Join(err, closeVolumes(n.volumes))
+		return nil, nil, errs.Join(err, closeVolumes(n.volumes))
 	}
 	n.start(listener)
 	if err := n.enter(ctx); err != nil {
-		return nil, nil, errors.Join(err, n.Abort())
+		return nil, nil, errs.Join(err, n.Abort())
 	}
 	return n, fresh, nil
 }
@@ -146,7 +146,7 @@ func (n *Node) assemble(c Config, env Env, volumes []*volume) (err error) {
 	for _, v := range volumes {
 		stored, sightings, err := v.recall(c.MachineName)
 		if err != nil {
-			return errors.Wrapf(err, "opening %q", v.Dir)
+			return errs.Wrapf(err, "opening %q", v.Dir)
 		}
 		directory.Learn(stored)
 		for _, info := range stored.Nodes {

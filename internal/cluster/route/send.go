@@ -65,7 +65,7 @@ func (r *Router) tryLeader(ctx context.Context, req *wire.Request, try int) (wir
 		e = r.cache.get(key)
 	}
 	if e == nil {
-		err := errors.Newf("no node that answers holds %s", rangedesc.FormatKey(key))
+		err := errs.Errorf("no node that answers holds %s", rangedesc.FormatKey(key))
 		return wire.Response{}, errs.Mark(err, base.ErrUnreachable)
 	}
 	req.Store = rangedesc.StoreID(e.target.Load())
@@ -88,7 +88,7 @@ func (r *Router) finalError(err, doubt error) error {
 		return giveUp(r.errClosed(), nil, err)
 	case !ambiguous && doubt != nil && errors.IsAny(err, base.ErrUnavailable, context.Canceled, context.DeadlineExceeded):
 		// These say nothing of the earlier try. Any other answer settles it.
-		return errs.Mark(errors.Wrapf(err, "%v, and then", doubt), base.ErrAmbiguous)
+		return errs.Mark(errs.Wrapf(err, "%v, and then", doubt), base.ErrAmbiguous)
 	default:
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/rangekit/rangekit/internal/cluster/placement"
 	"github.com/rangekit/rangekit/internal/cluster/route"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/scatter"
@@ -113,7 +114,7 @@ func (p *planner) checkHalts(ctx context.Context, span rangedesc.Span) error {
 	defer cancel()
 	for _, report := range p.router.Replicas(ctx, span) {
 		if report.Halted != "" {
-			return errors.Newf("%w: %s", errHalted, report.Halted)
+			return errs.Errorf("%w: %s", errHalted, report.Halted)
 		}
 	}
 	return ctx.Err()

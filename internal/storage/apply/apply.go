@@ -11,6 +11,7 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -81,7 +82,7 @@ func (a *Applier) Run(r *Range, entries []*raftpb.Entry, results func(i int) []R
 	defer func() {
 		clear(a.entry.Commands)
 		if p := recover(); p != nil {
-			n, checksum, err = 0, 0, errors.Newf("panic in Apply: %v\n%s", p, debug.Stack())
+			n, checksum, err = 0, 0, errs.Errorf("panic in Apply: %v\n%s", p, debug.Stack())
 		}
 		if w := a.running; w != nil && w.failed != nil { // The machine panicked over it.
 			err = &StorageError{w.failed}
@@ -167,14 +168,14 @@ func (a *Applier) runMachine(w *writer, cmd *wire.Command) (Result, error) {
 
 // SpansRanges is the error for a request that starts in desc and ends beyond it.
 func SpansRanges(span rangedesc.Span, desc rangedesc.Descriptor) error {
-	return errors.Newf("%w: %v goes past the end of %v %v", base.ErrSpansRanges, span, desc.RangeID, desc.Span)
+	return errs.Errorf("%w: %v goes past the end of %v %v", base.ErrSpansRanges, span, desc.RangeID, desc.Span)
 }
 
 func (a *Applier) changeRecord(change *wire.RecordChange) (Result, error) {
 	key := keys.Record.Of(a.Desc.RangeID)
 	value, found, err := a.overlay.get(key)
 	var record wire.Record
-	if err = errors.Join(err, record.Unmarshal(value)); err != nil {
+	if err = errs.Join(err, record.Unmarshal(value)); err != nil {
 		return Result{}, &StorageError{err}
 	} else if !found {
 		return Result{Err: errors.Newf("%w: %v has no cluster record", base.ErrInvalidRequest, a.Desc.RangeID)}, nil

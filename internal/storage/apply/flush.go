@@ -6,8 +6,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/cockroachdb/errors"
-
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/engine"
 	"github.com/rangekit/rangekit/internal/storage/keys"
@@ -64,7 +63,7 @@ func (f *Flush) writeBatch(e *engine.Engine) (err error) {
 		err = f.sorted(func(w write) error { return w.to(b.Batch) })
 	}
 	if err != nil {
-		return errors.Join(err, b.Close())
+		return errs.Join(err, b.Close())
 	}
 	b.PutRecord(keys.Applied.Of(f.id), &f.Applied)
 	return e.Write(b)
@@ -109,7 +108,7 @@ func (f *Flush) sorted(add func(write) error) (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, old.Close()) }()
+	defer func() { err = errs.Join(err, old.Close()) }()
 	// A filter spares a lookup the reading of a block, but many writes to each block
 	// are found faster by walking on from the last.
 	const manyWrites, bytesApart = 4096, 2 << 10
@@ -143,7 +142,7 @@ func (f *Flush) sorted(add func(write) error) (err error) {
 // addInOrder is for writes that cannot be sorted, as some delete spans.
 func (f *Flush) addInOrder(b disk.Batch) (err error) {
 	replay := f.disk.Overlay()
-	defer func() { err = errors.Join(err, replay.Close()) }()
+	defer func() { err = errs.Join(err, replay.Close()) }()
 	for _, w := range f.writes.all() {
 		if w.isData() {
 			replaced := keys.Bounds{Start: w.key(), End: w.value()}
@@ -155,7 +154,7 @@ func (f *Flush) addInOrder(b disk.Batch) (err error) {
 				return true
 			})
 		}
-		if err = errors.Join(err, w.to(replay)); err != nil {
+		if err = errs.Join(err, w.to(replay)); err != nil {
 			return err
 		}
 		f.keep(w)

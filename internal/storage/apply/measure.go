@@ -5,10 +5,10 @@ import (
 	"context"
 	"slices"
 
-	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -56,7 +56,7 @@ func divide(d *disk.Disk, rest wire.Stats, stats []wire.Stats, bounds func(part 
 		if t.iter, err = disk.Iter(d.Reader(), keys.Bounds{}); err != nil {
 			return err
 		}
-		defer func() { err = errors.Join(err, t.iter.Close()) }()
+		defer func() { err = errs.Join(err, t.iter.Close()) }()
 	}
 	for lo.part < hi.part {
 		t := lo
@@ -124,7 +124,7 @@ func Midpoint(ctx context.Context, d *disk.Disk, span rangedesc.Span, size int64
 	if err != nil {
 		return nil, &StorageError{err}
 	} else if stop == nil && best == nil {
-		stop = errors.Newf("%w: %v holds at most one record", base.ErrUnsplittable, span)
+		stop = errs.Errorf("%w: %v holds at most one record", base.ErrUnsplittable, span)
 	}
 	return slices.Clip(best), stop
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -27,7 +28,7 @@ func (a *Applier) applyOnce(w *writer, cmd *wire.Command) (Result, error) {
 	key := keys.Receipt(cmd.Start, cmd.ID)
 	value, found, err := a.overlay.get(key)
 	var receipt wire.Receipt
-	switch err = errors.Join(err, receipt.Unmarshal(value)); {
+	switch err = errs.Join(err, receipt.Unmarshal(value)); {
 	case err != nil:
 		return Result{}, &StorageError{err}
 	case found:
@@ -54,7 +55,7 @@ func (a *Applier) applyOnce(w *writer, cmd *wire.Command) (Result, error) {
 // there are no digests to compare.
 func repeat(cmd *wire.Command, receipt *wire.Receipt) Result {
 	if len(cmd.Digest) > 0 && len(receipt.Digest) > 0 && !bytes.Equal(cmd.Digest, receipt.Digest) {
-		return Result{Err: errors.Newf("%w: a write to %s with the ID %s had another payload or span, and this one was not applied",
+		return Result{Err: errs.Errorf("%w: a write to %s with the ID %s had another payload or span, and this one was not applied",
 			base.ErrIDReused, rangedesc.FormatKey(cmd.Start), rangedesc.FormatKey(cmd.ID))}
 	}
 	return Result{receipt.Value, receipt.Error.Err()}
@@ -91,7 +92,7 @@ func (a *Applier) sweep() error {
 		}
 		return damage == nil
 	})
-	if err = errors.Join(err, damage); err != nil {
+	if err = errs.Join(err, damage); err != nil {
 		return &StorageError{err}
 	}
 	if a.Applied.Cursor == nil {

@@ -72,7 +72,7 @@ type Disk struct {
 func Open(o Options) (*Disk, error) {
 	d := newDisk(o)
 	if err := d.open(o); err != nil {
-		return nil, errors.Wrapf(errors.Join(err, d.Close()), "opening %q", o.Dir)
+		return nil, errs.Wrapf(errs.Join(err, d.Close()), "opening %q", o.Dir)
 	}
 	return d, nil
 }
@@ -107,7 +107,7 @@ func (d *Disk) open(o Options) (err error) {
 	d.options = d.pebbleOptions(o)
 	d.options.ErrorIfNotExists = hasRun
 	if !o.ReadOnly {
-		if err := errors.Join(upgrade(o.FS, o.Dir), o.FS.RemoveAll(d.Staging()), o.FS.MkdirAll(d.Staging(), 0o700)); err != nil {
+		if err := errs.Join(upgrade(o.FS, o.Dir), o.FS.RemoveAll(d.Staging()), o.FS.MkdirAll(d.Staging(), 0o700)); err != nil {
 			return err
 		}
 		if err := d.recordLogs(d.options.EventListener); err != nil {
@@ -214,10 +214,10 @@ func (d *Disk) close() error {
 	}
 	d.recentLogs.sync()
 	for _, f := range d.files {
-		err = errors.Join(err, f.Close())
+		err = errs.Join(err, f.Close())
 	}
 	if d.lock != nil {
-		err = errors.Join(err, d.lock.Close())
+		err = errs.Join(err, d.lock.Close())
 	}
 	return err
 }

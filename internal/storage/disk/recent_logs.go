@@ -9,6 +9,8 @@ import (
 	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/rangekit/rangekit/internal/errs"
 )
 
 // The file has the numbers of the logs, newest first and padded with zeros, and then
@@ -76,7 +78,7 @@ func readRecentLogs(files vfs.FS, dir string) (logs []uint64, err error) {
 		return nil, err
 	}
 	data, err := io.ReadAll(io.LimitReader(f, recentLogsBytes))
-	err = errors.Join(err, f.Close())
+	err = errs.Join(err, f.Close())
 	if err != nil || len(data) < recentLogsBytes {
 		return nil, err
 	}

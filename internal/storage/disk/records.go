@@ -7,6 +7,7 @@ import (
 	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2"
 
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/wire"
 )
@@ -58,7 +59,7 @@ func (d *Disk) Write(b Batch, sync bool) error {
 	} else if err = d.StartSync(b); err == nil {
 		err = b.SyncWait()
 	}
-	d.Fail(errors.Join(err, b.Close()))
+	d.Fail(errs.Join(err, b.Close()))
 	return d.Err()
 }
 
@@ -126,7 +127,7 @@ func Scan(r pebble.Reader, bounds keys.Bounds, visit func(key, value []byte) boo
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, it.Close()) }()
+	defer func() { err = errs.Join(err, it.Close()) }()
 	return Walk(it, bounds, visit)
 }
 

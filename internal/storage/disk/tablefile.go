@@ -3,9 +3,10 @@ package disk
 import (
 	"unsafe"
 
-	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/rangekit/rangekit/internal/errs"
 )
 
 // piece is what a table is written in. Its size and its address suit a write that
@@ -69,11 +70,11 @@ func (t *tableFile) Finish() error {
 	if t.piece != nil {
 		t.flush()
 	}
-	err := errors.Join(t.writing.Wait(), t.file.Sync())
+	err := errs.Join(t.writing.Wait(), t.file.Sync())
 	if t.cold {
 		Uncache(t.file)
 	}
-	return errors.Join(err, t.file.Close())
+	return errs.Join(err, t.file.Close())
 }
 
 func (t *tableFile) Abort() { _, _ = t.writing.Wait(), t.file.Close() } // The table is not wanted.

@@ -9,6 +9,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/rangekit/rangekit/internal/errs"
 )
 
 // tableBytes is the size at which a table should end.
@@ -108,11 +110,11 @@ func (t *Tables) Finish() error {
 func (t *Tables) Discard() error {
 	t.release()
 	_ = t.Finish() // The tables are not wanted, or it has been reported.
-	var errs []error
+	var failures []error
 	for _, path := range t.paths {
 		if err := t.disk.FS.Remove(path); !errors.Is(err, fs.ErrNotExist) {
-			errs = append(errs, err)
+			failures = append(failures, err)
 		}
 	}
-	return errors.Join(errs...)
+	return errs.Join(failures...)
 }

@@ -8,10 +8,10 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"go.etcd.io/raft/v3/raftpb"
 
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -84,7 +84,7 @@ func StartJournal(d *disk.Disk, b disk.Batch, logs []*Log, segmentBytes int64) (
 	j.buffers.New = func() any { return new([]byte) }
 	j.head = wire.JournalHead{Salt: rand.Uint64(), First: 1, SegmentBytes: segmentBytes}
 	if err := j.openFiles(); err != nil {
-		return nil, errors.Join(err, b.Close())
+		return nil, errs.Join(err, b.Close())
 	}
 	for _, l := range logs {
 		l.Spill(b, AllSegments)

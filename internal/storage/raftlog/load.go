@@ -10,6 +10,7 @@ import (
 	"github.com/cockroachdb/errors"
 	"go.etcd.io/raft/v3/raftpb"
 
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -50,7 +51,7 @@ func (l *Log) load() error {
 	var start wire.LogStart
 	_, err1 := l.disk.Record(keys.HardState.Of(l.id), &l.hard)
 	_, err2 := l.disk.Record(keys.Truncated.Of(l.id), &start)
-	if err := errors.Join(err1, err2); err != nil {
+	if err := errs.Join(err1, err2); err != nil {
 		return err
 	}
 	l.truncated, l.epoch = raftgroup.EntryID{Index: start.Index, Term: start.Term}, start.Epoch
@@ -98,7 +99,7 @@ func readJournal(d *disk.Disk, visit func(segment uint64, frame *wire.JournalFra
 	for segment := head.First; segment < head.First+Segments; segment++ {
 		var err error
 		if data, err = readFile(d, segmentPath(d, segment), data); errors.Is(err, fs.ErrNotExist) {
-			return errors.Newf("the journal has lost %s: %s", segmentPath(d, segment), remedy)
+			return errs.Errorf("the journal has lost %s: %s", segmentPath(d, segment), remedy)
 		} else if err != nil {
 			return errors.Wrap(err, "reading the journal")
 		}
@@ -131,7 +132,7 @@ func readJournal(d *disk.Disk, visit func(segment uint64, frame *wire.JournalFra
 const remedy = "wipe this store's directory to have it join as a new store, and drain the old one"
 
 func damagedAt(d *disk.Disk, at position) error {
-	return errors.Newf("the journal is damaged at byte %d of %s: %s", at.offset, segmentPath(d, at.segment), remedy)
+	return errs.Errorf("the journal is damaged at byte %d of %s: %s", at.offset, segmentPath(d, at.segment), remedy)
 }
 
 func frameAt(data []byte, stamp uint64) (records []byte, whole bool) {
@@ -151,7 +152,7 @@ func readFile(d *disk.Disk, path string, buf []byte) (_ []byte, err error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, f.Close()) }()
+	defer func() { err = errs.Join(err, f.Close()) }()
 	info, err := f.Stat()
 	if err != nil {
 		return nil, err

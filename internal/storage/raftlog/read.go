@@ -7,6 +7,7 @@ import (
 	"github.com/cockroachdb/errors"
 	"go.etcd.io/raft/v3/raftpb"
 
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -83,7 +84,7 @@ func scan(d *disk.Disk, id rangedesc.RangeID, lo uint64, end []byte, visit func(
 		next++
 		return true
 	})
-	return errors.Join(err, damage)
+	return errs.Join(err, damage)
 }
 
 func missing(id rangedesc.RangeID, index uint64) error {

@@ -15,6 +15,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/apply"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
@@ -42,7 +43,7 @@ func Open(d *disk.Disk, id rangedesc.RangeID) (*Source, error) {
 	}
 	s := &Source{iter: iter, Spare: func(n int) []byte { return make([]byte, 0, n) }}
 	get := func(kind keys.Kind) (value []byte) {
-		err = errors.Join(err, disk.Walk(iter, kind.AllOf(id), func(_, v []byte) bool {
+		err = errs.Join(err, disk.Walk(iter, kind.AllOf(id), func(_, v []byte) bool {
 			value = slices.Clone(v)
 			return false
 		}))
@@ -50,8 +51,8 @@ func Open(d *disk.Disk, id rangedesc.RangeID) (*Source, error) {
 	}
 	s.Image.State, s.Image.Record = get(keys.State), get(keys.Record)
 	var state replica.State
-	damage := errors.Join(state.Unmarshal(s.Image.State), s.Image.Applied.Unmarshal(get(keys.Applied)))
-	if err = errors.Join(err, damage); err == nil {
+	damage := errs.Join(state.Unmarshal(s.Image.State), s.Image.Applied.Unmarshal(get(keys.Applied)))
+	if err = errs.Join(err, damage); err == nil {
 		s.Image.History, err = history(iter, id, s.Image.Applied.History)
 	}
 	if err != nil {
@@ -125,7 +126,7 @@ func (s *Source) Checksum(ctx context.Context) ([]byte, error) {
 		return chunk[:0], ctx.Err()
 	})
 	if want := s.Image.Applied.Stats; err == nil && sum != want {
-		err = errors.Newf("its data adds up to %+v, but its stats say %+v", sum, want)
+		err = errs.Errorf("its data adds up to %+v, but its stats say %+v", sum, want)
 	}
 	return hash.Sum(nil), err
 }

@@ -5,9 +5,9 @@ import (
 	"context"
 	"slices"
 
-	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2"
 
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -58,7 +58,7 @@ func (t *Tables) Put(key, value []byte) error {
 }
 
 // Finish makes the pairs durable.
-func (t *Tables) Finish() error { return errors.Join(t.start(), t.tables.Finish()) }
+func (t *Tables) Finish() error { return errs.Join(t.start(), t.tables.Finish()) }
 
 // Reserve reports whether Ingest can go ahead without waiting for another.
 func (t *Tables) Reserve() bool { return t.tables.Reserve() }
@@ -70,7 +70,7 @@ func (t *Tables) GoFirst(first bool) { t.tables.GoFirst(first) }
 // snapshot's span and covers it, and makes the writes of records, atomically.
 // records must hold only keys of replicas, and is closed.
 func (t *Tables) Ingest(ctx context.Context, wipe rangedesc.Span, records disk.Batch) error {
-	err := errors.Join(t.start(), t.addRecords(records), records.Close())
+	err := errs.Join(t.start(), t.addRecords(records), records.Close())
 	if rest, ok := wipe.After(t.span); ok && err == nil {
 		err = t.clearReceipts(rest)
 	}
