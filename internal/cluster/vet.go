@@ -20,7 +20,7 @@ import (
 //
 // A greeting is only checked. A run is remembered from its first frame, which its
 // node sends only once no peer has objected. So a copy that is started by mistake
-// and refused does not turn any peer against the real store.
+// and refused does not make any peer refuse the real store.
 
 // rivalWait is how long a node that seems live has to show that it still runs, once
 // another process has claimed its place. It allows for a heartbeat and a round trip.
@@ -49,7 +49,7 @@ func (m *Monitor) Vet(ctx context.Context, peer *wire.Hello) error {
 		}
 		return nil
 	}
-	refusal := m.heed(peer)
+	refusal := m.applyVerdicts(peer)
 	if m.stillRuns(ctx, peer) {
 		addr, _ := m.Addr(peer.From)
 		return twin(peer.From, "at "+addr)
@@ -74,14 +74,15 @@ func twin(node rangedesc.NodeID, where string) error {
 	return errs.Mark(errs.Mark(err, base.ErrStaleStore), base.ErrRefused)
 }
 
-// heed acts on what a peer says of this node, and returns an error if the peer must
-// be refused for it.
+// applyVerdicts disowns each of this node's stores that a peer's greeting calls stale or
+// a twin. It returns an error if the peer must be refused for saying so.
 //
-// A stranger that has heard a store's later self may be the only witness against an
-// old copy. Or it may be left over from before the whole cluster was restored. The
+// A stranger is a peer that this node's record does not list. One that has heard of a
+// later state of a store may be the only witness against an old copy.
+// Or it may be left over from before the whole cluster was restored. The
 // two look the same from here, so the store stops, but not for good. The stranger is
 // refused, or its newer record would make it a member by the next start.
-func (m *Monitor) heed(peer *wire.Hello) (refusal error) {
+func (m *Monitor) applyVerdicts(peer *wire.Hello) (refusal error) {
 	if why := peer.Error.Err(); errors.Is(why, base.ErrTwin) {
 		for _, own := range m.host.Lineages() {
 			m.host.Disown(own.Store, why)
@@ -145,7 +146,8 @@ func disowned(peer *wire.Hello) []rangedesc.StoreID {
 // an answer to a fresh heartbeat tells its twin from its restart.
 func (m *Monitor) stillRuns(ctx context.Context, newcomer *wire.Hello) bool {
 	m.mu.Lock()
-	p, asked := m.peer(newcomer.From), m.stamp()
+	p := m.peer(newcomer.From)
+	asked := m.stamp()
 	m.mu.Unlock()
 	timeout := time.After(rivalWait)
 	for first := true; ; first = false {

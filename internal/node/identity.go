@@ -30,7 +30,8 @@ func Init(ctx context.Context, dir string) (err error) {
 	env, err := envOf(ctx, nil, false)
 	if err != nil {
 		return err
-	} else if strings.TrimSpace(dir) == "" {
+	}
+	if strings.TrimSpace(dir) == "" {
 		return errors.New("no directory was given")
 	}
 	v, err := openVolume(Config{Logger: slog.New(slog.DiscardHandler)}.diskOptions(env, dir))
@@ -45,18 +46,20 @@ func Init(ctx context.Context, dir string) (err error) {
 }
 
 func openVolume(o disk.Options) (v volume, err error) {
-	if v.Disk, err = disk.Open(o); err != nil {
+	v.Disk, err = disk.Open(o)
+	if err != nil {
 		return v, err
 	}
-	if _, err = v.Record(keys.Ident.Key(), &v.ident); err != nil {
+	_, err = v.Record(keys.Ident.Key(), &v.ident)
+	if err != nil {
 		return v, errs.Join(err, v.Close())
 	}
 	return v, nil
 }
 
-// recall returns what a store last knew of its cluster, once it has checked that
-// machine is the cluster's. A new cluster's first store takes that name.
-func (v *volume) recall(machine string) (directory wire.Directory, seen []wire.Sighting, err error) {
+// loadDirectory returns what a store last knew of its cluster, once it has checked that
+// machine names the cluster's state machine. In a new cluster, it records that name.
+func (v *volume) loadDirectory(machine string) (directory wire.Directory, seen []wire.Sighting, err error) {
 	var record wire.Record // Range 1's, if the store has it. It may be the newer.
 	var sightings wire.Sightings
 	_, err1 := v.Record(keys.Directory.Key(), &directory)
@@ -68,8 +71,9 @@ func (v *volume) recall(machine string) (directory wire.Directory, seen []wire.S
 	if record.Version > directory.Record.Version {
 		directory.Record = record
 	}
-	// Any other record that has a protocol got its name with it.
-	if isNew := record.Protocol != 0 && record.Machine == ""; isNew {
+	// Only Init writes a record with a protocol and no machine. An upgrade sets both.
+	isNew := record.Protocol != 0 && record.Machine == ""
+	if isNew {
 		directory.Record.Machine = machine
 		b := v.Batch()
 		b.PutRecord(keys.Record.Of(1), &directory.Record)

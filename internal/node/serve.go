@@ -119,7 +119,8 @@ func (n *Node) callLeader(ctx context.Context, r *store.Range, req *wire.Request
 	case wire.KindCheck:
 		// Each try has a name of its own, since it has its own place in the log.
 		resp.Check = uint64(replica.NewOpID())
-		resp.Reports, err = []wire.Report{n.report(r)}, r.Check(ctx, resp.Check)
+		resp.Reports = []wire.Report{n.report(r)}
+		err = r.Check(ctx, resp.Check)
 	case wire.KindTxn:
 		err = admin.Txn(ctx, r.Replica, req)
 	default:
@@ -132,7 +133,8 @@ func (n *Node) operate(parent context.Context, r *store.Range, req *wire.Request
 	if n.leaving.Err() != nil {
 		return wire.Report{}, base.ErrNodeClosing
 	}
-	if moves := req.Kind == wire.KindChange || req.Kind == wire.KindRelocate || req.Kind == wire.KindTransfer; moves && req.Admin.Manual {
+	moves := req.Kind == wire.KindChange || req.Kind == wire.KindRelocate || req.Kind == wire.KindTransfer
+	if moves && req.Admin.Manual {
 		defer n.direct()()
 	}
 	ctx, cancel := context.WithCancel(parent)
@@ -153,7 +155,8 @@ func (n *Node) operate(parent context.Context, r *store.Range, req *wire.Request
 // and for a while after.
 func (n *Node) direct() (done func()) {
 	news := !n.directed()
-	if n.directing.Add(1); news {
+	n.directing.Add(1)
+	if news {
 		n.monitor.Announce()
 	}
 	return func() {

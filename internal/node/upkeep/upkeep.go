@@ -44,13 +44,13 @@ func New(router *route.Router, operator *admin.Operator, manual bool, log *slog.
 	u.ctx, u.stop = context.WithCancel(context.Background())
 	u.planner = &planner{
 		Upkeep: u, manual: manual,
-		memos: map[*store.Range]*memo{}, waiting: map[*store.Range]time.Time{}, shunned: map[rangedesc.StoreID]lapse{},
+		states: map[*store.Range]*rangeState{}, waiting: map[*store.Range]time.Time{}, backoffs: map[rangedesc.StoreID]storeBackoff{},
 	}
 	u.planner.ctx, u.stopPlanning = context.WithCancel(u.ctx)
 	return u
 }
 
-// Start starts the rest.
+// Start starts the planner, and the search for replicas that have been removed.
 func (u *Upkeep) Start(stores []*store.Store) {
 	u.planner.stores = stores
 	u.tasks.Go(u.planner.run)
@@ -86,21 +86,27 @@ func (u *Upkeep) CleanUp(ctx context.Context, r *store.Range) error {
 // Changed implements store.Watcher. It is also called when an operation ends.
 func (u *Upkeep) Changed(r *store.Range) {
 	u.changed.add(r)
-	if st := r.Status(); r.ID() == 1 && st.Leading && u.sharedIn.Swap(st.Term) != st.Term {
+	st := r.Status()
+	if r.ID() != 1 || !st.Leading {
+		return
+	}
+	lastShared := u.sharedIn.Swap(st.Term)
+	if lastShared != st.Term {
 		u.tasks.Go(func() { u.shareRecord(r) })
 	}
 }
 
 // shareRecord puts the cluster record into the heartbeats, in case the node that
-// changed it last did not live to.
+// last changed it stopped before it could.
 func (u *Upkeep) shareRecord(r *store.Range) {
 	ctx, cancel := context.WithTimeout(u.ctx, route.RequestTimeout)
 	defer cancel()
-	if record, err := r.Record(ctx); err == nil {
-		u.router.Directory().Learn(wire.Directory{Record: record})
-	} else {
+	record, err := r.Record(ctx)
+	if err != nil {
 		u.sharedIn.Store(0) // The range's next change, or its next leader, tries again.
+		return
 	}
+	u.router.Directory().Learn(wire.Directory{Record: record})
 }
 
 // Annotate adds to r's report what the background work knows of it.

@@ -21,7 +21,7 @@ import (
 // one before, where a write by itself costs two searches from the top. With enough
 // of them, they make a table of their own and need no memtable at all.
 type Flush struct {
-	Applied wire.Applied // Its size is right once it has been written.
+	Applied wire.Applied // Stats.Bytes is as of the previous flush until Write updates it.
 
 	disk   *disk.Disk
 	id     rangedesc.RangeID
@@ -35,7 +35,7 @@ func (r *Range) StartFlush() *Flush {
 	return &Flush{Applied: r.Applied, disk: r.overlay.disk, id: r.Desc.RangeID, span: r.Desc.Span, writes: r.overlay.startFlush()}
 }
 
-// Flushed lets go of what f has written.
+// Flushed frees the writes that f has put on the disk, and takes its count of bytes.
 func (r *Range) Flushed(f *Flush) {
 	r.overlay.endFlush()
 	r.Applied.Stats.Bytes = f.Applied.Stats.Bytes
@@ -57,9 +57,10 @@ func (f *Flush) Write(ctx context.Context, e *engine.Engine) (err error) {
 
 func (f *Flush) writeBatch(e *engine.Engine) (err error) {
 	b := f.disk.BatchOfSize(f.writes.bytes + 1<<8)
-	if f.writes.spans > 0 {
+	switch {
+	case f.writes.spans > 0:
 		err = f.addInOrder(b)
-	} else if f.writes.count > 0 {
+	case f.writes.count > 0:
 		err = f.sorted(func(w write) error { return w.to(b.Batch) })
 	}
 	if err != nil {
@@ -83,19 +84,22 @@ func (f *Flush) writeTables(ctx context.Context, e *engine.Engine) error {
 	}
 	if err := f.sorted(add); err != nil {
 		return err
-	} else if err := t.Next(); err != nil {
+	}
+	if err := t.Next(); err != nil {
 		return err
-	} else if err := t.Set(keys.Applied.Of(f.id), wire.Encode(&f.Applied)); err != nil {
+	}
+	if err := t.Set(keys.Applied.Of(f.id), wire.Encode(&f.Applied)); err != nil {
 		return err
 	}
 	return e.Ingest(ctx, t)
 }
 
-// replace accounts for a stored key that a write does away with.
+// replace subtracts from the range's size a stored key that a write overwrites or deletes.
 func (f *Flush) replace(key []byte, valueLen int) {
 	f.Applied.Stats.Bytes -= Count(key, valueLen).Bytes
 }
 
+// keep adds to the range's size what w stores.
 func (f *Flush) keep(w write) {
 	if w.kind == set {
 		f.Applied.Stats.Bytes += Count(w.key(), len(w.value())).Bytes
@@ -109,8 +113,8 @@ func (f *Flush) sorted(add func(write) error) (err error) {
 		return err
 	}
 	defer func() { err = errs.Join(err, old.Close()) }()
-	// A filter spares a lookup the reading of a block, but many writes to each block
-	// are found faster by walking on from the last.
+	// SeekPrefixGE uses the Bloom filters, which can save reading a block. But when many
+	// writes fall in each block, SeekGE is faster, as it goes on from the previous key.
 	const manyWrites, bytesApart = 4096, 2 << 10
 	find := old.SeekPrefixGE
 	if n := int64(f.writes.count); n >= manyWrites && f.Applied.Stats.Bytes <= n*bytesApart {
@@ -154,7 +158,8 @@ func (f *Flush) addInOrder(b disk.Batch) (err error) {
 				return true
 			})
 		}
-		if err = errs.Join(err, w.to(replay)); err != nil {
+		err = errs.Join(err, w.to(replay))
+		if err != nil {
 			return err
 		}
 		f.keep(w)

@@ -28,7 +28,8 @@ func (a *Applier) applyOnce(w *writer, cmd *wire.Command) (Result, error) {
 	key := keys.Receipt(cmd.Start, cmd.ID)
 	value, found, err := a.overlay.get(key)
 	var receipt wire.Receipt
-	switch err = errs.Join(err, receipt.Unmarshal(value)); {
+	err = errs.Join(err, receipt.Unmarshal(value))
+	switch {
 	case err != nil:
 		return Result{}, &StorageError{err}
 	case found:
@@ -84,15 +85,18 @@ func (a *Applier) sweep() error {
 			a.Applied.Cursor = slices.Clone(key)
 			return false
 		}
-		seen, size = seen+1, size+len(value)
+		seen++
+		size += len(value)
 		var receipt wire.Receipt
-		if damage = receipt.Unmarshal(value); damage == nil && a.entry.Time-receipt.Time > int64(base.IDRetention) {
+		damage = receipt.Unmarshal(value)
+		if damage == nil && a.entry.Time-receipt.Time > int64(base.IDRetention) {
 			a.overlay.add(del, key, nil)
 			a.Applied.Stats.ReceiptBytes -= int64(len(key) + len(value))
 		}
 		return damage == nil
 	})
-	if err = errs.Join(err, damage); err != nil {
+	err = errs.Join(err, damage)
+	if err != nil {
 		return &StorageError{err}
 	}
 	if a.Applied.Cursor == nil {

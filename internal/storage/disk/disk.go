@@ -53,7 +53,7 @@ type Options struct {
 type Disk struct {
 	*latch
 	ingests
-	FS  vfs.FS // Not latched: an error is its caller's alone.
+	FS  vfs.FS // An error from it goes to its caller, and does not fail the disk.
 	Dir string
 
 	db          *pebble.DB
@@ -91,7 +91,8 @@ func (d *Disk) open(o Options) (err error) {
 	if err != nil {
 		return err
 	}
-	if d.lock, err = pebble.LockDirectory(name, o.FS); err != nil {
+	d.lock, err = pebble.LockDirectory(name, o.FS)
+	if err != nil {
 		return errors.Wrap(err, "the directory is locked, so another node may be using it")
 	}
 	names, err := o.FS.List(o.Dir)
@@ -114,7 +115,8 @@ func (d *Disk) open(o Options) (err error) {
 			return err
 		}
 	}
-	if d.db, err = pebble.Open(o.Dir, d.options); err != nil {
+	d.db, err = pebble.Open(o.Dir, d.options)
+	if err != nil {
 		return err
 	}
 	d.count.Store(0) // Opening has flushed what was queued before.
@@ -179,10 +181,10 @@ func (d *Disk) pebbleOptions(o Options) *pebble.Options {
 // AsyncFlush starts to flush the memtable, and closes the channel when it has.
 func (d *Disk) AsyncFlush() (<-chan struct{}, error) { return d.db.AsyncFlush() }
 
-// Metrics returns Pebble's.
+// Metrics returns Pebble's metrics.
 func (d *Disk) Metrics() *pebble.Metrics { return d.db.Metrics() }
 
-// CompactionsBehind reports whether Pebble has begun to hold writes back for them.
+// CompactionsBehind reports whether Pebble is stalling writes until compactions catch up.
 func (d *Disk) CompactionsBehind() bool {
 	return int(d.Metrics().Levels[0].Sublevels) >= d.options.L0StopWritesThreshold
 }

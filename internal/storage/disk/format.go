@@ -46,7 +46,8 @@ func IsStore(files vfs.FS, dir string) (bool, error) {
 
 // claim checks that dir is a store. With create, it makes one of an empty directory.
 func claim(files vfs.FS, dir string, create bool) error {
-	switch isStore, err := IsStore(files, dir); {
+	isStore, err := IsStore(files, dir)
+	switch {
 	case isStore || err != nil:
 		return err
 	case !create:
@@ -62,7 +63,8 @@ func readMarker(files vfs.FS, dir string) (format int, err error) {
 		return 0, err
 	}
 	_, err = fmt.Fscanf(io.LimitReader(f, 64), markerText, &format)
-	if err = errs.Join(err, f.Close()); err != nil || format < 1 {
+	err = errs.Join(err, f.Close())
+	if err != nil || format < 1 {
 		return 0, errs.Join(errs.Errorf("the directory is foreign: its %s file names no store format", marker), err)
 	}
 	if format > Format {
@@ -71,8 +73,9 @@ func readMarker(files vfs.FS, dir string) (format int, err error) {
 	return format, nil
 }
 
-// upgrade needs the directory's lock. Each format only adds to the one before, so
-// only the marker changes. It keeps out the versions that would not read the rest.
+// upgrade brings a store to Format. The caller holds the directory's lock. Each format
+// only adds to the one before, so only the marker changes. The new marker keeps out
+// older versions, which would not read what this one adds.
 func upgrade(files vfs.FS, dir string) error {
 	if format, err := readMarker(files, dir); err != nil || format == Format {
 		return err
@@ -98,7 +101,8 @@ func writeMarker(files vfs.FS, dir string) error {
 		return err
 	}
 	_, err = fmt.Fprintf(f, markerText, Format)
-	if err = errs.Join(err, f.Sync(), f.Close()); err != nil {
+	err = errs.Join(err, f.Sync(), f.Close())
+	if err != nil {
 		return err
 	}
 	if err := files.Rename(temp, files.PathJoin(dir, marker)); err != nil {

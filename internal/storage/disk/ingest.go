@@ -12,12 +12,17 @@ import (
 
 // ingests is a slot that lets one ingest happen at a time.
 //
-// One that overlaps the memtable returns at once, but is queued behind it. A later
-// one would wait inside Pebble for that queue, which holds up every write, and
-// never ends if the disk fails. So the slot is held until the queue is past it.
+// If an ingest overlaps the memtable, Pebble returns at once and queues the ingest
+// behind that memtable's flush. A later ingest would wait for the queue inside Pebble.
+// That wait holds up every write, and never ends if the disk fails. So the slot stays
+// taken until Pebble has flushed the queued ingest.
 type ingests struct {
-	first atomic.Int32 // How many are to have the slot before any that waits in AwaitSlot.
-	count atomic.Int32 // The one that has the slot, and one that is queued.
+	// first counts the Tables that have priority by GoFirst. AwaitSlot waits while any do.
+	first atomic.Int32
+	// count is one for the Tables that has the slot, plus one for an ingest that Pebble
+	// has queued. The slot is free at zero.
+	count atomic.Int32
+	// ended wakes AwaitSlot when count or first falls.
 	ended base.Signal
 	// IngestEnded rings when Tables.Reserve may succeed where it has failed.
 	IngestEnded base.Bell
@@ -48,9 +53,9 @@ func (t *Tables) Reserve() bool {
 	return t.reserved
 }
 
-// GoFirst says whether those that wait in AwaitSlot must leave the slot for Reserve.
-// They would otherwise always be quicker. Nothing that the caller waits for may
-// need an ingest meanwhile.
+// GoFirst gives t priority for the slot, or takes it away. While t has priority, the
+// goroutines in AwaitSlot leave the slot free for t's Reserve, which they would
+// otherwise always beat. Nothing that the caller waits for may need an ingest meanwhile.
 func (t *Tables) GoFirst(first bool) {
 	if first && !t.first {
 		t.disk.first.Add(1)

@@ -74,7 +74,8 @@ func readRecentLogs(files vfs.FS, dir string) (logs []uint64, err error) {
 	f, err := files.Open(files.PathJoin(dir, recentLogsFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	data, err := io.ReadAll(io.LimitReader(f, recentLogsBytes))

@@ -56,8 +56,11 @@ func (d *Disk) Write(b Batch, sync bool) error {
 	if !sync {
 		err = d.db.Apply(b.Batch, pebble.NoSync)
 		d.loans.writes.Add(1)
-	} else if err = d.StartSync(b); err == nil {
-		err = b.SyncWait()
+	} else {
+		err = d.StartSync(b)
+		if err == nil {
+			err = b.SyncWait()
+		}
 	}
 	d.Fail(errs.Join(err, b.Close()))
 	return d.Err()
@@ -75,7 +78,8 @@ func Get(r pebble.Reader, key []byte) (value []byte, found bool, err error) {
 	value, closer, err := r.Get(key)
 	if errors.Is(err, pebble.ErrNotFound) {
 		return nil, false, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, false, err
 	}
 	return slices.Clone(value), true, closer.Close()
@@ -98,7 +102,8 @@ func (d *Disk) Number(key []byte) (uint64, error) {
 	value, found, err := Get(d.db, key)
 	if err != nil || !found {
 		return 0, err
-	} else if len(value) != 8 {
+	}
+	if len(value) != 8 {
 		return 0, errors.Newf("record %x is not a number", key)
 	}
 	return binary.BigEndian.Uint64(value), nil
@@ -109,7 +114,8 @@ func Iter(r pebble.Reader, bounds keys.Bounds) (*pebble.Iterator, error) {
 	return r.NewIter(&pebble.IterOptions{LowerBound: bounds.Start, UpperBound: bounds.End, UseL6Filters: true})
 }
 
-// Walk visits the keys that it has in bounds, until visit returns false.
+// Walk visits the keys in bounds, until visit returns false. It resets the bounds of
+// the iterator, which the caller still owns.
 func Walk(it *pebble.Iterator, bounds keys.Bounds, visit func(key, value []byte) bool) error {
 	it.SetBounds(bounds.Start, bounds.End)
 	for ok := it.First(); ok; ok = it.Next() {
@@ -138,7 +144,8 @@ func Few(r pebble.Reader, bounds keys.Bounds) (found [][]byte, few bool, err err
 	const mostKeys, mostBytes = 1024, 1 << 20
 	size, few := 0, true
 	err = Scan(r, bounds, func(key, value []byte) bool {
-		found, size = append(found, slices.Clone(key)), size+len(key)+len(value)
+		found = append(found, slices.Clone(key))
+		size += len(key) + len(value)
 		few = len(found) <= mostKeys && size <= mostBytes
 		return few
 	})

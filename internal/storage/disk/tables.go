@@ -20,16 +20,16 @@ const tableBytes = 16 << 20
 // whole, so that it passes through neither Pebble's log nor a memtable. Its tables
 // must not overlap.
 type Tables struct {
-	*sstable.Writer // Of the table that is open.
+	*sstable.Writer // Writes the open table. It is nil if none is open.
 
 	disk     *Disk
 	source   Source
 	name     uint64
 	paths    []string
-	kind     byte // Of the keys that the open table takes by Fit, or zero.
-	room     int
-	reserved bool
-	first    bool
+	kind     byte           // The first byte of the keys that Fit last opened a table for, or zero.
+	room     int            // How many more bytes Fit lets into the open table.
+	reserved bool           // It holds the disk's ingest slot.
+	first    bool           // It has priority for that slot: see GoFirst.
 	closing  errgroup.Group // Full tables are synced while the next one fills.
 }
 
@@ -58,15 +58,17 @@ func (d *Disk) NewTables(source Source) *Tables {
 // none spans the keys of other ranges.
 func (t *Tables) Fit(key, value []byte) (err error) {
 	if t.room <= 0 || key[0] != t.kind {
-		// For each large value, the columnar writer leaves as much garbage.
+		// The columnar writer makes garbage of each large value's size, so those get the row format.
 		const largeValue = 128 << 10
 		format := t.disk.db.TableFormat()
 		if len(value) >= largeValue {
 			format = sstable.TableFormatPebblev4
 		}
 		err = t.open(format)
-		if t.kind, t.room = key[0], tableBytes; t.source == Flushed {
-			t.room *= 2 // Most flushes then make one.
+		t.kind = key[0]
+		t.room = tableBytes
+		if t.source == Flushed {
+			t.room *= 2 // So that most flushes make only one table.
 		}
 	}
 	t.room -= len(key) + len(value)

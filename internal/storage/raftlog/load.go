@@ -62,7 +62,8 @@ func (l *Log) load() error {
 	return err
 }
 
-// replay adds what a record has and the log lacks. Either may be the newer.
+// replay adds to the log what a journal record has and the log lacks. The log was
+// loaded from Pebble, so it may be either ahead of the record or behind it.
 func (l *Log) replay(segment uint64, r *wire.LogRecord) error {
 	if r.Index > l.Last()+1 {
 		return missing(l.id, l.Last()+1)
@@ -70,7 +71,8 @@ func (l *Log) replay(segment uint64, r *wire.LogRecord) error {
 	if h := r.Hard; h.Term > l.hard.Term || h.Term == l.hard.Term && h.Vote != 0 {
 		l.hard.Term, l.hard.Vote = h.Term, h.Vote
 	}
-	l.hard.Commit, l.journaled = max(l.hard.Commit, r.Hard.Commit), segment
+	l.hard.Commit = max(l.hard.Commit, r.Hard.Commit)
+	l.journaled = segment
 	for i, e := range r.Entries {
 		if index := r.Index + uint64(i); index > l.Last() {
 			l.note(e.Term, e.Data, segment)
@@ -98,16 +100,19 @@ func readJournal(d *disk.Disk, visit func(segment uint64, frame *wire.JournalFra
 	var end *position
 	for segment := head.First; segment < head.First+Segments; segment++ {
 		var err error
-		if data, err = readFile(d, segmentPath(d, segment), data); errors.Is(err, fs.ErrNotExist) {
+		data, err = readFile(d, segmentPath(d, segment), data)
+		if errors.Is(err, fs.ErrNotExist) {
 			return errs.Errorf("the journal has lost %s: %s", segmentPath(d, segment), remedy)
-		} else if err != nil {
+		}
+		if err != nil {
 			return errors.Wrap(err, "reading the journal")
 		}
 		for at := (position{segment: segment}); at.offset < head.SegmentBytes; {
 			records, whole := frameAt(data[min(at.offset, int64(len(data))):], stamp(head, at))
 			switch {
 			case !whole && end == nil:
-				if end = new(at); cmp.Or(cmp.Compare(at.segment, head.SyncedSegment), cmp.Compare(at.offset, head.SyncedOffset)) < 0 {
+				end = new(at)
+				if cmp.Or(cmp.Compare(at.segment, head.SyncedSegment), cmp.Compare(at.offset, head.SyncedOffset)) < 0 {
 					return damagedAt(d, at)
 				}
 			case !whole:

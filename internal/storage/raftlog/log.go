@@ -46,17 +46,19 @@ type Log struct {
 	epoch     uint64
 	hard      raftgroup.HardState
 	truncated raftgroup.EntryID
-	metas     []meta          // Of every entry after truncated.
-	dropped   int64           // The sum of the costs of the entries before those.
+	metas     []meta          // One for each entry after truncated, in order.
+	dropped   int64           // The total cost of the entries that have been truncated.
 	spilled   uint64          // The last index that does not depend on the journal.
-	journaled uint64          // The segment of its last record, or zero if that is spilled.
+	journaled uint64          // The segment of the log's last journal record, or zero if that is spilled.
 	tail      []*raftpb.Entry // The last entries: at least those after spilled.
 }
 
+// meta is what a log keeps in memory of each entry. An entry's cost is the length of its
+// data plus overhead.
 type meta struct {
 	term    uint64
-	sum     int64  // Of its cost and of all before it.
-	segment uint64 // Where the journal has it.
+	sum     int64  // The total cost of this entry and of all before it.
+	segment uint64 // The segment of the journal that the entry was written to.
 }
 
 // Writes is where a log's writes go.
@@ -102,13 +104,13 @@ func (l *Log) BytesAfter(index uint64) int64 { return l.sum(l.Last()) - l.sum(in
 // Bytes is BytesAfter for the whole log.
 func (l *Log) Bytes() int64 { return l.BytesAfter(0) }
 
-// Cached returns how many of those bytes are in memory too.
+// Cached returns how many of the log's Bytes are in memory too.
 func (l *Log) Cached() int64 { return l.BytesAfter(l.firstCached() - 1) }
 
 // Journaled reports whether the journal has records of the log that are not spilled.
 func (l *Log) Journaled() bool { return l.journaled != 0 }
 
-// SaveStart writes all there is of a new log.
+// SaveStart adds to b a new log's hard state and starting point.
 func (l *Log) SaveStart(b disk.Batch) {
 	b.PutRecord(keys.HardState.Of(l.id), &l.hard)
 	l.saveTruncated(b)
@@ -139,7 +141,8 @@ func (l *Log) extend(entries []*raftpb.Entry, segment uint64) {
 	for _, e := range entries {
 		l.note(e.GetTerm(), e.GetData(), segment)
 	}
-	l.tail, l.journaled = append(l.tail, entries...), segment
+	l.tail = append(l.tail, entries...)
+	l.journaled = segment
 }
 
 func (l *Log) replace(b disk.Batch, entries []*raftpb.Entry) {

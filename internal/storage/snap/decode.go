@@ -34,7 +34,8 @@ func (d *Decoder) Chunk(chunk []byte, put func(key, value []byte) error) error {
 		var lengths [2]uint64
 		for i := range lengths {
 			var n int
-			if lengths[i], n = binary.Uvarint(chunk); n <= 0 || lengths[i] > uint64(len(chunk)) {
+			lengths[i], n = binary.Uvarint(chunk)
+			if n <= 0 || lengths[i] > uint64(len(chunk)) {
 				return errTorn
 			}
 			chunk = chunk[n:]
@@ -50,7 +51,8 @@ func (d *Decoder) Chunk(chunk []byte, put func(key, value []byte) error) error {
 		if keys.Kind(key[0]) == keys.Receipts && new(wire.Receipt).Unmarshal(value) != nil {
 			return errs.Errorf("malformed snapshot: the receipt %s does not decode", rangedesc.FormatKey(key))
 		}
-		if d.got = d.got.Add(apply.Count(key, len(value))); d.got.Total() > d.want.Total() {
+		d.got = d.got.Add(apply.Count(key, len(value)))
+		if d.got.Total() > d.want.Total() {
 			return d.End()
 		}
 		if err := put(key, value); err != nil {

@@ -28,7 +28,7 @@ import (
 // Pebble snapshot would lose data to an excise.
 type Source struct {
 	Image wire.Image
-	Desc  rangedesc.Descriptor // As Image has it.
+	Desc  rangedesc.Descriptor // Decoded from Image.State.
 	// Spare returns an empty buffer for a chunk.
 	Spare func(n int) []byte
 	iter  *pebble.Iterator
@@ -52,7 +52,8 @@ func Open(d *disk.Disk, id rangedesc.RangeID) (*Source, error) {
 	s.Image.State, s.Image.Record = get(keys.State), get(keys.Record)
 	var state replica.State
 	damage := errs.Join(state.Unmarshal(s.Image.State), s.Image.Applied.Unmarshal(get(keys.Applied)))
-	if err = errs.Join(err, damage); err == nil {
+	err = errs.Join(err, damage)
+	if err == nil {
 		s.Image.History, err = history(iter, id, s.Image.Applied.History)
 	}
 	if err != nil {
@@ -67,7 +68,8 @@ func Open(d *disk.Disk, id rangedesc.RangeID) (*Source, error) {
 	return s, nil
 }
 
-// history returns the latest of the so many records that a range has had, oldest first.
+// history returns the history records that a range still keeps, oldest first. count is
+// how many it has ever had, which says where the ring of slots starts.
 func history(iter *pebble.Iterator, id rangedesc.RangeID, count uint64) (slots [][]byte, err error) {
 	err = disk.Walk(iter, keys.History.AllOf(id), func(_, value []byte) bool {
 		slots = append(slots, slices.Clone(value))
@@ -81,7 +83,8 @@ func history(iter *pebble.Iterator, id rangedesc.RangeID, count uint64) (slots [
 func (s *Source) Close() { _ = s.iter.Close() } // It only repeats the errors of reads.
 
 // Chunks passes each chunk to emit, with what it adds to the range's stats.
-// emit returns an empty buffer for the next chunk, or nil for a new one.
+// emit then owns the chunk. It returns an empty buffer for the next chunk, or nil to
+// have Chunks take one from Spare.
 func (s *Source) Chunks(emit func(chunk []byte, adds wire.Stats) ([]byte, error)) error {
 	var chunk []byte
 	var adds wire.Stats
@@ -90,7 +93,8 @@ func (s *Source) Chunks(emit func(chunk []byte, adds wire.Stats) ([]byte, error)
 		err := disk.Walk(s.iter, bounds, func(key, value []byte) bool {
 			size := len(key) + len(value) + 2*binary.MaxVarintLen32
 			if len(chunk) > 0 && len(chunk)+size > wire.ChunkBytes {
-				if chunk, stop = emit(chunk, adds); stop != nil {
+				chunk, stop = emit(chunk, adds)
+				if stop != nil {
 					return false
 				}
 				adds = wire.Stats{}
@@ -99,12 +103,14 @@ func (s *Source) Chunks(emit func(chunk []byte, adds wire.Stats) ([]byte, error)
 				chunk = s.Spare(max(size, int(min(wire.ChunkBytes, 2*s.Image.Applied.Stats.Total()))))
 			}
 			chunk = binary.AppendUvarint(binary.AppendUvarint(chunk, uint64(len(key))), uint64(len(value)))
-			chunk, adds = append(append(chunk, key...), value...), adds.Add(apply.Count(key, len(value)))
+			chunk = append(append(chunk, key...), value...)
+			adds = adds.Add(apply.Count(key, len(value)))
 			return true
 		})
 		if err != nil {
 			return &apply.StorageError{Err: err}
-		} else if stop != nil {
+		}
+		if stop != nil {
 			return stop
 		}
 	}
