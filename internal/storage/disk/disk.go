@@ -53,7 +53,7 @@ type Options struct {
 type Disk struct {
 	*latch
 	ingests
-	FS  vfs.FS // Not latched: an error is its caller's alone.
+	FS  vfs.FS // An error from it goes to its caller, and does not fail the disk.
 	Dir string
 
 	db          *pebble.DB
@@ -72,7 +72,7 @@ type Disk struct {
 func Open(o Options) (*Disk, error) {
 	d := newDisk(o)
 	if err := d.open(o); err != nil {
-		return nil, errors.Wrapf(errors.Join(err, d.Close()), "opening %q", o.Dir)
+		return nil, errs.Wrapf(errs.Join(err, d.Close()), "opening %q", o.Dir)
 	}
 	return d, nil
 }
@@ -91,7 +91,8 @@ func (d *Disk) open(o Options) (err error) {
 	if err != nil {
 		return err
 	}
-	if d.lock, err = pebble.LockDirectory(name, o.FS); err != nil {
+	d.lock, err = pebble.LockDirectory(name, o.FS)
+	if err != nil {
 		return errors.Wrap(err, "the directory is locked, so another node may be using it")
 	}
 	names, err := o.FS.List(o.Dir)
@@ -107,14 +108,15 @@ func (d *Disk) open(o Options) (err error) {
 	d.options = d.pebbleOptions(o)
 	d.options.ErrorIfNotExists = hasRun
 	if !o.ReadOnly {
-		if err := errors.Join(upgrade(o.FS, o.Dir), o.FS.RemoveAll(d.Staging()), o.FS.MkdirAll(d.Staging(), 0o700)); err != nil {
+		if err := errs.Join(upgrade(o.FS, o.Dir), o.FS.RemoveAll(d.Staging()), o.FS.MkdirAll(d.Staging(), 0o700)); err != nil {
 			return err
 		}
 		if err := d.recordLogs(d.options.EventListener); err != nil {
 			return err
 		}
 	}
-	if d.db, err = pebble.Open(o.Dir, d.options); err != nil {
+	d.db, err = pebble.Open(o.Dir, d.options)
+	if err != nil {
 		return err
 	}
 	d.count.Store(0) // Opening has flushed what was queued before.
@@ -179,10 +181,10 @@ func (d *Disk) pebbleOptions(o Options) *pebble.Options {
 // AsyncFlush starts to flush the memtable, and closes the channel when it has.
 func (d *Disk) AsyncFlush() (<-chan struct{}, error) { return d.db.AsyncFlush() }
 
-// Metrics returns Pebble's.
+// Metrics returns Pebble's metrics.
 func (d *Disk) Metrics() *pebble.Metrics { return d.db.Metrics() }
 
-// CompactionsBehind reports whether Pebble has begun to hold writes back for them.
+// CompactionsBehind reports whether Pebble is stalling writes until compactions catch up.
 func (d *Disk) CompactionsBehind() bool {
 	return int(d.Metrics().Levels[0].Sublevels) >= d.options.L0StopWritesThreshold
 }
@@ -214,10 +216,10 @@ func (d *Disk) close() error {
 	}
 	d.recentLogs.sync()
 	for _, f := range d.files {
-		err = errors.Join(err, f.Close())
+		err = errs.Join(err, f.Close())
 	}
 	if d.lock != nil {
-		err = errors.Join(err, d.lock.Close())
+		err = errs.Join(err, d.lock.Close())
 	}
 	return err
 }

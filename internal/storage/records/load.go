@@ -7,6 +7,7 @@ import (
 
 	"github.com/cockroachdb/errors"
 
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/storage/raftlog"
@@ -21,7 +22,7 @@ func Load(d *disk.Disk) (all []Replica, frames uint64, err error) {
 	err = eachOf(d, keys.State, func(id rangedesc.RangeID, value []byte) error {
 		var r Replica
 		_, err := d.Record(keys.Applied.Of(id), &r.Applied)
-		err = errors.Join(err, r.State.Unmarshal(slices.Clone(value)), r.State.Desc.Validate())
+		err = errs.Join(err, r.State.Unmarshal(slices.Clone(value)), r.State.Desc.Validate())
 		all = append(all, r)
 		ids = append(ids, id)
 		return err
@@ -66,8 +67,8 @@ func eachOf(d *disk.Disk, kind keys.Kind, visit func(id rangedesc.RangeID, value
 	var damage error
 	err := disk.Scan(d.Reader(), kind.All(), func(key, value []byte) bool {
 		id := keys.RangeID(key)
-		damage = errors.Wrapf(visit(id, value), "%v", id)
+		damage = errs.Wrapf(visit(id, value), "%v", id)
 		return damage == nil
 	})
-	return errors.Join(err, damage)
+	return errs.Join(err, damage)
 }

@@ -1,8 +1,6 @@
 package records
 
 import (
-	"github.com/cockroachdb/errors"
-
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/disk"
@@ -31,7 +29,7 @@ func BeginRun(d *disk.Disk, store rangedesc.StoreID, token uint64, segmentBytes 
 	logs := make([]*raftlog.Log, len(run.Replicas))
 	for i, r := range run.Replicas {
 		if _, ok := r.State.Desc.OnStore(store); !ok {
-			return run, errors.Newf("it holds %v, which has no replica there", r.State.Desc)
+			return run, errs.Errorf("it holds %v, which has no replica there", r.State.Desc)
 		}
 		logs[i] = r.Log
 	}
@@ -40,7 +38,7 @@ func BeginRun(d *disk.Disk, store rangedesc.StoreID, token uint64, segmentBytes 
 		return run, err
 	}
 	if stale {
-		run.Stale = errs.Mark(errors.New(string(why)), base.ErrStaleStore)
+		run.Stale = errs.Mark(errs.Errorf("%s", why), base.ErrStaleStore)
 	}
 	last, syncs, err := lastRun(d, frames)
 	if err != nil {

@@ -15,6 +15,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/apply"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
@@ -27,7 +28,7 @@ import (
 // Pebble snapshot would lose data to an excise.
 type Source struct {
 	Image wire.Image
-	Desc  rangedesc.Descriptor // As Image has it.
+	Desc  rangedesc.Descriptor // Decoded from Image.State.
 	// Spare returns an empty buffer for a chunk.
 	Spare func(n int) []byte
 	iter  *pebble.Iterator
@@ -42,7 +43,7 @@ func Open(d *disk.Disk, id rangedesc.RangeID) (*Source, error) {
 	}
 	s := &Source{iter: iter, Spare: func(n int) []byte { return make([]byte, 0, n) }}
 	get := func(kind keys.Kind) (value []byte) {
-		err = errors.Join(err, disk.Walk(iter, kind.AllOf(id), func(_, v []byte) bool {
+		err = errs.Join(err, disk.Walk(iter, kind.AllOf(id), func(_, v []byte) bool {
 			value = slices.Clone(v)
 			return false
 		}))
@@ -50,8 +51,9 @@ func Open(d *disk.Disk, id rangedesc.RangeID) (*Source, error) {
 	}
 	s.Image.State, s.Image.Record = get(keys.State), get(keys.Record)
 	var state replica.State
-	damage := errors.Join(state.Unmarshal(s.Image.State), s.Image.Applied.Unmarshal(get(keys.Applied)))
-	if err = errors.Join(err, damage); err == nil {
+	damage := errs.Join(state.Unmarshal(s.Image.State), s.Image.Applied.Unmarshal(get(keys.Applied)))
+	err = errs.Join(err, damage)
+	if err == nil {
 		s.Image.History, err = history(iter, id, s.Image.Applied.History)
 	}
 	if err != nil {
@@ -66,7 +68,8 @@ func Open(d *disk.Disk, id rangedesc.RangeID) (*Source, error) {
 	return s, nil
 }
 
-// history returns the latest of the so many records that a range has had, oldest first.
+// history returns the history records that a range still keeps, oldest first. count is
+// how many it has ever had, which says where the ring of slots starts.
 func history(iter *pebble.Iterator, id rangedesc.RangeID, count uint64) (slots [][]byte, err error) {
 	err = disk.Walk(iter, keys.History.AllOf(id), func(_, value []byte) bool {
 		slots = append(slots, slices.Clone(value))
@@ -80,7 +83,8 @@ func history(iter *pebble.Iterator, id rangedesc.RangeID, count uint64) (slots [
 func (s *Source) Close() { _ = s.iter.Close() } // It only repeats the errors of reads.
 
 // Chunks passes each chunk to emit, with what it adds to the range's stats.
-// emit returns an empty buffer for the next chunk, or nil for a new one.
+// emit then owns the chunk. It returns an empty buffer for the next chunk, or nil to
+// have Chunks take one from Spare.
 func (s *Source) Chunks(emit func(chunk []byte, adds wire.Stats) ([]byte, error)) error {
 	var chunk []byte
 	var adds wire.Stats
@@ -89,7 +93,8 @@ func (s *Source) Chunks(emit func(chunk []byte, adds wire.Stats) ([]byte, error)
 		err := disk.Walk(s.iter, bounds, func(key, value []byte) bool {
 			size := len(key) + len(value) + 2*binary.MaxVarintLen32
 			if len(chunk) > 0 && len(chunk)+size > wire.ChunkBytes {
-				if chunk, stop = emit(chunk, adds); stop != nil {
+				chunk, stop = emit(chunk, adds)
+				if stop != nil {
 					return false
 				}
 				adds = wire.Stats{}
@@ -98,12 +103,14 @@ func (s *Source) Chunks(emit func(chunk []byte, adds wire.Stats) ([]byte, error)
 				chunk = s.Spare(max(size, int(min(wire.ChunkBytes, 2*s.Image.Applied.Stats.Total()))))
 			}
 			chunk = binary.AppendUvarint(binary.AppendUvarint(chunk, uint64(len(key))), uint64(len(value)))
-			chunk, adds = append(append(chunk, key...), value...), adds.Add(apply.Count(key, len(value)))
+			chunk = append(append(chunk, key...), value...)
+			adds = adds.Add(apply.Count(key, len(value)))
 			return true
 		})
 		if err != nil {
 			return &apply.StorageError{Err: err}
-		} else if stop != nil {
+		}
+		if stop != nil {
 			return stop
 		}
 	}
@@ -125,7 +132,7 @@ func (s *Source) Checksum(ctx context.Context) ([]byte, error) {
 		return chunk[:0], ctx.Err()
 	})
 	if want := s.Image.Applied.Stats; err == nil && sum != want {
-		err = errors.Newf("its data adds up to %+v, but its stats say %+v", sum, want)
+		err = errs.Errorf("its data adds up to %+v, but its stats say %+v", sum, want)
 	}
 	return hash.Sum(nil), err
 }

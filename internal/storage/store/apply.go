@@ -1,7 +1,6 @@
 package store
 
 import (
-	"github.com/cockroachdb/errors"
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/rangekit/rangekit/internal/base"
@@ -97,7 +96,7 @@ func (x *applyRun) apply(a *apply.Applier) (err error) {
 	x.applied, x.checksum, err = a.Run(x.data, x.entries, x.results)
 	if err != nil {
 		// The entries are committed, so other replicas may yet apply them.
-		x.answer(len(x.entries), errs.Classify(base.ErrAmbiguous, errors.Newf("%w: %v", base.ErrHalt, err)))
+		x.answer(len(x.entries), errs.Classify(base.ErrAmbiguous, errs.Errorf("%w: %v", base.ErrHalt, err)))
 		return err
 	}
 	x.answer(x.applied, nil)

@@ -3,8 +3,6 @@ package store
 import (
 	"context"
 
-	"github.com/cockroachdb/errors"
-
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
 )
@@ -32,7 +30,7 @@ func (r *Range) StartBarrier() (wait func(context.Context) error) {
 		case <-b.done: // Among many barriers, it may have passed long ago.
 			return b.err
 		default:
-			return errs.Classify(base.ErrUnavailable, errors.Wrapf(ctx.Err(), "%v did not confirm its leader", r.id))
+			return errs.Classify(base.ErrUnavailable, errs.Wrapf(ctx.Err(), "%v did not confirm its leader", r.id))
 		}
 	}
 }

@@ -4,9 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/cockroachdb/errors"
-
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
 )
@@ -57,10 +56,10 @@ func (s *Store) await(ctx context.Context, key []byte, serves func(*replica.Stat
 		case holder == r && serves(st):
 			return r, nil
 		case st.Leading:
-			return nil, errors.Newf("%w: it is frozen for a merge", st.NotLeader())
+			return nil, errs.Errorf("%w: it is frozen for a merge", st.NotLeader())
 		default:
 			return nil, st.NotLeader()
 		}
 	}
-	return nil, errors.Newf("%w: %v has no replica with that key", base.ErrNotLeader, s.ID())
+	return nil, errs.Errorf("%w: %v has no replica with that key", base.ErrNotLeader, s.ID())
 }

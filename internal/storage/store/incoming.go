@@ -4,6 +4,7 @@ import (
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/storage/raftlog"
 	"github.com/rangekit/rangekit/internal/storage/snap"
@@ -55,7 +56,7 @@ func newIncoming(h *wire.SnapshotHeader) (*incoming, error) {
 	case len(applied.Cursor) > 0 && !keys.ReceiptsIn(in.desc().Span).Contains(applied.Cursor):
 		return nil, errors.New("its sweep of receipts is outside the range")
 	}
-	return in, errors.Join(in.checkHistory(), base.CheckSpan(in.desc().Span), in.checkRecord())
+	return in, errs.Join(in.checkHistory(), base.CheckSpan(in.desc().Span), in.checkRecord())
 }
 
 func (in *incoming) checkHistory() error {

@@ -78,7 +78,7 @@ func (o *offer) absorbed() ([]*member, error) {
 	for _, m := range others {
 		if !mergedInto(m.desc(), desc) || bytes.Equal(m.desc().Span.Start, desc.Span.Start) {
 			s.cfg.Watcher.Doubted(m.handle)
-			return nil, errs.Mark(errors.Newf("declined: %v holds %v, which overlaps it", s.ID(), *m.desc()), base.ErrBusy)
+			return nil, errs.Mark(errs.Errorf("declined: %v holds %v, which overlaps it", s.ID(), *m.desc()), base.ErrBusy)
 		}
 	}
 	return others, nil

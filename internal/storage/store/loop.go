@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cockroachdb/errors"
-
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/spanmap"
@@ -213,7 +211,7 @@ func (l *loop) shutDown() {
 	l.writes.Close(s.Disowned() != nil) // If the mark is lost even so, a peer will say it again.
 	l.workers.close()
 	for _, m := range l.members {
-		m.stop(errors.Wrapf(context.Cause(s.ctx), "%v has stopped", s.ID()), nil)
+		m.stop(errs.Wrapf(context.Cause(s.ctx), "%v has stopped", s.ID()), nil)
 	}
 	close(s.ended)
 }

@@ -3,9 +3,8 @@ package store
 import (
 	"slices"
 
-	"github.com/cockroachdb/errors"
-
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
@@ -46,7 +45,7 @@ func (p *proposals) putBack(claimed []*writeBatch) {
 // abandon gives up on learning the fate of the writes.
 func (p *proposals) abandon(why error) {
 	if !p.empty() {
-		p.fail(errors.Newf("%w: %v", base.ErrAmbiguous, why))
+		p.fail(errs.Errorf("%w: %v", base.ErrAmbiguous, why))
 	}
 }
 

@@ -3,8 +3,6 @@ package store
 import (
 	"context"
 
-	"github.com/cockroachdb/errors"
-
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/apply"
@@ -89,7 +87,7 @@ func (r *Range) History(ctx context.Context) (records []wire.HistoryRecord, err 
 		defer source.Close()
 		records = make([]wire.HistoryRecord, len(source.Image.History))
 		for i, stored := range source.Image.History {
-			err = errors.Join(err, records[i].Unmarshal(stored))
+			err = errs.Join(err, records[i].Unmarshal(stored))
 		}
 		return storageError(err)
 	})

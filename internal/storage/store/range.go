@@ -4,7 +4,6 @@ import (
 	"context"
 	"sync/atomic"
 
-	"github.com/cockroachdb/errors"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/rangekit/rangekit/internal/base"
@@ -110,5 +109,5 @@ func (r *Range) failRead(err error) error {
 		return err
 	}
 	r.post(func(m *member) { m.driver.Halt(err) })
-	return errors.Newf("%w: %v", base.ErrStoreFailing, err)
+	return errs.Errorf("%w: %v", base.ErrStoreFailing, err)
 }

@@ -55,7 +55,7 @@ func (x *receiver) receive(stream wire.Stream, h *wire.SnapshotHeader) (index ui
 		return x.receiveChunks(ctx, stream, in)
 	}
 	decoder := in.decoder()
-	if err := errors.Join(decoder.Chunk(h.Data, func(_, _ []byte) error { return nil }), decoder.End()); err != nil {
+	if err := errs.Join(decoder.Chunk(h.Data, func(_, _ []byte) error { return nil }), decoder.End()); err != nil {
 		return 0, err
 	}
 	return x.offer(ctx, in, true)
@@ -123,9 +123,9 @@ func (x *receiver) stage(ctx context.Context, stream wire.Stream, chunks <-chan 
 		select {
 		case chunk := <-chunks:
 			if len(chunk) == 0 {
-				return errors.Join(decoder.End(), in.tables.Finish())
+				return errs.Join(decoder.End(), in.tables.Finish())
 			}
-			if err := errors.Join(decoder.Chunk(chunk, in.tables.Put), x.store.pacer.Wait(ctx, len(chunk))); err != nil {
+			if err := errs.Join(decoder.Chunk(chunk, in.tables.Put), x.store.pacer.Wait(ctx, len(chunk))); err != nil {
 				return err
 			}
 			if recycler, ok := stream.(wire.Recycler); ok {
@@ -157,7 +157,7 @@ func (x *receiver) roomFor(ctx context.Context, size int64) error {
 	}
 	x.mu.Unlock()
 	if uint64(size) > space.Available || Full(space.Capacity, space.Available-uint64(size)) {
-		return errors.Newf("the disk is full: %d bytes are free, and snapshots need %d", space.Available, size)
+		return errs.Errorf("the disk is full: %d bytes are free, and snapshots need %d", space.Available, size)
 	}
 	return nil
 }
@@ -165,14 +165,14 @@ func (x *receiver) roomFor(ctx context.Context, size int64) error {
 // reserve takes a slot and the snapshot's span, so that no data flows in vain.
 func (x *receiver) reserve(ctx context.Context, in *incoming) error {
 	if err := x.slots.Acquire(ctx, in.Urgent); err != nil {
-		return errors.Newf("%w: %v", base.ErrBusy, err)
+		return errs.Errorf("%w: %v", base.ErrBusy, err)
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	for _, other := range x.reserved {
 		if other.desc().Span.Overlaps(in.desc().Span) {
 			x.slots.Release()
-			return errs.Mark(errors.Newf("declined: %v is receiving %v, which overlaps it", x.store.ID(), other.Range), base.ErrBusy)
+			return errs.Mark(errs.Errorf("declined: %v is receiving %v, which overlaps it", x.store.ID(), other.Range), base.ErrBusy)
 		}
 	}
 	x.reserved = append(x.reserved, in)

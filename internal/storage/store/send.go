@@ -22,7 +22,7 @@ const (
 	snapshotStall = 20 * time.Second
 )
 
-var errSnapshotStalled = errors.Newf("the snapshot made no progress for %v", snapshotStall)
+var errSnapshotStalled = errs.Errorf("the snapshot made no progress for %v", snapshotStall)
 
 // sender sends a store's snapshots. It is for any goroutine.
 type sender struct {
@@ -102,7 +102,7 @@ func (o *outgoing) open(ctx context.Context) error {
 func (o *outgoing) exchange(ctx context.Context) (uint64, error) {
 	stream, err := o.store.cfg.Peers.Snapshot(ctx, o.To.NodeID)
 	if err != nil {
-		return 0, errors.Handled(err)
+		return 0, errs.Handled(err)
 	}
 	defer stream.Close()
 	defer context.AfterFunc(ctx, stream.Close)()
@@ -167,12 +167,12 @@ func (o *outgoing) sendChunks(ctx context.Context, stream wire.Stream) (uint64, 
 func reply(stream wire.Stream, sendErr error) (uint64, error) {
 	var m wire.SnapshotReply
 	if err := wire.Receive(stream, &m); err != nil {
-		return 0, errors.Handled(cmp.Or(sendErr, err))
+		return 0, errs.Handled(cmp.Or(sendErr, err))
 	}
 	if err := m.Error.Err(); errors.Is(err, base.ErrBusy) {
 		return 0, err
 	} else if err != nil {
-		return 0, errors.Handled(err)
+		return 0, errs.Handled(err)
 	}
 	return m.Index, nil
 }

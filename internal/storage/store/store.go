@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/spanmap"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/engine"
@@ -63,7 +64,7 @@ func Open(cfg Config) (*Store, error) {
 	s.sender = &sender{store: s, slots: snap.NewSlots(snapshotSlots)}
 	s.receiver = &receiver{store: s, slots: snap.NewSlots(snapshotSlots)}
 	if err := s.load(); err != nil {
-		return nil, errors.Wrapf(err, "loading %v from %q", cfg.Ident.Store, cfg.Disk.Dir)
+		return nil, errs.Wrapf(err, "loading %v from %q", cfg.Ident.Store, cfg.Disk.Dir)
 	}
 	return s, nil
 }
@@ -130,9 +131,9 @@ func (s *Store) Disk() *disk.Disk { return s.engine.Disk() }
 func (s *Store) WaitToMove(ctx context.Context) error { return s.pacer.WaitToMove(ctx) }
 
 func (s *Store) errStopped() error {
-	return errors.Newf("%w: %v has stopped: %v", base.ErrStoreFailing, s.ID(), context.Cause(s.ctx))
+	return errs.Errorf("%w: %v has stopped: %v", base.ErrStoreFailing, s.ID(), context.Cause(s.ctx))
 }
 
 func (s *Store) errStalled() error {
-	return errors.Newf("%w: the disk of %v has stalled", base.ErrStoreFailing, s.ID())
+	return errs.Errorf("%w: the disk of %v has stalled", base.ErrStoreFailing, s.ID())
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/cockroachdb/errors"
-
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -20,7 +18,7 @@ func (r *Range) Write(ctx context.Context, cmd *wire.Command) ([]byte, error) {
 	s := r.store
 	cost := min(int64(cmd.Size()+commandCost), s.cfg.rangeWriteBytes())
 	if err := r.writes.budget.acquire(ctx, cost); err != nil {
-		return nil, errs.Classify(base.ErrUnavailable, errors.Wrapf(err, "%v has too many writes waiting", s.ID()))
+		return nil, errs.Classify(base.ErrUnavailable, errs.Wrapf(err, "%v has too many writes waiting", s.ID()))
 	}
 	b, i, first := r.writes.add(cmd, cost)
 	if b == nil {

@@ -5,7 +5,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/cockroachdb/errors"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/rangekit/rangekit/internal/base"
@@ -134,7 +133,7 @@ func (b *writeBatch) wait(ctx context.Context, id rangedesc.RangeID) error {
 	case <-b.done:
 		return b.err
 	case <-ctx.Done():
-		return errs.Classify(base.ErrAmbiguous, errors.Wrapf(ctx.Err(), "the write to %v was not seen to commit", id))
+		return errs.Classify(base.ErrAmbiguous, errs.Wrapf(ctx.Err(), "the write to %v was not seen to commit", id))
 	}
 }
 
