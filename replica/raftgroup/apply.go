@@ -112,18 +112,11 @@ func (d *Driver) AppliedTxn(t *Transition) {
 	if d.stopped != nil {
 		return
 	}
-	defer d.haltOnPanic()
 	after := t.After.State
-	for _, cc := range t.Before.ConfChanges(after.Desc) {
-		d.node.ApplyConfChange(cc)
-	}
 	d.conf = t.After.Conf
 	d.setState(after)
-	d.advance(1)
-	d.Drain() // So that a leader that has stepped down is never seen to lead.
-	if d.stopped != nil {
-		return
-	}
+	d.reconfigure(t.Before.ConfChanges(after.Desc))
+	// Even if that has halted the replica, this is the state that is stored.
 	d.replica.AppliedTxn(d.conf.Index, d.conf.Term, after, t.Rejected)
 	if !d.Leading() {
 		return
@@ -133,4 +126,14 @@ func (d *Driver) AppliedTxn(t *Transition) {
 			d.tellRemoved(old)
 		}
 	}
+}
+
+// reconfigure tells Raft that the next entry, which makes these changes, is applied.
+func (d *Driver) reconfigure(changes []*raftpb.ConfChangeV2) {
+	defer d.haltOnPanic()
+	for _, cc := range changes {
+		d.node.ApplyConfChange(cc)
+	}
+	d.advance(1)
+	d.Drain() // So that a leader that has stepped down is never seen to lead.
 }

@@ -63,6 +63,10 @@ func logHolds(log Log, e EntryID) bool {
 // mayCampaign reports whether the log has at hand all that is committed and not
 // applied, which Raft searches for conf changes before it starts an election.
 func (d *Driver) mayCampaign() bool {
+	const mostBytes = 8 << 20 // A log need not keep more than this at hand.
+	if d.log.BytesAfter(d.applied.Index)-d.log.BytesAfter(min(d.hard.Commit, d.log.Last())) > mostBytes {
+		return false
+	}
 	for next, end := d.applied.Index+1, min(d.hard.Commit, d.log.Last())+1; next < end; {
 		entries, err := d.log.Entries(next, end, math.MaxUint64)
 		if err != nil || len(entries) == 0 {

@@ -38,7 +38,7 @@ type Source string
 
 const (
 	// Received tables stay out of the page cache, as nobody is about to read them.
-	// An error in writing them fails only their snapshot.
+	// An error in writing them does not by itself fail the disk.
 	Received Source = "snapshot"
 	// Flushed tables are the store's own writes, so an error fails the disk.
 	Flushed Source = "flush"

@@ -22,6 +22,9 @@ type offer struct {
 	loop    *loop
 	in      *incoming
 	install bool // Its data has arrived.
+	// lacksSlot says that when it was last considered, it waited for nothing but the
+	// slot for its ingest.
+	lacksSlot bool
 }
 
 // consider makes Raft's checks on the snapshot and the store's own, and installs it if
@@ -29,9 +32,8 @@ type offer struct {
 // decided, it must be called again in a later round.
 func (o *offer) consider(ctx context.Context) (matches, decided bool, err error) {
 	l, in := o.loop, o.in
-	if in.tables != nil {
-		in.tables.GoFirst(false) // What it waits for next may need an ingest itself.
-	}
+	o.lacksSlot = false
+	defer o.keepPlace()
 	if err := ctx.Err(); err != nil {
 		return false, true, err
 	}
@@ -63,11 +65,19 @@ func (o *offer) consider(ctx context.Context) (matches, decided bool, err error)
 		return false, false, nil
 	}
 	if in.tables != nil && !in.tables.Reserve() {
-		in.tables.GoFirst(true)
+		o.lacksSlot = true
 		return false, false, nil
 	}
 	o.apply(old, absorbed, hard)
 	return true, true, nil
+}
+
+// keepPlace keeps flushes from the ingest slot while the snapshot waits for that alone.
+// Anything else that it waits for may need an ingest itself.
+func (o *offer) keepPlace() {
+	if o.in.tables != nil {
+		o.in.tables.GoFirst(o.lacksSlot)
+	}
 }
 
 // absorbed returns the other replicas that the snapshot does away with: older ones that
@@ -111,7 +121,7 @@ func (o *offer) apply(old *member, absorbed []*member, hard raftgroup.HardState)
 		m = l.add(self, stored)
 	}
 	l.publishIndex()
-	m.log.CoverPending()
+	m.log.CoverPending() // Until that is durable, it applies no entry and cannot lead.
 	m.awaitWrite()
 	o.writeData(wipe)
 	m.driver.Follow(in.From, in.Term, false)
@@ -149,7 +159,8 @@ func (o *offer) writeData(wipe rangedesc.Span) {
 		in.tables = nil
 		writes.Ingest(func(b disk.Batch) error {
 			defer s.discard(tables)
-			return tables.Ingest(context.Background(), wipe, b) // Memory has changed, so it cannot be called off.
+			// Memory has changed, so it cannot be called off, and an error fails the disk.
+			return tables.Ingest(context.Background(), wipe, b)
 		})
 		return
 	}

@@ -75,7 +75,8 @@ func (m *member) setStored(applied wire.Applied) {
 	m.handle.setSize(applied.Stats)
 }
 
-// awaitWrite keeps the replica from reading its data until the pending write is made.
+// awaitWrite keeps the replica busy until the pending write is made, so that no merge
+// takes in data that the disk lacks.
 func (m *member) awaitWrite() {
 	m.writing = true
 	m.loop.writes.AfterWrite(func() {
@@ -119,6 +120,7 @@ func (m *member) halted(err error) {
 	if _, ownDisk := errs.As[*apply.StorageError](err); ownDisk || errors.HasAssertionFailure(err) {
 		s.totals.setBroken(id, true)
 	}
+	m.log.Rest() // It will not be ticked again.
 	m.wrapUp()
 }
 

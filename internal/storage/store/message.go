@@ -58,13 +58,20 @@ func (l *loop) recipient(msg *raftgroup.Message) *member {
 		return nil
 	}
 	s := l.store
-	return l.add(rangedesc.Replica{NodeID: s.cfg.Ident.Node, StoreID: s.ID(), ReplicaID: to}, records.Replica{
+	m := l.add(rangedesc.Replica{NodeID: s.cfg.Ident.Node, StoreID: s.ID(), ReplicaID: to}, records.Replica{
 		State: replica.State{Desc: rangedesc.Descriptor{RangeID: msg.Range}},
 		Log:   raftlog.New(s.Disk(), msg.Range, hard, raftgroup.EntryID{}),
 	})
+	if hard.Term != 0 {
+		m.log.CoverPending() // The vote that was kept may not be durable yet.
+	}
+	return m
 }
 
 func (m *member) receive(msg *raftgroup.Message) error {
+	if m.stopped() {
+		return nil
+	}
 	if len(msg.Entries) > 0 && m.overloaded() {
 		return nil // Raft sends them again. Until then the leader waits for this replica, or does without it.
 	}
