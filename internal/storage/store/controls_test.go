@@ -32,9 +32,9 @@ func (p *pair) holdWrites(store int) (release func()) {
 	return sync.OnceFunc(func() { close(hold) })
 }
 
-// takeIngestSlot takes a store's ingest slot, until release is called.
-func (p *pair) takeIngestSlot(store int) (release func()) {
-	tables := p.stores[store].Disk().NewTables(disk.Flushed)
+// takeIngestSlot takes the second store's ingest slot, until release is called.
+func (p *pair) takeIngestSlot() (release func()) {
+	tables := p.stores[1].Disk().NewTables(disk.Flushed)
 	disktest.Check(p.t, tables.AwaitSlot(p.t.Context()))
 	return sync.OnceFunc(func() { disktest.Check(p.t, tables.Discard()) })
 }

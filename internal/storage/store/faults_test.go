@@ -139,7 +139,7 @@ func TestSnapshotKeepsItsPlaceForTheIngestSlotWhileItIsConsidered(t *testing.T) 
 		s := p.stores[1]
 		in := p.emptySnapshot()
 		defer func() { s.discard(in.tables) }()
-		release := p.takeIngestSlot(1)
+		release := p.takeIngestSlot()
 		var offering sync.WaitGroup
 		defer offering.Wait()
 		offering.Go(func() { _, _ = s.receiver.offer(slowContext{t.Context()}, in, true) })

@@ -143,7 +143,7 @@ func TestSnapshotThatWaitsForTheIngestSlotKeepsFlushesFromIt(t *testing.T) {
 	runPair(t, Tuning{SmallSnapshotBytes: 1}, func(t *testing.T, p *pair) {
 		p.set("a", "1")
 		p.rest()
-		release := p.takeIngestSlot(1)
+		release := p.takeIngestSlot()
 		defer p.startAdding()()
 
 		resume := make(chan struct{}) // The loop is kept busy, so that the flush would be quicker.
@@ -165,7 +165,7 @@ func TestSnapshotThatWaitsForAFlushLeavesItTheIngestSlot(t *testing.T) {
 	runPair(t, Tuning{SmallSnapshotBytes: 1}, func(t *testing.T, p *pair) {
 		p.set("a", "1")
 		p.rest()
-		release := p.takeIngestSlot(1)
+		release := p.takeIngestSlot()
 		defer p.startAdding()()
 		p.onLoop(1, func(l *loop) { l.recipient(new(voteRequest(1, 1))).flushing = true })
 		defer p.onLoop(1, func(l *loop) { l.members[1].flushing = false })
@@ -196,7 +196,7 @@ func TestPendingWriteStaysOutOfASnapshotsIngest(t *testing.T) {
 				return false
 			})
 		})
-		release := p.takeIngestSlot(1)
+		release := p.takeIngestSlot()
 		wait := p.startAdding()
 		release()
 		wait()
