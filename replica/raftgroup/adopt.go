@@ -28,6 +28,9 @@ type Adoption struct {
 //
 // It passes over a range that has been adopted, so it is safe to call again after a crash.
 func Adopt(store rangedesc.StoreID, storage Storage, members ...Adoption) error {
+	if storage == nil {
+		return errors.New("adopting needs a Storage")
+	}
 	stored, err := storage.Load()
 	if err != nil {
 		return errors.Wrapf(err, "loading %v", store)

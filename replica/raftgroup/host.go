@@ -59,7 +59,7 @@ type Hooks struct {
 //
 // A method whose context has no deadline gives up after 30 seconds.
 type Host struct {
-	// There is one goroutine for each range, one for each store that is sent messages,
+	// There is one goroutine for each replica, one for each store that messages wait for,
 	// one that ticks, and one for each snapshot or clean-up under way.
 
 	config     HostConfig

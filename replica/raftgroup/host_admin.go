@@ -146,6 +146,9 @@ func (h *Host) Discard(ctx context.Context, proof rangedesc.Descriptor) error {
 	proof = proof.Clone()
 	return w.do(ctx, func() error {
 		w.removeIfProved(&proof)
+		if w.driver == nil {
+			return w.whyHalted() // It could not be loaded, or could not be deleted.
+		}
 		return nil
 	})
 }

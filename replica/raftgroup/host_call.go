@@ -73,6 +73,7 @@ func (w *worker) submit(ctx context.Context, size int, start func(*call)) (*call
 		c.release()
 		return nil, errors.Newf("%w: %v has too much work waiting", replica.ErrBusy, w.id)
 	}
+	w.unpark()
 	return c, nil
 }
 

@@ -21,6 +21,7 @@ func (e hostEnv) Post(work func()) {
 	if !e.w.posted.push(work, 0) {
 		e.w.overflow.Store(true)
 	}
+	e.w.unpark()
 }
 
 func (e hostEnv) Go(task func()) { e.w.host.spawn(task) }

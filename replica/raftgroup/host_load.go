@@ -3,6 +3,7 @@ package raftgroup
 import (
 	"github.com/cockroachdb/errors"
 
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica/raftgroup/internal/record"
 )
@@ -14,7 +15,7 @@ func checkOwner(stored map[rangedesc.RangeID]Records, store rangedesc.StoreID) e
 		var log record.Log
 		err := record.Decode(records.Log, &log)
 		if err == nil && len(records.Log) > 0 && log.Self.StoreID != store {
-			return errors.Newf("the storage belongs to %v, not to %v", log.Self.StoreID, store)
+			return errs.Errorf("the storage belongs to %v, not to %v", log.Self.StoreID, store)
 		}
 	}
 	return nil
@@ -55,7 +56,7 @@ func (w *worker) recoverFrom(records Records) error {
 	case data.Last == w.log.record.Restoring:
 		w.log.restartAt(data.Last)
 	default:
-		return errors.Newf("its data is at entry %d, which its log lacks: the storage has lost a durable write", data.Last.Index)
+		return errs.Errorf("its data is at entry %d, which its log lacks: the storage has lost a durable write", data.Last.Index)
 	}
 	w.startDriver(data)
 	// A process that died may have left the data written and not yet durable.
@@ -73,7 +74,7 @@ func (w *worker) decodeData(encoded []byte) (data record.Data, err error) {
 	}
 	desc := data.State.Desc
 	if _, member := desc.ByID(w.log.record.Self.ReplicaID); !member || desc.RangeID != w.id {
-		return data, errors.Newf("its data's record is another replica's: %v", desc)
+		return data, errs.Errorf("its data's record is another replica's: %v", desc)
 	}
 	return data, desc.Validate()
 }

@@ -5,8 +5,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/cockroachdb/errors"
-
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/learner"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
@@ -37,7 +36,7 @@ func (h *Host) Lookup(_ context.Context, key []byte) (scatter.Range, error) {
 			return r, nil
 		}
 	}
-	return scatter.Range{}, errors.Newf("%w: %v leads no range that holds %s", replica.ErrNotLeader, h.config.Store, rangedesc.FormatKey(key))
+	return scatter.Range{}, errs.Errorf("%w: %v leads no range that holds %s", replica.ErrNotLeader, h.config.Store, rangedesc.FormatKey(key))
 }
 
 // Move runs learner.Relocate on a range that this store leads, expecting from's descriptor.

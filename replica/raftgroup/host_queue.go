@@ -40,6 +40,12 @@ func (q *queue[T]) push(item T, size int) bool {
 	return true
 }
 
+func (q *queue[T]) empty() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.items) == 0
+}
+
 // take empties the queue.
 func (q *queue[T]) take() []T {
 	q.mu.Lock()

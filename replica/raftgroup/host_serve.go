@@ -43,6 +43,9 @@ func (h *Host) Propose(ctx context.Context, id rangedesc.RangeID, command []byte
 // What read saw counts only if Read returns nil: if the replica stops meanwhile, its data
 // may have been deleted, and Read fails with replica.ErrNotLeader.
 func (h *Host) Read(ctx context.Context, id rangedesc.RangeID, read func() error) error {
+	if read == nil {
+		return errors.New("a read needs a function to run")
+	}
 	r, err := h.Replica(id)
 	if err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cockroachdb/errors"
 
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/replica/raftgroup/internal/record"
 )
 
@@ -61,7 +62,7 @@ func (h *Host) readHeader(stream io.Reader) (*record.Snapshot, error) {
 	if s.Data.State.Merging() {
 		return nil, errors.New("its range is being merged, which needs a Driver")
 	}
-	return s, errors.Join(h.checkRecipient(s.To), snapshotOf(s).Validate())
+	return s, errs.Join(h.checkRecipient(s.To), snapshotOf(s).Validate())
 }
 
 func snapshotOf(s *record.Snapshot) *Snapshot {
@@ -75,7 +76,7 @@ func snapshotOf(s *record.Snapshot) *Snapshot {
 func copyFrames(feed *io.PipeWriter, stream io.Reader) error {
 	for {
 		stall := time.AfterFunc(stallTimeout, func() {
-			feed.CloseWithError(errors.Newf("the stream was silent for %v", stallTimeout))
+			feed.CloseWithError(errs.Errorf("the stream was silent for %v", stallTimeout))
 		})
 		frame, err := record.ReadFrame(stream)
 		stall.Stop()

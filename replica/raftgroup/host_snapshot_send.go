@@ -7,6 +7,7 @@ import (
 
 	"github.com/cockroachdb/errors"
 
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/replica/raftgroup/internal/record"
 )
 
@@ -34,8 +35,9 @@ func (w *worker) transfer(ctx context.Context, t *Transfer) (uint64, error) {
 	if err := w.do(ctx, func() error { return w.openSnapshot(s, feed) }); err != nil {
 		return 0, err
 	}
+	t.At(s.Data.Last.Index)
 	if err := w.host.config.Transport.SendSnapshot(ctx, t.To.StoreID, stream); err != nil {
-		return 0, errors.Handled(err) // The recipient's classes would be taken for this replica's.
+		return 0, errs.Handled(err) // The recipient's classes would be taken for this replica's.
 	}
 	return s.Data.Last.Index, nil
 }
@@ -50,6 +52,9 @@ func (w *worker) openSnapshot(s *record.Snapshot, feed *io.PipeWriter) error {
 	data, err := w.host.config.Storage.Snapshot(s.Data.State.Desc)
 	if err != nil {
 		return errors.Wrap(err, "taking a snapshot")
+	}
+	if data == nil {
+		return errors.New("taking a snapshot: the storage returned no stream and no error")
 	}
 	spawned := w.host.spawn(func() {
 		feed.CloseWithError(record.WriteStream(feed, s, data))

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"strconv"
 	"strings"
 	"testing"
@@ -382,6 +383,42 @@ func TestHostRefusesBadInput(t *testing.T) {
 				host.Close()
 				t.Errorf("it opened with %s", name)
 			}
+		}
+	})
+}
+
+func TestRemovedReplicaLeavesNoGoroutine(t *testing.T) {
+	withCluster(t, func(t *testing.T, c *cluster) {
+		for _, move := range [][2]rangedesc.StoreID{{3, 4}, {4, 3}} {
+			r := c.r.Replica(1)
+			changes := []rangedesc.Change{{Type: rangedesc.RemoveVoter, StoreID: move[0]}, {Type: rangedesc.AddVoter, StoreID: move[1]}}
+			must(learner.Change(t.Context(), r, r.Status().Desc, changes, learner.Options{}))
+			synctest.Wait()
+			stacks := make([]byte, 1<<20)
+			stacks = stacks[:runtime.Stack(stacks, true)]
+			if n := bytes.Count(stacks, []byte("raftgroup.(*worker).run(")); n != 3 {
+				t.Errorf("three replicas have %d goroutines", n)
+			}
+			if bytes.Contains(stacks, []byte("raftgroup.(*Host).deliver(")) {
+				t.Error("an empty outbox has a goroutine")
+			}
+		}
+	})
+}
+
+func TestDiscardSaysIfTheReplicaIsStillThere(t *testing.T) {
+	withCluster(t, func(t *testing.T, c *cluster) {
+		c.Isolate(3)
+		proof := must(learner.Relocate(t.Context(), c.r.Replica(1), nil, votersOn(1, 2, 4), learner.Options{}))
+		c.disks[3].fail("Delete")
+		wantClass(t, c.Host(3).Discard(t.Context(), proof), errDisk)
+	})
+}
+
+func TestNilArgumentsAreErrors(t *testing.T) {
+	withCluster(t, func(t *testing.T, c *cluster) {
+		if c.Host(1).Read(t.Context(), 1, nil) == nil || raftgroup.Adopt(1, nil) == nil {
+			t.Error("one was accepted")
 		}
 	})
 }

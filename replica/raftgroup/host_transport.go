@@ -20,7 +20,8 @@ const sendTimeout = 5 * time.Second
 // stores: a Host checks that what it receives is well formed, and then believes it.
 type Transport interface {
 	// Send passes each message to Host.Receive on a store. It may block, which delays only
-	// the messages for that store. It may lose, repeat or reorder them.
+	// the messages for that store. It may lose, repeat or reorder them. They may come
+	// to 64 MiB, and ctx ends after five seconds.
 	Send(ctx context.Context, to rangedesc.StoreID, messages [][]byte)
 	// SendSnapshot passes the stream to Host.ReceiveSnapshot on a store. It returns nil
 	// only if that did, which may be before the stream has been read to its end.
@@ -54,6 +55,7 @@ func (h *Host) Receive(message []byte) error {
 	if !w.inbox.push(m, len(message)) {
 		return errors.Newf("%w: %v has too many messages waiting", replica.ErrBusy, m.Range)
 	}
+	w.unpark()
 	return nil
 }
 
@@ -64,43 +66,43 @@ func (h *Host) checkRecipient(to rangedesc.Replica) error {
 	return nil
 }
 
-// send queues a message for its store. It drops the message if too many are waiting.
+// send queues a message for its store. It drops the message if too many are waiting, or
+// if there is no such store.
 func (h *Host) send(m *Message) {
-	outbox := h.outbox(m.To.StoreID)
+	to := m.To.StoreID
+	_, exists := h.config.Transport.Store(to)
 	message, err := m.Marshal()
-	if outbox != nil && err == nil {
-		outbox.push(message, len(message))
-	}
-}
-
-// outbox returns the queue of messages for a store, or nil if there is no such store.
-func (h *Host) outbox(to rangedesc.StoreID) *queue[[]byte] {
-	if _, exists := h.config.Transport.Store(to); !exists {
-		return nil
+	if !exists || err != nil {
+		return
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	outbox := h.outboxes[to]
-	if outbox == nil && !h.closed {
-		outbox = newQueue[[]byte]()
-		h.outboxes[to] = outbox
-		h.goroutines.Go(func() { h.deliver(to, outbox) })
+	if h.closed {
+		return
 	}
-	return outbox
+	if h.outboxes[to] == nil {
+		h.outboxes[to] = newQueue[[]byte]()
+		h.goroutines.Go(func() { h.deliver(to) })
+	}
+	h.outboxes[to].push(message, len(message))
 }
 
-// deliver is the goroutine that empties an outbox.
-func (h *Host) deliver(to rangedesc.StoreID, outbox *queue[[]byte]) {
-	for {
-		select {
-		case <-h.life.Done():
-			return
-		case <-outbox.ready:
-		}
-		if messages := outbox.take(); len(messages) > 0 {
-			ctx, cancel := context.WithTimeout(h.life, sendTimeout)
-			h.config.Transport.Send(ctx, to, messages)
-			cancel()
-		}
+// deliver is the goroutine of a store's outbox. Both last until that is empty.
+func (h *Host) deliver(to rangedesc.StoreID) {
+	for messages := h.takeOutbox(to); len(messages) > 0; messages = h.takeOutbox(to) {
+		ctx, cancel := context.WithTimeout(h.life, sendTimeout)
+		h.config.Transport.Send(ctx, to, messages)
+		cancel()
 	}
+}
+
+func (h *Host) takeOutbox(to rangedesc.StoreID) [][]byte {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	messages := h.outboxes[to].take()
+	if len(messages) == 0 || h.closed {
+		delete(h.outboxes, to)
+		return nil
+	}
+	return messages
 }

@@ -13,7 +13,7 @@ import (
 
 // worker is a store's goroutine for one range. It makes every call of the Storage for
 // that range, and runs in turn each replica of it that the store has. In between it
-// keeps the tombstone.
+// keeps the tombstone, and has a goroutine only while it has input.
 type worker struct {
 	// These are for any goroutine.
 	host     *Host
@@ -22,6 +22,7 @@ type worker struct {
 	posted   *queue[func()]
 	ticks    base.Bell
 	room     *semaphore.Weighted    // Bounds the calls that are unanswered.
+	parked   atomic.Bool            // It has no goroutine. Whoever clears this must run it.
 	overflow atomic.Bool            // Work of the driver's did not fit in posted.
 	current  atomic.Pointer[Driver] // A copy of driver.
 	halted   atomic.Pointer[error]  // Why the replica has halted, or could not be loaded or deleted.
@@ -47,11 +48,31 @@ func (w *worker) run() {
 	w.settle() // A lone voter leads before it takes its first request.
 	for w.host.life.Err() == nil {
 		w.takeInput()
-		if !w.advance() {
-			w.await()
+		if w.advance() {
+			continue
 		}
+		if w.driver == nil && w.park() {
+			return
+		}
+		w.await()
 	}
 	w.stopDriver(errors.New("the host was closed"), nil)
+}
+
+// park reports whether the goroutine must end, as no input waits or another has taken over.
+func (w *worker) park() bool {
+	w.parked.Store(true)
+	if w.inbox.empty() && w.posted.empty() {
+		return true
+	}
+	return !w.parked.CompareAndSwap(true, false)
+}
+
+// unpark follows each push to one of the worker's queues. It is for any goroutine.
+func (w *worker) unpark() {
+	if w.parked.CompareAndSwap(true, false) {
+		w.host.spawn(w.run)
+	}
 }
 
 // await waits for input, which it leaves for takeInput.

@@ -4,6 +4,8 @@ import (
 	"bytes"
 
 	"github.com/cockroachdb/errors"
+
+	"github.com/rangekit/rangekit/internal/errs"
 )
 
 // Snapshot is what a recipient must know of a snapshot to decide on it.
@@ -18,18 +20,18 @@ func (s *Snapshot) Validate() error {
 	self, _ := desc.ByID(s.To.ReplicaID)
 	switch {
 	case desc.RangeID != s.Range || self.StoreID != s.To.StoreID:
-		return errors.Newf("%v does not have the replica that it is for", desc)
+		return errs.Errorf("%v does not have the replica that it is for", desc)
 	case last.Index == 0 || last.Term == 0 || last.Term > s.Term:
 		return errors.New("its place in the log is impossible")
 	}
-	return errors.Join(desc.Validate(), s.acknowledgement(last.Index).Validate())
+	return errs.Join(desc.Validate(), s.acknowledgement(last.Index).Validate())
 }
 
 // HardState returns the hard state to store with the snapshot, given the one that the
 // recipient has. It fails if the snapshot is from a leader that has been deposed.
 func (s *Snapshot) HardState(hard HardState) (HardState, error) {
 	if s.Term < hard.Term {
-		return hard, errors.Newf("it is from term %d, and the replica is in term %d", s.Term, hard.Term)
+		return hard, errs.Errorf("it is from term %d, and the replica is in term %d", s.Term, hard.Term)
 	}
 	if s.Term > hard.Term {
 		hard.Term, hard.Vote = s.Term, 0

@@ -12,9 +12,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cockroachdb/errors"
-
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/learner"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
@@ -88,7 +87,7 @@ func (c *Cluster) exists(store rangedesc.StoreID) bool {
 func (c *Cluster) start(store rangedesc.StoreID) error {
 	storage, err := c.config.Storage(store)
 	if err != nil {
-		return errors.Wrapf(err, "starting %v", store)
+		return errs.Wrapf(err, "starting %v", store)
 	}
 	host, err := raftgroup.Open(raftgroup.HostConfig{
 		Store: store, Storage: storage, Transport: transport{c, store}, Retention: c.config.Retention,
@@ -160,14 +159,14 @@ func (c *Cluster) Lookup(_ context.Context, key []byte) (scatter.Range, error) {
 			return r, nil
 		}
 	}
-	return scatter.Range{}, errors.Newf("%w: no store leads a range that holds %s", replica.ErrNotLeader, rangedesc.FormatKey(key))
+	return scatter.Range{}, errs.Errorf("%w: no store leads a range that holds %s", replica.ErrNotLeader, rangedesc.FormatKey(key))
 }
 
 // Move implements scatter.Mover.
 func (c *Cluster) Move(ctx context.Context, from scatter.Range, to rangedesc.Placement, o learner.Options) (rangedesc.Descriptor, error) {
 	host := c.Host(from.Leader)
 	if host == nil {
-		return rangedesc.Descriptor{}, errors.Newf("%w: %v has no leader", replica.ErrNotLeader, from.Desc.RangeID)
+		return rangedesc.Descriptor{}, errs.Errorf("%w: %v has no leader", replica.ErrNotLeader, from.Desc.RangeID)
 	}
 	return host.Move(ctx, from, to, o)
 }
