@@ -11,7 +11,7 @@ import (
 
 // dispatch starts whatever the workers can do for the replica now.
 func (m *member) dispatch() {
-	for !m.applying && !m.held && !m.stopped() {
+	for !m.applying && !m.writing && !m.held && !m.stopped() {
 		if m.loop.workers.full() {
 			m.loop.hold(m)
 		} else if !m.advanceFlush() && !m.applyNext() {

@@ -54,7 +54,7 @@ func (m *member) confirmReads() {
 }
 
 func (m *member) settleReads() {
-	if !m.reads.empty() {
+	if !m.reads.empty() && !m.writing {
 		m.reads.settle(m.driver, m.unflushed.visible, m.handle.refusal)
 	}
 }

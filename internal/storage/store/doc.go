@@ -18,6 +18,6 @@
 // Anything that changes which replicas exist or what they span (a descriptor
 // transaction, a snapshot, a removal) is done on the loop while those replicas are idle,
 // in one atomic write. Memory changes at once, and the write is queued. A replica that
-// takes a snapshot serves no read and applies no entry until its write is made. Whatever
+// it changes serves no read and applies no entry until the write is made. Whatever
 // reads a replica's records from the disk first waits for the queue.
 package store

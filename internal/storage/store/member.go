@@ -35,7 +35,7 @@ type member struct {
 
 	applying bool // A worker is applying entries, or sizing a split.
 	flushing bool // A worker is writing a flush.
-	writing  bool // The engine has yet to write the snapshot that it has taken.
+	writing  bool // The engine has yet to make a write that changed its state or data.
 	dirty    bool // It is in loop.dirty.
 	held     bool // It is in loop.held.
 }
@@ -75,8 +75,7 @@ func (m *member) setStored(applied wire.Applied) {
 	m.handle.setSize(applied.Stats)
 }
 
-// awaitWrite keeps the replica busy until the pending write is made, so that no merge
-// takes in data that the disk lacks.
+// awaitWrite keeps the replica from reading the disk until the pending write is made.
 func (m *member) awaitWrite() {
 	m.writing = true
 	m.loop.writes.AfterWrite(func() {

@@ -79,8 +79,7 @@ func (t *txn) split() {
 	})
 }
 
-// commit writes all that the transaction does at once, and lets it be seen. No data
-// that any replica holds changes, so the replicas go on while the write is queued.
+// commit writes all that the transaction does at once, and lets it be seen.
 func (t *txn) commit() {
 	m, l := t.member, t.member.loop
 	m.claim(t.After.Last)
@@ -99,6 +98,7 @@ func (t *txn) commit() {
 	}
 	records.PutState(l.writes.Batch(), t.After.State, &applied, record)
 	m.setStored(applied)
+	m.awaitWrite()
 
 	if t.right != nil {
 		// It was frozen, so none of the writes in its log applied, and they can come here.
@@ -134,6 +134,7 @@ func (t *txn) create(state replica.State, stats wire.Stats, birth wire.HistoryRe
 	}
 	child := l.add(self, records.Create(l.store.Disk(), l.writes.Batch(), state, stats, hard, birth))
 	child.log.CoverPending() // Its first answer vouches for the state that the split gave it.
+	child.awaitWrite()
 	if led {
 		child.driver.Follow(leader, hard.Term, true)
 	} else if parent.driver.Leading() {
