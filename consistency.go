@@ -6,7 +6,6 @@ import (
 	"github.com/cockroachdb/errors"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -51,7 +50,7 @@ func (c *Client) CheckConsistency(ctx context.Context, span rangedesc.Span) ([]C
 	if len(failed) == 0 {
 		return results, listErr
 	}
-	first := errs.Join(failed[:min(len(failed), shown)]...)
+	first := errors.Join(failed[:min(len(failed), shown)]...)
 	return results, errors.Wrapf(first, "%d of %d ranges failed the check", len(failed), len(results))
 }
 

@@ -11,7 +11,6 @@ import (
 	"github.com/rangekit/rangekit/internal/testing/memnet"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
-	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 // Weather is what happens to all traffic between nodes, and to the client's.
@@ -80,10 +79,10 @@ type Message struct {
 // DropMessages loses the Raft messages of which match is true, until the gate is
 // released. Calls to match come one at a time, and must not call the cluster.
 func (c *Cluster) DropMessages(match func(Message) bool) *Gate {
-	return c.dropMessages(func(m Message, _ *raftgroup.Message) bool { return match(m) })
+	return c.dropMessages(func(m Message, _ *wire.RaftMessage) bool { return match(m) })
 }
 
-func (c *Cluster) dropMessages(match func(Message, *raftgroup.Message) bool) *Gate {
+func (c *Cluster) dropMessages(match func(Message, *wire.RaftMessage) bool) *Gate {
 	return c.filter(func(g *Gate, f *memnet.Frame) {
 		if f.Lane != transport.RaftLane || f.Seq == 0 {
 			return
@@ -92,7 +91,7 @@ func (c *Cluster) dropMessages(match func(Message, *raftgroup.Message) bool) *Ga
 		if err != nil {
 			return
 		}
-		frame.Messages = slices.DeleteFunc(frame.Messages, func(m raftgroup.Message) bool {
+		frame.Messages = slices.DeleteFunc(frame.Messages, func(m wire.RaftMessage) bool {
 			kind := strings.TrimPrefix(raftpb.MessageType(m.Type).String(), "Msg")
 			if m.Proof != nil {
 				kind = "Removed"

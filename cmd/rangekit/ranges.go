@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cockroachdb/errors"
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
@@ -34,7 +35,7 @@ for 7 s, it lists them too, and fails.`,
 			notes[r.Desc.RangeID] = notesOn(r)
 		}
 		c.showRanges(ranges, notes)
-		return join(err, statusErr)
+		return errors.Join(err, statusErr)
 	}))
 }
 

@@ -42,7 +42,7 @@ func NewDirectory(hello wire.Hello) *Directory {
 	return &Directory{hello: hello, nodes: map[rangedesc.NodeID]wire.NodeInfo{}, stores: map[rangedesc.StoreID]storeState{}}
 }
 
-// Hello returns the greeting of the node or client that owns the directory.
+// Hello says whose directory it is.
 func (d *Directory) Hello() wire.Hello {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
@@ -99,8 +99,7 @@ func (d *Directory) Store(id rangedesc.StoreID) (s replica.Store, incarnation ui
 func (d *Directory) Learn(other wire.Directory) {
 	d.update(func() (changed bool) {
 		if other.Record.Version > d.record.Version {
-			d.record = other.Record
-			changed = true
+			d.record, changed = other.Record, true
 		}
 		for _, info := range other.Nodes {
 			old, known := d.nodes[info.Node]
@@ -115,8 +114,7 @@ func (d *Directory) Learn(other wire.Directory) {
 				changed = d.markStale(info.Node, info.Stores) || changed
 				continue
 			}
-			d.nodes[info.Node] = info
-			changed = true
+			d.nodes[info.Node], changed = info, true
 		}
 		return changed
 	})
@@ -160,7 +158,8 @@ func withStale(node wire.NodeInfo, news []wire.StoreInfo) (_ wire.NodeInfo, chan
 	return node, changed
 }
 
-// Report records what a node says of itself, and reports whether that raised Changed.
+// Report takes a node's own word, and reports whether it changed anything that
+// Changed is raised for.
 func (d *Directory) Report(info wire.NodeInfo) (changed bool) {
 	d.update(func() bool {
 		old, known := d.nodes[info.Node]
@@ -178,8 +177,6 @@ func (d *Directory) Report(info wire.NodeInfo) (changed bool) {
 	return changed
 }
 
-// update calls change with mu held. If that returns true, update works out each store's
-// state again and raises Changed.
 func (d *Directory) update(change func() bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -217,7 +214,7 @@ type Store struct {
 	DownSince time.Time
 }
 
-// Refresh updates s from the report of its node, which has just answered.
+// Refresh takes the word of the store's node, which has just answered.
 func (s *Store) Refresh(host wire.NodeInfo) {
 	s.Host = host
 	if info, reported := storeInfo(host, s.Store); reported {

@@ -1,7 +1,8 @@
 package node
 
 import (
-	"github.com/rangekit/rangekit/internal/errs"
+	"github.com/cockroachdb/errors"
+
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -48,7 +49,7 @@ func (n *Node) disowned() error {
 	if len(n.Lineages()) > 0 {
 		return nil
 	}
-	return errs.Wrapf(n.Stores[0].Disowned(), "%q", n.Stores[0].Disk().Dir)
+	return errors.Wrapf(n.Stores[0].Disowned(), "%q", n.Stores[0].Disk().Dir)
 }
 
 func (n *Node) isVetted() bool {

@@ -11,10 +11,9 @@ import (
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/cluster/route"
-	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
-	"github.com/rangekit/rangekit/internal/storage/records"
+	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/replica"
 )
@@ -30,50 +29,46 @@ func Init(ctx context.Context, dir string) (err error) {
 	env, err := envOf(ctx, nil, false)
 	if err != nil {
 		return err
-	}
-	if strings.TrimSpace(dir) == "" {
+	} else if strings.TrimSpace(dir) == "" {
 		return errors.New("no directory was given")
 	}
 	v, err := openVolume(Config{Logger: slog.New(slog.DiscardHandler)}.diskOptions(env, dir))
 	if err != nil {
 		return err
 	}
-	defer func() { err = errs.Join(err, v.Close()) }()
+	defer func() { err = errors.Join(err, v.Close()) }()
 	if v.ident.Store != 0 {
-		return errs.Errorf("%q is already in use, as store %v of a cluster: a cluster is made once, not on each start", dir, v.ident.Store)
+		return errors.Newf("%q is already in use, as store %v of a cluster: a cluster is made once, not on each start", dir, v.ident.Store)
 	}
-	return records.Bootstrap(v.Disk, rand.Text())
+	return store.Bootstrap(v.Disk, rand.Text())
 }
 
 func openVolume(o disk.Options) (v volume, err error) {
-	v.Disk, err = disk.Open(o)
-	if err != nil {
+	if v.Disk, err = disk.Open(o); err != nil {
 		return v, err
 	}
-	_, err = v.Record(keys.Ident.Key(), &v.ident)
-	if err != nil {
-		return v, errs.Join(err, v.Close())
+	if _, err = v.Record(keys.Ident.Key(), &v.ident); err != nil {
+		return v, errors.Join(err, v.Close())
 	}
 	return v, nil
 }
 
-// loadDirectory returns what a store last knew of its cluster, once it has checked that
-// machine names the cluster's state machine. In a new cluster, it records that name.
-func (v *volume) loadDirectory(machine string) (directory wire.Directory, seen []wire.Sighting, err error) {
+// recall returns what a store last knew of its cluster, once it has checked that
+// machine is the cluster's. A new cluster's first store takes that name.
+func (v *volume) recall(machine string) (directory wire.Directory, seen []wire.Sighting, err error) {
 	var record wire.Record // Range 1's, if the store has it. It may be the newer.
 	var sightings wire.Sightings
 	_, err1 := v.Record(keys.Directory.Key(), &directory)
 	_, err2 := v.Record(keys.Record.Of(1), &record)
 	_, err3 := v.Record(keys.Sightings.Key(), &sightings)
-	if err := errs.Join(err1, err2, err3); err != nil {
+	if err := errors.Join(err1, err2, err3); err != nil {
 		return directory, nil, err
 	}
 	if record.Version > directory.Record.Version {
 		directory.Record = record
 	}
-	// Only Init writes a record with a protocol and no machine. An upgrade sets both.
-	isNew := record.Protocol != 0 && record.Machine == ""
-	if isNew {
+	// Any other record that has a protocol got its name with it.
+	if isNew := record.Protocol != 0 && record.Machine == ""; isNew {
 		directory.Record.Machine = machine
 		b := v.Batch()
 		b.PutRecord(keys.Record.Of(1), &directory.Record)
@@ -92,7 +87,7 @@ func openVolumes(c Config, env Env) (volumes []volume, err error) {
 	for _, dir := range c.Dirs {
 		isStore, err := disk.IsStore(env.FS, dir)
 		if err != nil {
-			return nil, errs.Wrapf(err, "opening %q", dir)
+			return nil, errors.Wrapf(err, "opening %q", dir)
 		}
 		anyStore = anyStore || isStore
 	}
@@ -102,7 +97,7 @@ func openVolumes(c Config, env Env) (volumes []volume, err error) {
 	for _, dir := range c.Dirs {
 		v, err := openVolume(c.diskOptions(env, dir))
 		if err != nil {
-			return nil, errs.Join(err, closeVolumes(volumes))
+			return nil, errors.Join(err, closeVolumes(volumes))
 		}
 		volumes = append(volumes, v)
 	}
@@ -111,11 +106,11 @@ func openVolumes(c Config, env Env) (volumes []volume, err error) {
 		for _, o := range joined[:i] {
 			switch {
 			case o.ident.Cluster != v.ident.Cluster:
-				err = errs.Errorf("%q is of another cluster than %q", v.Dir, o.Dir)
+				err = errors.Newf("%q is of another cluster than %q", v.Dir, o.Dir)
 			case o.ident.Node != v.ident.Node:
-				err = errs.Errorf("%q belongs to node %v and %q to node %v", v.Dir, v.ident.Node, o.Dir, o.ident.Node)
+				err = errors.Newf("%q belongs to node %v and %q to node %v", v.Dir, v.ident.Node, o.Dir, o.ident.Node)
 			case o.ident.Store == v.ident.Store:
-				err = errs.Errorf("%q and %q are copies of one store, %v", v.Dir, o.Dir, v.ident.Store)
+				err = errors.Newf("%q and %q are copies of one store, %v", v.Dir, o.Dir, v.ident.Store)
 			}
 		}
 	}
@@ -123,14 +118,14 @@ func openVolumes(c Config, env Env) (volumes []volume, err error) {
 		err = errNoCluster
 	}
 	if err != nil {
-		return nil, errs.Join(err, closeVolumes(volumes))
+		return nil, errors.Join(err, closeVolumes(volumes))
 	}
 	return volumes, nil
 }
 
 func closeVolumes(volumes []volume) (err error) {
 	for _, v := range volumes {
-		err = errs.Join(err, v.Close())
+		err = errors.Join(err, v.Close())
 	}
 	return err
 }

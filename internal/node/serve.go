@@ -13,7 +13,6 @@ import (
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
-	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 // directedFor is how long balancing stays out of the way after a caller's move.
@@ -27,7 +26,7 @@ func (n *Node) Raft(peer *wire.Hello, frame *wire.RaftFrame, size int) error {
 		}
 	}
 	for _, s := range n.Stores {
-		if slices.ContainsFunc(frame.Messages, func(m raftgroup.Message) bool { return m.To.StoreID == s.ID() }) {
+		if slices.ContainsFunc(frame.Messages, func(m wire.RaftMessage) bool { return m.To.StoreID == s.ID() }) {
 			s.Deliver(frame.Messages, size)
 		}
 	}
@@ -119,8 +118,7 @@ func (n *Node) callLeader(ctx context.Context, r *store.Range, req *wire.Request
 	case wire.KindCheck:
 		// Each try has a name of its own, since it has its own place in the log.
 		resp.Check = uint64(replica.NewOpID())
-		resp.Reports = []wire.Report{n.report(r)}
-		err = r.Check(ctx, resp.Check)
+		resp.Reports, err = []wire.Report{n.report(r)}, r.Check(ctx, resp.Check)
 	case wire.KindTxn:
 		err = admin.Txn(ctx, r.Replica, req)
 	default:
@@ -133,8 +131,7 @@ func (n *Node) operate(parent context.Context, r *store.Range, req *wire.Request
 	if n.leaving.Err() != nil {
 		return wire.Report{}, base.ErrNodeClosing
 	}
-	moves := req.Kind == wire.KindChange || req.Kind == wire.KindRelocate || req.Kind == wire.KindTransfer
-	if moves && req.Admin.Manual {
+	if moves := req.Kind == wire.KindChange || req.Kind == wire.KindRelocate || req.Kind == wire.KindTransfer; moves && req.Admin.Manual {
 		defer n.direct()()
 	}
 	ctx, cancel := context.WithCancel(parent)
@@ -155,8 +152,7 @@ func (n *Node) operate(parent context.Context, r *store.Range, req *wire.Request
 // and for a while after.
 func (n *Node) direct() (done func()) {
 	news := !n.directed()
-	n.directing.Add(1)
-	if news {
+	if n.directing.Add(1); news {
 		n.monitor.Announce()
 	}
 	return func() {

@@ -4,7 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/rangekit/rangekit/internal/errs"
+	"github.com/cockroachdb/errors"
+
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
@@ -125,7 +126,7 @@ func (j *job) assign(l layout) {
 func (s *Spread) Plan(r Range, avoid []rangedesc.StoreID) (rangedesc.Placement, error) {
 	now := s.c.subject(&r, avoid)
 	if now.now.voters == 0 {
-		return rangedesc.Placement{}, errs.Errorf("%w: %v has no voter", rangedesc.ErrInvalidChange, r.Desc)
+		return rangedesc.Placement{}, errors.Newf("%w: %v has no voter", rangedesc.ErrInvalidChange, r.Desc)
 	}
 	j := s.byID[r.Desc.RangeID]
 	if j == nil {

@@ -32,11 +32,11 @@ func (p *planner) balance() {
 	type move struct{ from, to rangedesc.Placement }
 	var planned []move
 	for _, r := range p.led() {
-		state := p.states[r]
-		if !p.free(r) || state != nil && now.Before(state.retryAt) {
+		m := p.memos[r]
+		if !p.free(r) || m != nil && now.Before(m.retryAt) {
 			continue
 		}
-		if state != nil && now.Before(state.stayUntil) {
+		if m != nil && now.Before(m.stayUntil) {
 			p.quiet = 0
 			continue
 		}
@@ -60,29 +60,28 @@ func (p *planner) balance() {
 	p.dispatch()
 }
 
-// recipients returns the stores that balancing plans over. Those in backoff count as
-// full, so that the others even out among themselves.
+// recipients returns the stores with the shunned ones counted as full, so that the
+// others even out among themselves.
 func (p *planner) recipients() *placement.Cluster {
 	stores := slices.Clone(p.view.Stores)
-	anyBackoff := false
+	anyShunned := false
 	for i, s := range stores {
-		if time.Now().Before(p.backoffs[s.ID].until) {
+		if time.Now().Before(p.shunned[s.ID].until) {
 			stores[i].Full = true
-			anyBackoff = true
+			anyShunned = true
 		}
 	}
-	if !anyBackoff {
+	if !anyShunned {
 		return p.view.Cluster
 	}
-	p.quiet = 0 // Balancing goes on while it has a store to try again.
+	p.quiet = 0 // It does not rest while it has a store to try again.
 	c := placement.NewCluster(stores)
 	c.Pass = p.passes
 	p.assumeRunning(c)
 	return c
 }
 
-// rebalance returns the task for one balancing move. The task makes a single attempt,
-// and yields the range to any other operation.
+// rebalance makes one try, and gives way to anyone.
 func (p *planner) rebalance(r *store.Range, from scatter.Range, verdict placement.Verdict) *task {
 	t := &task{r: r, kind: balancing}
 	mover := route.Mover{Router: p.router, Reason: "balance", Details: verdict.Reason, Yield: true}
@@ -106,17 +105,17 @@ func (p *planner) balanced(t *task, err error) {
 	culprit, blamed := errs.As[*learner.StoreError](err)
 	switch {
 	case blamed:
-		if backoff := p.backoffs[culprit.Store]; !time.Now().Before(backoff.until) { // Moves that fail together count once.
-			if time.Since(backoff.until) > backoffResetAfter {
-				backoff.failures = 0
+		if l := p.shunned[culprit.Store]; !time.Now().Before(l.until) { // Moves that fail together count once.
+			if time.Since(l.until) > backoffResetAfter {
+				l.failures = 0
 			}
-			backoff.failures++
-			backoff.until = retryAt(backoff.failures)
-			p.backoffs[culprit.Store] = backoff
+			l.failures++
+			l.until = retryAt(l.failures)
+			p.shunned[culprit.Store] = l
 		}
 	case errors.Is(err, errHalted):
-		p.state(t.r).stayUntil = time.Now().Add(time.Minute)
+		p.memo(t.r).stayUntil = time.Now().Add(time.Minute)
 	case err != nil:
-		p.state(t.r).stayUntil = retryAt(1)
+		p.memo(t.r).stayUntil = retryAt(1)
 	}
 }

@@ -6,9 +6,9 @@ import (
 	"context"
 	"slices"
 
-	"github.com/rangekit/rangekit/internal/errs"
+	"github.com/cockroachdb/errors"
+
 	"github.com/rangekit/rangekit/internal/storage/disk"
-	"github.com/rangekit/rangekit/internal/storage/engine"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -21,7 +21,7 @@ import (
 // one before, where a write by itself costs two searches from the top. With enough
 // of them, they make a table of their own and need no memtable at all.
 type Flush struct {
-	Applied wire.Applied // Stats.Bytes is as of the previous flush until Write updates it.
+	Applied wire.Applied // Its size is right once it has been written.
 
 	disk   *disk.Disk
 	id     rangedesc.RangeID
@@ -35,7 +35,7 @@ func (r *Range) StartFlush() *Flush {
 	return &Flush{Applied: r.Applied, disk: r.overlay.disk, id: r.Desc.RangeID, span: r.Desc.Span, writes: r.overlay.startFlush()}
 }
 
-// Flushed frees the writes that f has put on the disk, and takes its count of bytes.
+// Flushed lets go of what f has written.
 func (r *Range) Flushed(f *Flush) {
 	r.overlay.endFlush()
 	r.Applied.Stats.Bytes = f.Applied.Stats.Bytes
@@ -43,11 +43,11 @@ func (r *Range) Flushed(f *Flush) {
 
 // Write makes one atomic write. It may run while the range applies more entries.
 // After an error nothing was written, or the disk has failed. The replica must halt.
-func (f *Flush) Write(ctx context.Context, e *engine.Engine) (err error) {
-	if f.writes.spans == 0 && e.WorthIngesting(f.writes.bytes) {
-		err = f.writeTables(ctx, e)
+func (f *Flush) Write(ctx context.Context) (err error) {
+	if f.writes.spans == 0 && f.disk.WorthIngesting(f.writes.bytes) {
+		err = f.writeTables(ctx)
 	} else {
-		err = f.writeBatch(e)
+		err = f.writeBatch()
 	}
 	if err != nil {
 		return &StorageError{err}
@@ -55,22 +55,21 @@ func (f *Flush) Write(ctx context.Context, e *engine.Engine) (err error) {
 	return nil
 }
 
-func (f *Flush) writeBatch(e *engine.Engine) (err error) {
-	b := f.disk.BatchOfSize(f.writes.bytes + 1<<8)
-	switch {
-	case f.writes.spans > 0:
+func (f *Flush) writeBatch() (err error) {
+	b := disk.Batch{Batch: f.disk.NewBatchWithSize(f.writes.bytes + 1<<8)}
+	if f.writes.spans > 0 {
 		err = f.addInOrder(b)
-	case f.writes.count > 0:
+	} else if f.writes.count > 0 {
 		err = f.sorted(func(w write) error { return w.to(b.Batch) })
 	}
 	if err != nil {
-		return errs.Join(err, b.Close())
+		return errors.Join(err, b.Close())
 	}
 	b.PutRecord(keys.Applied.Of(f.id), &f.Applied)
-	return e.Write(b)
+	return f.disk.Write(b, false)
 }
 
-func (f *Flush) writeTables(ctx context.Context, e *engine.Engine) error {
+func (f *Flush) writeTables(ctx context.Context) error {
 	t := f.disk.NewTables(disk.Flushed)
 	defer func() { _ = t.Discard() }() // What it leaves goes when the store is next opened.
 	add := func(w write) error {
@@ -84,22 +83,19 @@ func (f *Flush) writeTables(ctx context.Context, e *engine.Engine) error {
 	}
 	if err := f.sorted(add); err != nil {
 		return err
-	}
-	if err := t.Next(); err != nil {
+	} else if err := t.Next(); err != nil {
+		return err
+	} else if err := t.Set(keys.Applied.Of(f.id), wire.Encode(&f.Applied)); err != nil {
 		return err
 	}
-	if err := t.Set(keys.Applied.Of(f.id), wire.Encode(&f.Applied)); err != nil {
-		return err
-	}
-	return e.Ingest(ctx, t)
+	return t.Ingest(ctx, keys.Bounds{})
 }
 
-// replace subtracts from the range's size a stored key that a write overwrites or deletes.
+// replace accounts for a stored key that a write does away with.
 func (f *Flush) replace(key []byte, valueLen int) {
 	f.Applied.Stats.Bytes -= Count(key, valueLen).Bytes
 }
 
-// keep adds to the range's size what w stores.
 func (f *Flush) keep(w write) {
 	if w.kind == set {
 		f.Applied.Stats.Bytes += Count(w.key(), len(w.value())).Bytes
@@ -108,13 +104,13 @@ func (f *Flush) keep(w write) {
 
 // sorted accounts for the last write of each key and passes it to add, in order of key.
 func (f *Flush) sorted(add func(write) error) (err error) {
-	old, err := disk.Iter(f.disk.Reader(), keys.DataIn(f.span))
+	old, err := disk.Iter(f.disk.DB, keys.DataIn(f.span))
 	if err != nil {
 		return err
 	}
-	defer func() { err = errs.Join(err, old.Close()) }()
-	// SeekPrefixGE uses the Bloom filters, which can save reading a block. But when many
-	// writes fall in each block, SeekGE is faster, as it goes on from the previous key.
+	defer func() { err = errors.Join(err, old.Close()) }()
+	// A filter spares a lookup the reading of a block, but many writes to each block
+	// are found faster by walking on from the last.
 	const manyWrites, bytesApart = 4096, 2 << 10
 	find := old.SeekPrefixGE
 	if n := int64(f.writes.count); n >= manyWrites && f.Applied.Stats.Bytes <= n*bytesApart {
@@ -127,8 +123,7 @@ func (f *Flush) sorted(add func(write) error) (err error) {
 			group[i] = f.writes.at(k.place)
 		}
 		for _, w := range group[:len(order)] {
-			f.keep(w)
-			if w.isData() && find(w.key()) {
+			if f.keep(w); w.isData() && find(w.key()) {
 				value := old.LazyValue()
 				f.replace(w.key(), value.Len())
 			}
@@ -145,8 +140,8 @@ func (f *Flush) sorted(add func(write) error) (err error) {
 
 // addInOrder is for writes that cannot be sorted, as some delete spans.
 func (f *Flush) addInOrder(b disk.Batch) (err error) {
-	replay := f.disk.Overlay()
-	defer func() { err = errs.Join(err, replay.Close()) }()
+	replay := f.disk.NewIndexedBatch()
+	defer func() { err = errors.Join(err, replay.Close()) }()
 	for _, w := range f.writes.all() {
 		if w.isData() {
 			replaced := keys.Bounds{Start: w.key(), End: w.value()}
@@ -158,8 +153,7 @@ func (f *Flush) addInOrder(b disk.Batch) (err error) {
 				return true
 			})
 		}
-		err = errs.Join(err, w.to(replay))
-		if err != nil {
+		if err = errors.Join(err, w.to(replay)); err != nil {
 			return err
 		}
 		f.keep(w)
