@@ -6,6 +6,7 @@ import (
 	"github.com/cockroachdb/errors"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -50,7 +51,7 @@ func (c *Client) CheckConsistency(ctx context.Context, span rangedesc.Span) ([]C
 	if len(failed) == 0 {
 		return results, listErr
 	}
-	first := errors.Join(failed[:min(len(failed), shown)]...)
+	first := errs.Join(failed[:min(len(failed), shown)]...)
 	return results, errors.Wrapf(first, "%d of %d ranges failed the check", len(failed), len(results))
 }
 

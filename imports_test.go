@@ -26,11 +26,11 @@ const modulePath = "github.com/rangekit/rangekit"
 var layers = []string{
 	"e2e", "cmd/rangekit", "statuspage", "kv", "rangetest", "recovery", ".",
 	"internal/testing/memnet", "internal/node", "internal/node/metrics", "internal/node/upkeep", "internal/node/admin", "internal/cluster/route",
-	"internal/cluster", "internal/net/transport", "internal/storage/store", "internal/memgroup",
-	"scatter",
-	"internal/group", "internal/storage/snap", "internal/storage/apply", "internal/storage/raftlog", "internal/testing/disktest", "internal/storage/disk",
-	"internal/cluster/placement", "internal/cluster/lineage", "internal/wire",
-	"learner", "replica",
+	"internal/cluster", "internal/net/transport",
+	"internal/storage/store", "internal/storage/records", "internal/storage/snap", "internal/storage/apply", "internal/storage/engine",
+	"internal/storage/raftlog", "internal/testing/disktest", "internal/storage/disk", "internal/storage/lineage", "internal/wire",
+	"examples/storagenode", "replica/raftgroup/grouptest", "replica/raftgroup", "replica/raftgroup/internal/record",
+	"scatter", "internal/cluster/placement", "learner", "replica",
 	"internal/storage/keys", "internal/base", "internal/spanmap",
 	"rangedesc", "retry", "internal/errs",
 }
@@ -74,7 +74,7 @@ func TestImportsPointDown(t *testing.T) {
 			case !ours:
 			case slices.Index(layers, to) <= slices.Index(layers, from):
 				t.Errorf("%s imports %s, which is not below it", name, imported)
-			case (from == "cmd/rangekit" || from == "kv") && strings.HasPrefix(to, "internal/"):
+			case (from == "cmd/rangekit" || from == "kv" || from == "examples/storagenode") && strings.HasPrefix(to, "internal/"):
 				t.Errorf("%s imports %s, and may use only the public API", name, imported)
 			}
 		}
@@ -167,7 +167,7 @@ func leaks(file *ast.File) (names []string) {
 
 func TestCoreNeedsNeitherGRPCNorPebble(t *testing.T) {
 	sourceFiles(t) // The cache does not see what go list reads.
-	for _, core := range []string{"rangedesc", "retry", "replica", "learner", "scatter"} {
+	for _, core := range []string{"rangedesc", "retry", "replica", "learner", "scatter", "replica/raftgroup", "replica/raftgroup/grouptest"} {
 		out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "./"+core).CombinedOutput()
 		if err != nil {
 			t.Fatalf("go list: %v\n%s", err, out)

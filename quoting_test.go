@@ -1,9 +1,12 @@
 package rangekit_test
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/cluster"
@@ -18,7 +21,9 @@ func TestErrorsQuoteKeysAsTheyWereGiven(t *testing.T) {
 	_, badRule := cluster.Normalise(wire.Policy{Rules: []wire.Rule{{Span: span, Voters: -1}}})
 	backwards := base.CheckSpan(rangedesc.Span{Start: span.End, End: span.Start})
 	badDescriptor := rangedesc.Descriptor{RangeID: 1, Span: rangedesc.Span{Start: span.End, End: span.Start}}.Validate()
-	for _, err := range []error{overlap, badRule, backwards, badDescriptor} {
+	remote := wire.EncodeError(fmt.Errorf("%v: %w", span, context.DeadlineExceeded)).Err()
+	wrappedRemote := errors.Wrap(errors.Wrap(remote, "calling"), "splitting")
+	for _, err := range []error{overlap, badRule, backwards, badDescriptor, wrappedRemote} {
 		if !strings.Contains(fmt.Sprint(err), `"‹a›"`) {
 			t.Errorf("got %v", err)
 		}

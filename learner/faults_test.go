@@ -11,33 +11,47 @@ import (
 
 	"go.etcd.io/raft/v3/raftpb"
 
-	"github.com/rangekit/rangekit/internal/memgroup"
 	"github.com/rangekit/rangekit/learner"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
+	"github.com/rangekit/rangekit/replica/raftgroup/grouptest"
 )
 
 type stores = []rangedesc.StoreID
 
 // trial is a range on s1, s2 and s3, led by s1, in a cluster of five stores.
 type trial struct {
-	*memgroup.Cluster
-	*memgroup.Range
+	*grouptest.Cluster
+	*grouptest.Range
 	cancel    context.CancelFunc
 	faultsEnd time.Time
 }
 
-func startTrial() (context.Context, *trial) {
+// startRange returns a cluster on these nodes, and its one range.
+func startRange(t *testing.T, nodes []rangedesc.NodeID, at rangedesc.Placement) (*grouptest.Cluster, *grouptest.Range) {
+	t.Helper()
+	c, err := grouptest.New(grouptest.Config{Nodes: nodes})
+	if err != nil {
+		t.Fatal(err)
+	}
+	r, err := c.AddRange(rangedesc.Span{}, at)
+	if err != nil {
+		c.Close()
+		t.Fatal(err)
+	}
+	return c, r
+}
+
+func startTrial(t *testing.T) (context.Context, *trial) {
+	c, r := startRange(t, []rangedesc.NodeID{1, 2, 3, 4, 5}, rangedesc.Placement{Voters: stores{1, 2, 3}})
 	ctx, cancel := context.WithCancel(context.Background())
-	c := memgroup.New(1, 2, 3, 4, 5)
-	r := c.AddRange(rangedesc.Span{}, rangedesc.Placement{Voters: stores{1, 2, 3}})
 	return ctx, &trial{Cluster: c, Range: r, cancel: cancel}
 }
 
 // deposeAfter loses one type of message for a while, and then has s2 stand.
 func deposeAfter(lost raftpb.MessageType, d time.Duration) func(*trial) {
 	return func(t *trial) {
-		t.Lose(memgroup.OfType(lost, 0, 0))
+		t.Lose(grouptest.OfType(lost, 0, 0))
 		t.faultsEnd = time.Now().Add(d + time.Second)
 		time.AfterFunc(d, func() {
 			t.Isolate(1)
@@ -56,12 +70,12 @@ var faults = map[string]func(*trial){
 	"isolate leader":         func(t *trial) { t.Isolate(1) },
 	"isolate voter":          func(t *trial) { t.Isolate(2) },
 	"isolate newcomer":       func(t *trial) { t.Isolate(4) },
-	"hold proposals":         func(t *trial) { t.Hold(memgroup.Proposals) },
-	"fail proposals":         func(t *trial) { t.Fail(memgroup.Proposals, errors.New("no")) },
-	"hold snapshot":          func(t *trial) { t.Hold(memgroup.Snapshot(4)) },
-	"lose entries":           func(t *trial) { t.Lose(memgroup.OfType(raftpb.MsgApp, 0, 0)) },
-	"lose replies":           func(t *trial) { t.Lose(memgroup.OfType(raftpb.MsgAppResp, 0, 0)) },
-	"lose hand-over":         func(t *trial) { t.Lose(memgroup.OfType(raftpb.MsgTimeoutNow, 0, 0)) },
+	"hold proposals":         func(t *trial) { t.Hold(grouptest.Proposals) },
+	"fail proposals":         func(t *trial) { t.Fail(grouptest.Proposals, errors.New("no")) },
+	"hold snapshot":          func(t *trial) { t.Hold(grouptest.Snapshot(4)) },
+	"lose entries":           func(t *trial) { t.Lose(grouptest.OfType(raftpb.MsgApp, 0, 0)) },
+	"lose replies":           func(t *trial) { t.Lose(grouptest.OfType(raftpb.MsgAppResp, 0, 0)) },
+	"lose hand-over":         func(t *trial) { t.Lose(grouptest.OfType(raftpb.MsgTimeoutNow, 0, 0)) },
 	"entry lost early":       deposeAfter(raftpb.MsgApp, time.Second),
 	"entry lost late":        deposeAfter(raftpb.MsgApp, 35*time.Second),
 	"entry inherited early":  deposeAfter(raftpb.MsgAppResp, time.Second),
@@ -95,7 +109,7 @@ func TestOutcomeIsTruthful(t *testing.T) {
 }
 
 func tryFault(t *testing.T, to rangedesc.Placement, step string, fault func(*trial)) {
-	ctx, tr := startTrial()
+	ctx, tr := startTrial(t)
 	defer tr.Close()
 	defer tr.cancel()
 	var struck bool
@@ -138,7 +152,7 @@ func tryFault(t *testing.T, to rangedesc.Placement, step string, fault func(*tri
 // mend ends the faults, and returns the descriptor once leaders have cleared up.
 func (tr *trial) mend(t *testing.T) rangedesc.Descriptor {
 	time.Sleep(time.Until(tr.faultsEnd))
-	tr.Release(memgroup.Proposals)
+	tr.Release(grouptest.Proposals)
 	tr.Heal()
 	for round := range rangedesc.StoreID(15) {
 		time.Sleep(time.Second)
@@ -156,24 +170,24 @@ func (tr *trial) mend(t *testing.T) rangedesc.Descriptor {
 
 func TestErrorsSayWhatHappened(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		ctx, tr := startTrial()
+		ctx, tr := startTrial(t)
 		defer tr.Close()
 		defer tr.cancel()
 		before, _ := tr.Now()
 		add := []rangedesc.Change{{Type: rangedesc.AddVoter, StoreID: 4}}
 
 		full, broken := errors.New("the disk is full"), errors.New("the log is broken")
-		tr.Fail(memgroup.Snapshot(4), full)
+		tr.Fail(grouptest.Snapshot(4), full)
 		_, err := learner.Change(ctx, tr.Replica(1), before, add, learner.Options{Op: replica.Op{OnStep: func(_ context.Context, step string) {
 			if step == learner.StepRemove {
-				tr.Fail(memgroup.Proposals, broken)
+				tr.Fail(grouptest.Proposals, broken)
 			}
 		}}})
 		if text := fmt.Sprint(err); !strings.Contains(text, full.Error()) || !strings.Contains(text, broken.Error()) {
 			t.Errorf("the error should give the cause and the rollback's failure: %v", err)
 		}
 
-		tr.Hold(memgroup.CleanUp)
+		tr.Hold(grouptest.CleanUp)
 		synctest.Wait()
 		if err := learner.CleanUp(ctx, tr.Replica(1), learner.Options{}); !errors.Is(err, broken) {
 			t.Errorf("a clean-up that fails should say why: %v", err)
@@ -182,7 +196,7 @@ func TestErrorsSayWhatHappened(t *testing.T) {
 			t.Errorf("a follower has nothing to clean up: %v", err)
 		}
 
-		tr.Release(memgroup.Proposals)
+		tr.Release(grouptest.Proposals)
 		_, err = learner.Change(ctx, tr.Replica(1), before, add, learner.Options{})
 		now, _ := tr.Now()
 		if changed := (*replica.DescriptorChangedError)(nil); !errors.As(err, &changed) ||

@@ -51,7 +51,7 @@ func fillError(ctx context.Context, r rangedesc.Replica, err error) error {
 	case ctx.Err() != nil:
 		err = ctx.Err()
 	default:
-		err = errors.Handled(err) // The recipient's troubles are not the caller's classes.
+		err = errs.Handled(err) // The recipient's troubles are not the caller's classes.
 	}
 	return errs.Classify(replica.ErrSnapshotFailed, &StoreError{Store: r.StoreID, Err: err})
 }

@@ -45,7 +45,7 @@ func (op *operation) transfer(ctx context.Context, store rangedesc.StoreID) erro
 // left of the change is the next leader's work.
 func (op *operation) abdicate(ctx context.Context, desc rangedesc.Descriptor) error {
 	voters := desc.Placement(op.heir).Voters
-	err := errors.Newf("%w: no voter of %v is live", replica.ErrUnsafeChange, desc)
+	err := errs.Errorf("%w: no voter of %v is live", replica.ErrUnsafeChange, desc)
 	for _, store := range slices.Concat(voters, voters) {
 		to, _ := desc.OnStore(store)
 		if !op.live(to) {

@@ -6,6 +6,7 @@ import (
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
 )
@@ -39,7 +40,7 @@ func run(
 	case err != nil && decided:
 		err = op.follow(ctx, s.Desc.Generation)
 	case err != nil && s.InDoubt == op.ID:
-		err = errors.Newf("%w: %v", replica.ErrAmbiguous, err)
+		err = errs.Errorf("%w: %v", replica.ErrAmbiguous, err)
 	case err != nil:
 		err = errors.Wrap(interrupted(err), "finishing an earlier change")
 	case !decided:

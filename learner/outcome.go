@@ -29,7 +29,7 @@ func (op *operation) conclude(ctx context.Context, cause error) error {
 	cause = interrupted(cause)
 	if err != nil && (s.Leading || !base.Bounced(cause)) {
 		// Only quoted: the caller acts on the class of the cause.
-		return errors.Newf("%w; the rollback failed too, and falls to the range's leader: %v", cause, err)
+		return errs.Errorf("%w; the rollback failed too, and falls to the range's leader: %v", cause, err)
 	}
 	return cause
 }
@@ -42,10 +42,10 @@ func interrupted(err error) error {
 	}
 	for _, class := range []error{context.DeadlineExceeded, context.Canceled} {
 		if errors.Is(err, class) {
-			return errs.Mark(errors.Handled(err), class)
+			return errs.Mark(errs.Handled(err), class)
 		}
 	}
-	return errs.Mark(errors.Handled(err), replica.ErrNotLeader)
+	return errs.Mark(errs.Handled(err), replica.ErrNotLeader)
 }
 
 // follow waits for another leader to finish a change that has been decided.
@@ -54,7 +54,7 @@ func (op *operation) follow(ctx context.Context, seen int64) error {
 	// At most a leave and a removal are left, so anything later is not ours.
 	_, err := op.r.Await(ctx, func(s *replica.Status) bool { return !s.Desc.Changing() || s.Desc.Generation >= seen+2 })
 	if err != nil {
-		return errors.Newf("%w: the change is decided, but was not seen to end; the range's leader will finish it: %v", replica.ErrAmbiguous, err)
+		return errs.Errorf("%w: the change is decided, but was not seen to end; the range's leader will finish it: %v", replica.ErrAmbiguous, err)
 	}
 	return nil
 }

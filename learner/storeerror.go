@@ -3,7 +3,6 @@ package learner
 import (
 	"fmt"
 
-	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
@@ -18,12 +17,3 @@ func (e *StoreError) Error() string { return fmt.Sprintf("%v: %v", e.Store, e.Er
 
 // Unwrap returns Err.
 func (e *StoreError) Unwrap() error { return e.Err }
-
-// As lets the library's own tests find e under its former name.
-func (e *StoreError) As(target any) bool {
-	former, ok := target.(**base.StoreError)
-	if ok {
-		*former = (*base.StoreError)(e)
-	}
-	return ok
-}

@@ -15,10 +15,10 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/rangekit/rangekit/internal/base"
-	"github.com/rangekit/rangekit/internal/memgroup"
 	"github.com/rangekit/rangekit/learner"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
+	"github.com/rangekit/rangekit/replica/raftgroup/grouptest"
 )
 
 // TestStories runs the files in testdata on one range, in virtual time.
@@ -52,8 +52,8 @@ func TestStories(t *testing.T) {
 }
 
 type story struct {
-	c      *memgroup.Cluster
-	r      *memgroup.Range
+	c      *grouptest.Cluster
+	r      *grouptest.Range
 	descs  []rangedesc.Descriptor // Those printed so far, by generation.
 	leader rangedesc.StoreID
 	calls  []*call // Those whose end has not been printed.
@@ -86,8 +86,8 @@ func (s *story) run(a args) {
 		for i, n := range a.stores("nodes") {
 			nodes[i] = rangedesc.NodeID(n)
 		}
-		*s = story{c: memgroup.New(nodes...)}
-		s.r = s.c.AddRange(rangedesc.Span{}, a.placement())
+		*s = story{}
+		s.c, s.r = startRange(a.t, nodes, a.placement())
 		time.Sleep(time.Millisecond) // No command or deadline then falls on a tick.
 	case "change", "relocate", "transfer", "own":
 		s.call(a)
@@ -99,7 +99,7 @@ func (s *story) run(a args) {
 		s.c.Release(a.point())
 	case "lose":
 		kind := raftpb.MessageType(raftpb.MessageType_value[a.text("type", "")])
-		s.c.Lose(memgroup.OfType(kind, a.store("from"), a.store("to")))
+		s.c.Lose(grouptest.OfType(kind, a.store("from"), a.store("to")))
 	case "isolate":
 		s.c.Isolate(a.store("store"))
 	case "kill":
@@ -271,13 +271,13 @@ func (a args) changes() (changes []rangedesc.Change) {
 	return changes
 }
 
-func (a args) point() memgroup.Point {
+func (a args) point() grouptest.Point {
 	switch {
 	case a.HasArg("snapshot"):
-		return memgroup.Snapshot(a.store("snapshot"))
+		return grouptest.Snapshot(a.store("snapshot"))
 	case a.HasArg("step"):
-		return memgroup.Step(a.text("step", ""))
+		return grouptest.Step(a.text("step", ""))
 	default:
-		return memgroup.Point(a.CmdArgs[0].Key)
+		return grouptest.Point(a.CmdArgs[0].Key)
 	}
 }

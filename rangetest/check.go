@@ -12,6 +12,7 @@ import (
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/storage/snap"
@@ -54,7 +55,7 @@ func (c *Cluster) Check() error {
 		if err == nil {
 			return nil
 		} else if errors.As(err, &lasting) || time.Since(began) > restWithin {
-			return errors.Newf("rangetest: %w%s", err, c.describe())
+			return errs.Errorf("rangetest: %w%s", err, c.describe())
 		}
 		time.Sleep(wait)
 	}
@@ -86,7 +87,7 @@ func (c *Cluster) inspect(ctx context.Context) error {
 	var next []byte
 	for i, r := range ranges {
 		if !bytes.Equal(r.Desc.Span.Start, next) || (len(r.Desc.Span.End) == 0) != (i == len(ranges)-1) {
-			return errors.Newf("the ranges do not tile the key space at %v", r)
+			return errs.Errorf("the ranges do not tile the key space at %v", r)
 		}
 		next = r.Desc.Span.End
 	}
@@ -130,9 +131,9 @@ func inspectStore(ctx context.Context, s *store.Store, ranges []rangekit.RangeIn
 		case st.Stopped != nil:
 			return st.Stopped
 		case !st.Desc.Equal(own[r.ID()]):
-			return errors.Newf("it holds %v, which is not current", st.Desc)
+			return errs.Errorf("it holds %v, which is not current", st.Desc)
 		case st.Desc.Changing() || st.Merging() || owned:
-			return errors.Newf("%v is still being changed: %+v", st.Desc, r.Report())
+			return errs.Errorf("%v is still being changed: %+v", st.Desc, r.Report())
 		}
 	}
 	if len(held) != len(own) {
@@ -140,10 +141,10 @@ func inspectStore(ctx context.Context, s *store.Store, ranges []rangekit.RangeIn
 	}
 	h, err := s.Holdings(ctx)
 	if err != nil || h.Uninitialised+h.Snapshots+h.Pins > 0 {
-		return errors.Join(errors.Newf("it is not at rest: %+v", h), err)
+		return errs.Join(errs.Errorf("it is not at rest: %+v", h), err)
 	}
 	if files, err := s.Disk().FS.List(s.Disk().Staging()); err != nil || len(files) > 0 {
-		return errors.Join(errors.Newf("it has the files of snapshots: %q", files), err)
+		return errs.Join(errs.Errorf("it has the files of snapshots: %q", files), err)
 	}
 	return findOrphan(s, own)
 }
@@ -157,7 +158,7 @@ func findOrphan(s *store.Store, own map[rangedesc.RangeID]rangedesc.Descriptor) 
 	}
 	slices.SortFunc(spans, func(a, b keys.Bounds) int { return bytes.Compare(a.Start, b.Start) })
 	var orphan error
-	err := disk.Scan(s.Disk().DB, keys.Bounds{Start: keys.State.Key()}, func(key, _ []byte) bool {
+	err := disk.Scan(s.Disk().Reader(), keys.Bounds{Start: keys.State.Key()}, func(key, _ []byte) bool {
 		for len(spans) > 0 && bytes.Compare(spans[0].End, key) <= 0 {
 			spans = spans[1:]
 		}
@@ -167,11 +168,11 @@ func findOrphan(s *store.Store, own map[rangedesc.RangeID]rangedesc.Descriptor) 
 			_, owned = own[keys.RangeID(key)]
 		}
 		if !owned {
-			orphan = errors.Newf("it has the orphaned key %q", key)
+			orphan = errs.Errorf("it has the orphaned key %q", key)
 		}
 		return owned
 	})
-	return errors.Join(err, orphan)
+	return errs.Join(err, orphan)
 }
 
 // image is all of one replica.
@@ -192,7 +193,7 @@ func (c *Cluster) compare(r rangekit.RangeInfo) error {
 			err = first.differs(next)
 		}
 		if err != nil {
-			return errors.Wrapf(err, "%v", r)
+			return errs.Wrapf(err, "%v", r)
 		}
 		first = cmp.Or(first, next)
 	}
@@ -200,7 +201,7 @@ func (c *Cluster) compare(r rangekit.RangeInfo) error {
 }
 
 func read(s *store.Store, desc rangedesc.Descriptor) (*image, error) {
-	source, err := snap.Open(s.Disk(), desc)
+	source, err := snap.Open(s.Disk(), desc.RangeID)
 	if err != nil {
 		return nil, err
 	}
@@ -220,7 +221,7 @@ func read(s *store.Store, desc rangedesc.Descriptor) (*image, error) {
 
 func (a *image) differs(b *image) error {
 	if a.Applied.Last != b.Applied.Last {
-		return errors.Newf("%v has applied %+v and %v has applied %+v", a.store, a.Applied.Last, b.store, b.Applied.Last)
+		return errs.Errorf("%v has applied %+v and %v has applied %+v", a.store, a.Applied.Last, b.store, b.Applied.Last)
 	}
 	describe := func(m *image, i int) string {
 		if i == len(m.pairs) {
@@ -232,12 +233,12 @@ func (a *image) differs(b *image) error {
 	}
 	for i := range max(len(a.pairs), len(b.pairs)) {
 		if i == len(a.pairs) || i == len(b.pairs) || !slices.EqualFunc(a.pairs[i][:], b.pairs[i][:], bytes.Equal) {
-			return &divergence{errors.Newf("its replicas differ, so the state machine may not be deterministic: %v has %.300s where %v has %.300s",
+			return &divergence{errs.Errorf("its replicas differ, so the state machine may not be deterministic: %v has %.300s where %v has %.300s",
 				a.store, describe(a, i), b.store, describe(b, i))}
 		}
 	}
 	if !bytes.Equal(wire.Encode(&a.Image), wire.Encode(&b.Image)) {
-		return &divergence{errors.Newf("its state differs: %v has %+v and %v has %+v", a.store, a.Image, b.store, b.Image)}
+		return &divergence{errs.Errorf("its state differs: %v has %+v and %v has %+v", a.store, a.Image, b.store, b.Image)}
 	}
 	return nil
 }

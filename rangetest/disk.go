@@ -10,9 +10,10 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
-	"github.com/rangekit/rangekit/internal/group"
 	"github.com/rangekit/rangekit/internal/storage/disk"
+	"github.com/rangekit/rangekit/internal/storage/engine"
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 var (
@@ -46,18 +47,9 @@ func (c *Cluster) FailWrites(store rangedesc.StoreID) {
 // FailReads makes every read of a store's data fail, until its node next starts.
 // It first flushes the store, so that the data has to be read.
 func (c *Cluster) FailReads(store rangedesc.StoreID) {
-	time.Sleep(3 * group.Tick) // Replicas that have gone quiet flush what they have applied.
+	time.Sleep(3 * raftgroup.Tick) // Replicas that have gone quiet flush what they have applied.
 	if s := c.store(store); s != nil {
-		_ = s.Use(func(d *disk.Disk) error { // If that fails, the store is broken already.
-			flushed, err := d.AsyncFlush()
-			if err == nil {
-				select {
-				case <-flushed:
-				case <-d.Failed():
-				}
-			}
-			return err
-		})
+		_ = s.Use((*engine.Engine).FlushMemTable) // If that fails, the store is broken already.
 	}
 	time.Sleep(time.Nanosecond) // This ends once the store's background work has read the new table.
 	c.breakDisk(store, func(f *diskFault) { f.reads = true })
@@ -71,7 +63,7 @@ func (c *Cluster) StallDisk(store rangedesc.StoreID) *Gate {
 }
 
 // HoldIngests makes a store wait for the gate as it starts to ingest a streamed
-// snapshot, which by then has passed every check. The store does no other work meanwhile.
+// snapshot, which by then has passed every check. Its other writes to Pebble wait meanwhile.
 func (c *Cluster) HoldIngests(store rangedesc.StoreID) *Gate {
 	g := c.newGate()
 	c.breakDisk(store, func(f *diskFault) { f.ingest = g })

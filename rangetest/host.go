@@ -12,10 +12,10 @@ import (
 
 	"github.com/rangekit/rangekit"
 	"github.com/rangekit/rangekit/internal/base"
-	"github.com/rangekit/rangekit/internal/group"
 	"github.com/rangekit/rangekit/internal/node"
 	"github.com/rangekit/rangekit/internal/testing/memnet"
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 const diskBytes = 1 << 40
@@ -86,7 +86,7 @@ func (h *host) start(first bool) error {
 	l.power, l.end = context.WithCancel(context.Background())
 	l.files.TestingSetDiskUsage(vfs.DiskUsage{AvailBytes: diskBytes, TotalBytes: diskBytes})
 	env := node.Env{
-		Network: l.net, FS: errorfs.Wrap(l.files, errorfs.InjectorFunc(l.inject)), MemTableBytes: 1 << 20, VirtualTime: true,
+		Network: l.net, FS: errorfs.Wrap(l.files, errorfs.InjectorFunc(l.inject)), MemTableBytes: 1 << 20, NoDelayedFlush: true,
 		Opened: l.opened,
 		OnStep: func(ctx context.Context, store rangedesc.StoreID, id rangedesc.RangeID, step string) {
 			c.atStep(ctx, l, Step{store, id, step})
@@ -95,7 +95,7 @@ func (h *host) start(first bool) error {
 	env.Tuning.SegmentBytes, env.Tuning.BacklogBytes = 16<<10, 32<<20 // So that tests reach them.
 	if o.Large {
 		env.IngestBytes = 256
-		env.Tuning.SmallSnapshotBytes, env.Tuning.Retention = 1, group.Retention{MinBytes: 1, MaxBytes: 1 << 10, Entries: 1}
+		env.Tuning.SmallSnapshotBytes, env.Tuning.Retention = 1, raftgroup.Retention{MinBytes: 1, MaxBytes: 1 << 10, Entries: 1}
 	}
 	options := rangekit.Options{
 		Listen: h.addr(), Join: c.addrs(), Locality: h.locality, CacheBytes: 8 << 20,

@@ -155,7 +155,7 @@ func TestSnapshotThatTheLogHoldsIsAnsweredOnceThatIsSynced(t *testing.T) {
 		synctest.Wait()
 
 		st := g.InnerStore(1).Find(nil).Status()
-		source, err := snap.Open(g.InnerStore(1).Disk(), st.Desc)
+		source, err := snap.Open(g.InnerStore(1).Disk(), st.Desc.RangeID)
 		g.must(err)
 		defer source.Close()
 		h := &wire.SnapshotHeader{Range: 1, Term: st.Term, Image: source.Image, Timeout: time.Minute, Whole: true}

@@ -11,6 +11,7 @@ import (
 	"github.com/rangekit/rangekit/internal/testing/memnet"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 // Weather is what happens to all traffic between nodes, and to the client's.
@@ -79,10 +80,10 @@ type Message struct {
 // DropMessages loses the Raft messages of which match is true, until the gate is
 // released. Calls to match come one at a time, and must not call the cluster.
 func (c *Cluster) DropMessages(match func(Message) bool) *Gate {
-	return c.dropMessages(func(m Message, _ *wire.RaftMessage) bool { return match(m) })
+	return c.dropMessages(func(m Message, _ *raftgroup.Message) bool { return match(m) })
 }
 
-func (c *Cluster) dropMessages(match func(Message, *wire.RaftMessage) bool) *Gate {
+func (c *Cluster) dropMessages(match func(Message, *raftgroup.Message) bool) *Gate {
 	return c.filter(func(g *Gate, f *memnet.Frame) {
 		if f.Lane != transport.RaftLane || f.Seq == 0 {
 			return
@@ -91,7 +92,7 @@ func (c *Cluster) dropMessages(match func(Message, *wire.RaftMessage) bool) *Gat
 		if err != nil {
 			return
 		}
-		frame.Messages = slices.DeleteFunc(frame.Messages, func(m wire.RaftMessage) bool {
+		frame.Messages = slices.DeleteFunc(frame.Messages, func(m raftgroup.Message) bool {
 			kind := strings.TrimPrefix(raftpb.MessageType(m.Type).String(), "Msg")
 			if m.Proof != nil {
 				kind = "Removed"

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rangekit/rangekit"
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/learner"
 )
 
 const (
@@ -124,7 +125,7 @@ func classify(err error) string {
 			classes = append(classes, class.Error())
 		}
 	}
-	if culprit, ok := errors.AsType[*base.StoreError](err); ok {
+	if culprit, ok := errors.AsType[*learner.StoreError](err); ok {
 		classes = append(classes, "blames "+culprit.Store.String())
 	}
 	if changed, ok := errors.AsType[*rangekit.DescriptorChangedError](err); ok {

@@ -6,8 +6,8 @@ import (
 	"github.com/rangekit/rangekit/internal/cluster/route"
 	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/testing/memnet"
-	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 // DialRouter returns a router that no partition cuts off. The caller closes it.
@@ -27,7 +27,7 @@ func (c *Cluster) NodeRouter(id rangedesc.StoreID) *route.Router {
 func (c *Cluster) InnerStore(id rangedesc.StoreID) *store.Store { return c.store(id) }
 
 // DropWhole is DropMessages with each message as it is on the wire.
-func (c *Cluster) DropWhole(match func(Message, *wire.RaftMessage) bool) *Gate {
+func (c *Cluster) DropWhole(match func(Message, *raftgroup.Message) bool) *Gate {
 	return c.dropMessages(match)
 }
 

@@ -7,13 +7,14 @@ import (
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/rangetest"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 // storyFault is a gate, and what it has caught for replay.
 type storyFault struct {
 	*rangetest.Gate
 	mu       sync.Mutex
-	messages []wire.RaftMessage
+	messages []raftgroup.Message
 	txns     []wire.Request
 }
 

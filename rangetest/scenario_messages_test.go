@@ -11,6 +11,7 @@ import (
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangetest"
 	"github.com/rangekit/rangekit/replica"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 var messageCommands = commands{
@@ -31,7 +32,7 @@ func (s *story) catchMessages(l *line, drop bool) string {
 	const mostKept = 1000
 	f, id, from, to, types := s.newFault(l, l.name), l.rangeID(), l.stores("from"), l.stores("to"), l.list("type")
 	rejections := l.flag("rejections")
-	f.Gate = s.c.DropWhole(func(m rangetest.Message, whole *wire.RaftMessage) bool {
+	f.Gate = s.c.DropWhole(func(m rangetest.Message, whole *raftgroup.Message) bool {
 		match := (id == 0 || m.Range == id) && among(from, m.From) && among(to, m.To) && among(types, m.Type) && (whole.Reject || !rejections)
 		f.mu.Lock()
 		defer f.mu.Unlock()

@@ -9,9 +9,11 @@ import (
 
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
+	"github.com/rangekit/rangekit/internal/storage/records"
 	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 var stateCommands = commands{
@@ -143,7 +145,7 @@ func (s *story) localReplicas(l *line) func(*store.Store) ([]string, error) {
 	describe, id := l.descriptors(), l.rangeID()
 	count, role, unapplied, log := l.flag("count"), l.flag("role"), l.flag("unapplied"), l.flag("log")
 	return func(st *store.Store) (out []string, err error) {
-		stored, err := store.Load(st.Disk())
+		stored, _, err := records.Load(st.Disk())
 		for _, r := range st.Ranges(rangedesc.Span{}) {
 			if id != 0 && r.ID() != id {
 				continue
@@ -169,7 +171,7 @@ func (s *story) localReplicas(l *line) func(*store.Store) ([]string, error) {
 func (s *story) vote(l *line) func(*store.Store) ([]string, error) {
 	desc := l.target()
 	return func(st *store.Store) ([]string, error) {
-		var hard wire.HardState
+		var hard raftgroup.HardState
 		if found, err := st.Disk().Record(keys.HardState.Of(desc.RangeID), &hard); !found {
 			return nil, err
 		}
@@ -182,7 +184,7 @@ func (s *story) vote(l *line) func(*store.Store) ([]string, error) {
 func (s *story) data(*line) func(*store.Store) ([]string, error) {
 	return func(st *store.Store) ([]string, error) {
 		var pairs []string
-		err := disk.Scan(st.Disk().DB, keys.Data.All(), func(key, value []byte) bool {
+		err := disk.Scan(st.Disk().Reader(), keys.Data.All(), func(key, value []byte) bool {
 			pairs = append(pairs, fmt.Sprintf("%s=%s", keys.User(key), value))
 			return true
 		})

@@ -10,6 +10,7 @@ import (
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/rangetest"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 // The leader is cut off as it hands over, so its heir serves while it still
@@ -22,7 +23,7 @@ func TestDeposedLeaderServesNoStaleRead(t *testing.T) {
 				g.set("k", "old")
 				g.want("k", "old")
 				invited := false
-				g.DropWhole(func(m rangetest.Message, whole *wire.RaftMessage) bool {
+				g.DropWhole(func(m rangetest.Message, whole *raftgroup.Message) bool {
 					drop := invited && (m.From == 1 || m.To == 1) && (whole.Probe == 0 || !hearsProbes)
 					invited = invited || m.Type == "TimeoutNow"
 					return drop

@@ -10,13 +10,15 @@ import (
 
 	"github.com/cockroachdb/errors"
 
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/apply"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
-	"github.com/rangekit/rangekit/internal/storage/store"
+	"github.com/rangekit/rangekit/internal/storage/records"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 // Apply makes the plan's changes to the store in dir, in one atomic write. Start
@@ -36,8 +38,8 @@ func (p *Plan) Apply(ctx context.Context, dir string) error {
 			return errors.Newf("%v has run since it was inspected: stop every node and make a new plan", c.Ident.Store)
 		}
 		w := &rewriter{steps: &p.steps, disk: d, batch: d.Batch(), contents: c}
-		if err := errors.Join(w.rewrite(stored), w.remember()); err != nil {
-			return errors.Join(err, w.batch.Close())
+		if err := errs.Join(w.rewrite(stored), w.remember()); err != nil {
+			return errs.Join(err, w.batch.Close())
 		}
 		return d.Write(w.batch, true)
 	})
@@ -53,8 +55,8 @@ type rewriter struct {
 
 func (w *rewriter) here(r Range) bool { return r.After.Replicas[0].StoreID == w.contents.Ident.Store }
 
-func (w *rewriter) rewrite(stored []store.Stored) error {
-	kept := map[rangedesc.RangeID]store.Stored{}
+func (w *rewriter) rewrite(stored []records.Replica) error {
+	kept := map[rangedesc.RangeID]records.Replica{}
 	for _, old := range stored {
 		desc := old.State.Desc
 		overlaps := w.overlapping(desc.Span)
@@ -66,7 +68,7 @@ func (w *rewriter) rewrite(stored []store.Stored) error {
 			kept[desc.RangeID] = old
 		} else {
 			self, _ := desc.OnStore(w.contents.Ident.Store)
-			store.Erase(w.batch, old, self.ReplicaID+1)
+			records.Erase(w.batch, old, self.ReplicaID+1)
 		}
 	}
 	for _, r := range w.Ranges {
@@ -109,7 +111,7 @@ func (w *rewriter) clearAllBut(span rangedesc.Span, keep []Range) {
 // restart writes a range whose lone voter is on this store. One that was here
 // keeps its whole log, which it commits when it starts: the end of it may hold
 // acknowledged writes. The new generation voids the transactions there.
-func (w *rewriter) restart(r Range, kept map[rangedesc.RangeID]store.Stored) (err error) {
+func (w *rewriter) restart(r Range, kept map[rangedesc.RangeID]records.Replica) (err error) {
 	old, wasHere := kept[r.After.RangeID]
 	stats := old.Applied.Stats
 	if r.Loss != Everything && (!wasHere || !r.Before.Span.Equal(r.After.Span)) {
@@ -121,9 +123,9 @@ func (w *rewriter) restart(r Range, kept map[rangedesc.RangeID]store.Stored) (er
 	record := wire.HistoryRecord{Time: time.Now().UnixNano(), Kind: "recover", Reason: "recovery", Details: r.Loss.String(), Before: r.Before}
 	if wasHere {
 		old.Applied.Stats, old.Applied.Cursor = stats, nil
-		store.PutState(w.batch, state, &old.Applied, &record)
+		records.PutState(w.batch, state, &old.Applied, &record)
 	} else {
-		store.Create(w.disk, w.batch, state, stats, wire.HardState{Replica: r.After.Replicas[0].ReplicaID}, record)
+		records.Create(w.disk, w.batch, state, stats, raftgroup.HardState{Replica: r.After.Replicas[0].ReplicaID}, record)
 	}
 	if r.After.RangeID == 1 {
 		w.batch.PutRecord(keys.Record.Of(1), &w.Record)
@@ -133,7 +135,7 @@ func (w *rewriter) restart(r Range, kept map[rangedesc.RangeID]store.Stored) (er
 
 func (w *rewriter) count(span rangedesc.Span) (stats wire.Stats, err error) {
 	for _, bounds := range keys.In(span) {
-		err = errors.Join(err, disk.Scan(w.disk.DB, bounds, func(key, value []byte) bool {
+		err = errs.Join(err, disk.Scan(w.disk.Reader(), bounds, func(key, value []byte) bool {
 			stats = stats.Add(apply.Count(key, len(value)))
 			return true
 		}))
@@ -156,5 +158,5 @@ func (w *rewriter) remember() error {
 	w.batch.Drop(keys.Stale.Key())
 	w.batch.Drop(keys.Sightings.Key())
 	w.batch.PutNumber(keys.RangeBlocks.Key(), w.RangeBlocks[w.contents.Ident.Store])
-	return errors.Join(err, encodeErr)
+	return errs.Join(err, encodeErr)
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/rangekit/rangekit/internal/cluster/lineage"
+	"github.com/rangekit/rangekit/internal/storage/lineage"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
 )

@@ -15,19 +15,20 @@ import (
 	"context"
 	"encoding/json"
 	"log/slog"
-	"math"
 
 	"github.com/cockroachdb/errors"
 	"go.etcd.io/raft/v3/raftpb"
 
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/node"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/storage/raftlog"
-	"github.com/rangekit/rangekit/internal/storage/store"
+	"github.com/rangekit/rangekit/internal/storage/records"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 // Inventory is what one stopped store holds, without its data. It can travel
@@ -54,7 +55,7 @@ type contents struct {
 type survivor struct {
 	Store   rangedesc.StoreID
 	Applied uint64
-	Last    wire.EntryID
+	Last    raftgroup.EntryID
 	// States has its state, and then each that its log would lead to.
 	States []replica.State
 }
@@ -76,7 +77,7 @@ func Inspect(ctx context.Context, dir string) (inv Inventory, err error) {
 func withDisk(ctx context.Context, dir string, readOnly bool, work func(*disk.Disk) error) error {
 	files := node.FS(ctx)
 	if isStore, err := disk.IsStore(files, dir); err != nil || !isStore {
-		return errors.Wrapf(cmp.Or(err, errors.New("the directory is missing or empty, not a rangekit store")), "%q", dir)
+		return errs.Wrapf(cmp.Or(err, errors.New("the directory is missing or empty, not a rangekit store")), "%q", dir)
 	} else if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -84,19 +85,19 @@ func withDisk(ctx context.Context, dir string, readOnly bool, work func(*disk.Di
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(work(d), d.Close()); err != nil {
-		return errors.Wrapf(err, "%q", dir)
+	if err := errs.Join(work(d), d.Close()); err != nil {
+		return errs.Wrapf(err, "%q", dir)
 	}
 	return nil
 }
 
-func read(d *disk.Disk) (c contents, stored []store.Stored, err error) {
+func read(d *disk.Disk) (c contents, stored []records.Replica, err error) {
 	c.Format = disk.Format
 	var directory wire.Directory
 	joined, err1 := d.Record(keys.Ident.Key(), &c.Ident)
 	_, err2 := d.Record(keys.Directory.Key(), &directory)
 	_, err3 := d.Record(keys.Record.Of(1), &c.Record)
-	if err := errors.Join(err1, err2, err3); err != nil {
+	if err := errs.Join(err1, err2, err3); err != nil {
 		return c, nil, err
 	} else if !joined {
 		return c, nil, errors.New("it never joined a cluster")
@@ -106,12 +107,12 @@ func read(d *disk.Disk) (c contents, stored []store.Stored, err error) {
 	}
 	c.Incarnation, err1 = d.Number(keys.Incarnation.Key())
 	c.RangeBlocks, err2 = d.Number(keys.RangeBlocks.Key())
-	plan, planned, err := disk.Get(d.DB, keys.Recovery.Key())
+	plan, planned, err := disk.Get(d.Reader(), keys.Recovery.Key())
 	if planned && err == nil {
 		err = json.Unmarshal(plan, &c.LastPlan)
 	}
-	stored, err3 = store.Load(d)
-	if err := errors.Join(err, err1, err2, err3, c.readFloors(d), c.readLineage(d)); err != nil {
+	stored, _, err3 = records.Load(d)
+	if err := errs.Join(err, err1, err2, err3, c.readFloors(d), c.readLineage(d)); err != nil {
 		return c, nil, err
 	}
 	for _, r := range stored {
@@ -126,42 +127,31 @@ func read(d *disk.Disk) (c contents, stored []store.Stored, err error) {
 
 func (c *contents) readLineage(d *disk.Disk) error {
 	var err1, err2, err3 error
-	c.Lineage, err1 = store.Lineage(d)
-	_, c.Stale, err2 = disk.Get(d.DB, keys.Stale.Key())
+	c.Lineage, err1 = records.Lineage(d)
+	_, c.Stale, err2 = disk.Get(d.Reader(), keys.Stale.Key())
 	_, err3 = d.Record(keys.Sightings.Key(), &c.Sightings)
-	return errors.Join(err1, err2, err3)
+	return errs.Join(err1, err2, err3)
 }
 
 func (c *contents) readFloors(d *disk.Disk) error {
-	c.Floors = map[rangedesc.RangeID]rangedesc.ReplicaID{}
-	var damage error
-	err := disk.Scan(d.DB, keys.HardState.All(), func(key, value []byte) bool {
-		var hard wire.HardState
-		damage = hard.Unmarshal(value)
-		c.Floors[keys.RangeID(key)] = hard.Replica
-		return damage == nil
-	})
-	if err = errors.Join(err, damage); err != nil {
+	floors, err := records.Tombstones(d)
+	if err != nil {
 		return err
 	}
-	err = disk.Scan(d.DB, keys.Tombstone.All(), func(key, _ []byte) bool {
-		var floor uint64
-		floor, damage = d.Number(key)
-		id := keys.RangeID(key)
-		c.Floors[id] = max(c.Floors[id], rangedesc.ReplicaID(min(floor, math.MaxInt32)))
-		return damage == nil
-	})
-	return errors.Join(err, damage)
+	hards, err := records.HardStates(d)
+	for id, hard := range hards {
+		floors[id] = max(floors[id], hard.Replica)
+	}
+	c.Floors = floors
+	return err
 }
 
 // replay follows the transactions in the part of a log that is not yet applied.
-func replay(id rangedesc.StoreID, r store.Stored) (s survivor, err error) {
-	s = survivor{Store: id, Applied: r.Applied.Last.Index, Last: wire.EntryID{Index: r.Log.Last()}, States: []replica.State{r.State}}
-	if s.Last.Term, err = r.Log.Term(s.Last.Index); err != nil {
-		return s, err
-	}
+func replay(id rangedesc.StoreID, r records.Replica) (s survivor, err error) {
+	s = survivor{Store: id, Applied: r.Applied.Last.Index, Last: raftgroup.EntryID{Index: r.Log.Last()}, States: []replica.State{r.State}}
+	s.Last.Term = r.Log.Term(s.Last.Index)
 	for next := s.Applied + 1; next <= s.Last.Index; {
-		entries, err := r.Log.Entries(next, s.Last.Index+1, 16<<20)
+		entries, err := r.Log.ReadEntries(next, s.Last.Index+1, 16<<20)
 		if err != nil {
 			return s, err
 		}

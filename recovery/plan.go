@@ -9,7 +9,7 @@ import (
 
 	"github.com/cockroachdb/errors"
 
-	"github.com/rangekit/rangekit/internal/storage/store"
+	"github.com/rangekit/rangekit/internal/storage/records"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -248,8 +248,8 @@ func (d *draft) rewrite(p piece) Range {
 
 func (d *draft) newRangeID(on rangedesc.StoreID) rangedesc.RangeID {
 	id := d.nextID[on]
-	if id%store.IDBlock == 0 {
-		id = store.FirstID(on, d.plan.RangeBlocks[on])
+	if id%records.IDBlock == 0 {
+		id = records.FirstID(on, d.plan.RangeBlocks[on])
 		d.plan.RangeBlocks[on]++
 	}
 	d.nextID[on] = id + 1

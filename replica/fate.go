@@ -59,7 +59,7 @@ func (r *Replica) settleBySnapshot(state State) {
 func (r *Replica) lose(why string) {
 	if r.proposal != nil {
 		r.lost = r.proposal
-		r.resolve(inDoubt(errors.Newf("the replica %s", why)))
+		r.resolve(inDoubt(errs.Errorf("the replica %s", why)))
 	}
 }
 
@@ -118,7 +118,7 @@ func (r *Replica) commit(ctx context.Context, term uint64, txn Txn) error {
 		if ctx.Err() != nil {
 			return inDoubt(ctx.Err())
 		}
-		return inDoubt(errors.Handled(err))
+		return inDoubt(errs.Handled(err))
 	}
 	return p.err
 }

@@ -1,8 +1,12 @@
 // Package replica owns a range's descriptor: who may change it, the
 // transactions that do, and what became of each.
 //
-// A host that runs its own Raft groups implements [Group], wraps it with [New],
-// and tells the [Replica] what Raft does:
+// A [Replica] sits on a Raft group, which it reaches through [Group]. Package
+// raftgroup provides both, and is how most programs get a Replica. They need only
+// its [Status], and to pass it to package learner.
+//
+// A program that must drive Raft itself implements Group, wraps it with [New],
+// and tells the Replica what Raft does:
 //
 //   - [Replica.SetLeader] when the term or the leader changes;
 //   - for a committed conf change: [DecodeTxn], after any error of which the
@@ -13,7 +17,9 @@
 //   - [Replica.Restored] after a snapshot, and [Replica.Stop] at the end;
 //   - [Replica.Progressed] when a follower answers.
 //
-// Raft must run with PreVote, CheckQuorum, StepDownOnRemoval and
+// It also calls learner.CleanUp whenever [Replica.Abandoned] is true.
+//
+// Its Raft must run with PreVote, CheckQuorum, StepDownOnRemoval and
 // DisableProposalForwarding. Its votes, pre-votes and their replies must carry
 // the index and term of the sender's last applied transaction, and a receiver
 // that holds that entry must commit it. Otherwise losing one store in

@@ -99,13 +99,13 @@ func (r *Replica) Acquire(ctx context.Context, op Op) (*Owner, error) {
 	case o.term != 0:
 		return o, nil
 	case s.Leader != s.ID:
-		return nil, errors.Join(s.NotLeader(), ctx.Err())
+		return nil, errs.Join(s.NotLeader(), ctx.Err())
 	case err == nil:
-		return nil, errors.Newf("%w: %v is held by %s", ErrBusy, s.Desc.RangeID, obstacle)
+		return nil, errs.Errorf("%w: %v is held by %s", ErrBusy, s.Desc.RangeID, obstacle)
 	case obstacle == "":
 		return nil, errors.Wrapf(err, "waiting for the first commit of %v's new leader", s.Desc.RangeID)
 	default:
-		return nil, errs.Classify(ErrBusy, errors.Wrapf(err, "%v was waiting for %s", s.Desc.RangeID, obstacle))
+		return nil, errs.Classify(ErrBusy, errs.Wrapf(err, "%v was waiting for %s", s.Desc.RangeID, obstacle))
 	}
 }
 
@@ -154,8 +154,17 @@ func (r *Replica) Activity() (Activity, bool) {
 func (r *Replica) Abandoned() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	s := r.Status()
-	return s.Leading && s.Unfinished() && r.owner == nil
+	return r.abandoned(r.Status())
+}
+
+func (r *Replica) abandoned(s *Status) bool { return s.Leading && s.Unfinished() && r.owner == nil }
+
+// OnAbandoned has notify called after each change that leaves Abandoned true. It is
+// called with the replica's lock held, so it must neither block nor call the replica.
+func (r *Replica) OnAbandoned(notify func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.onAbandoned = notify
 }
 
 // Release gives the range to the next in the queue. A second call does nothing.

@@ -11,6 +11,7 @@ import (
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
@@ -33,6 +34,7 @@ type Replica struct {
 	lost                 *proposal // The last one whose fate the log will not tell.
 	owner                *Owner
 	queue                []*Owner
+	onAbandoned          func()
 }
 
 // Status is a replica at one moment. Its slices are shared, and read-only.
@@ -60,7 +62,7 @@ func (s *Status) LeaderStore() rangedesc.StoreID {
 func (s *Status) NotLeader() error {
 	err := &base.NotLeaderError{Desc: s.Desc, Leader: s.LeaderStore()}
 	if s.Stopped != nil {
-		return errors.Newf("%w (%v)", err, s.Stopped)
+		return errs.Errorf("%w (%v)", err, s.Stopped)
 	}
 	return err
 }
@@ -162,6 +164,9 @@ func (r *Replica) publish(s *Status) {
 		if o.successor == nil && s.Term > o.term && s.Leader != 0 {
 			o.successor = s
 		}
+	}
+	if r.onAbandoned != nil && r.abandoned(s) {
+		r.onAbandoned()
 	}
 	r.changed.Raise()
 }

@@ -26,6 +26,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/learner"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
@@ -123,16 +124,16 @@ type RangeResult struct {
 // Err returns nil if no range failed. Otherwise it wraps the first few failures.
 func (r Report) Err() error {
 	const shown = 5
-	var errs []error
+	var failures []error
 	for _, result := range r.Ranges {
 		if result.Err != nil {
-			errs = append(errs, errors.Wrapf(result.Err, "%v", result.Before.RangeID))
+			failures = append(failures, errors.Wrapf(result.Err, "%v", result.Before.RangeID))
 		}
 	}
-	if len(errs) == 0 {
+	if len(failures) == 0 {
 		return nil
 	}
-	return errors.Wrapf(errors.Join(errs[:min(len(errs), shown)]...), "%d of %d ranges failed", len(errs), len(r.Ranges))
+	return errors.Wrapf(errs.Join(failures[:min(len(failures), shown)]...), "%d of %d ranges failed", len(failures), len(r.Ranges))
 }
 
 // Run moves each range to where plan wants it. One range's failure does not
@@ -207,7 +208,7 @@ func (j *journey) attempt(ctx context.Context) error {
 		found, err := j.mover.Lookup(ctx, j.now.Desc.Span.Start)
 		if err != nil {
 			j.Attempts++
-			return errors.Join(j.failed, err)
+			return errs.Join(j.failed, err)
 		}
 		if found.Desc.RangeID != j.now.Desc.RangeID {
 			return nil // It was merged away, and its keys go with the range that took it in.
@@ -220,7 +221,7 @@ func (j *journey) attempt(ctx context.Context) error {
 	to, wanted, err := j.plan(j.now, j.avoid)
 	if err != nil {
 		j.stuck = !retryable(err)
-		return errors.Join(j.failed, err)
+		return errs.Join(j.failed, err)
 	}
 	if !wanted {
 		if j.stuck = storeFailed(j.failed) && j.now.Desc.Placement(0).SameStores(j.from); j.stuck {
@@ -233,7 +234,7 @@ func (j *journey) attempt(ctx context.Context) error {
 		return j.failed
 	}
 	if _, wanted, err = j.plan(j.now, j.avoid); wanted {
-		return errors.Join(errMoreToDo, j.setback)
+		return errs.Join(errMoreToDo, j.setback)
 	}
 	return err
 }

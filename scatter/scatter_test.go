@@ -11,32 +11,45 @@ import (
 	"time"
 
 	"github.com/rangekit/rangekit/internal/base"
-	"github.com/rangekit/rangekit/internal/memgroup"
 	"github.com/rangekit/rangekit/learner"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
+	"github.com/rangekit/rangekit/replica/raftgroup/grouptest"
 	"github.com/rangekit/rangekit/scatter"
 )
 
 // loopHost is a Mover over ranges in memory. Range i starts at the key {i}, on s1,
 // s2 and s3 of six stores.
 type loopHost struct {
-	*memgroup.Cluster
-	groups []*memgroup.Range
+	*grouptest.Cluster
+	groups []*grouptest.Range
 	// before, if set, runs ahead of each move, and may fail it.
 	before func(context.Context, scatter.Range, learner.Options) error
-	onStep func(r *memgroup.Range, step string)
+	onStep func(r *grouptest.Range, step string)
 }
 
 func withLoopHost(t *testing.T, ranges byte, test func(*testing.T, *loopHost)) {
 	synctest.Test(t, func(t *testing.T) {
-		h := &loopHost{Cluster: memgroup.New(1, 2, 3, 4, 5, 6)}
+		c, err := grouptest.New(grouptest.Config{Nodes: []rangedesc.NodeID{1, 2, 3, 4, 5, 6}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		h := &loopHost{Cluster: c}
 		defer h.Close()
 		for i := range ranges {
-			h.groups = append(h.groups, h.AddRange(rangedesc.Prefix([]byte{i}), votersOn(1, 2, 3)))
+			h.groups = append(h.groups, h.addRange(t, i, votersOn(1, 2, 3)))
 		}
 		test(t, h)
 	})
+}
+
+func (h *loopHost) addRange(t *testing.T, start byte, at rangedesc.Placement) *grouptest.Range {
+	t.Helper()
+	r, err := h.AddRange(rangedesc.Prefix([]byte{start}), at)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return r
 }
 
 func (h *loopHost) Lookup(_ context.Context, key []byte) (scatter.Range, error) {
@@ -192,8 +205,8 @@ func TestRunEarnsNoAttemptsByProgress(t *testing.T) {
 
 func TestRunAvoidsAFailedStore(t *testing.T) {
 	for name, fault := range map[string]func(*loopHost){
-		"declines":      func(h *loopHost) { h.Fail(memgroup.Snapshot(4), errors.New("full")) },
-		"stops reading": func(h *loopHost) { h.Hold(memgroup.Snapshot(4)) },
+		"declines":      func(h *loopHost) { h.Fail(grouptest.Snapshot(4), errors.New("full")) },
+		"stops reading": func(h *loopHost) { h.Hold(grouptest.Snapshot(4)) },
 		"is dead":       func(h *loopHost) { h.Kill(4) },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -217,7 +230,7 @@ func TestRunAvoidsAFailedStore(t *testing.T) {
 func TestRunReportsThePlannersError(t *testing.T) {
 	withLoopHost(t, 1, func(t *testing.T, h *loopHost) {
 		nowhere := errors.New("nowhere to go")
-		h.Fail(memgroup.Snapshot(4), errors.New("full"))
+		h.Fail(grouptest.Snapshot(4), errors.New("full"))
 		report, _ := h.run(func(_ scatter.Range, avoid []rangedesc.StoreID) (rangedesc.Placement, error) {
 			if len(avoid) > 0 {
 				return rangedesc.Placement{}, nowhere
@@ -235,12 +248,12 @@ func TestRunReportsThePlannersError(t *testing.T) {
 // One range loses its quorum just as its learner is proposed.
 func TestRunOutlastsARangeWithNoQuorum(t *testing.T) {
 	withLoopHost(t, 3, func(t *testing.T, h *loopHost) {
-		h.onStep = func(r *memgroup.Range, step string) {
+		h.onStep = func(r *grouptest.Range, step string) {
 			if r == h.groups[0] && step == learner.StepAdd {
 				h.Isolate(6)
 			}
 		}
-		h.groups[0] = h.AddRange(rangedesc.Prefix([]byte{0}), votersOn(1, 6))
+		h.groups[0] = h.addRange(t, 0, votersOn(1, 6))
 		start := time.Now()
 		report, err := h.run(firstOf(votersOn(1, 2, 4)), scatter.Options{})
 		if took := time.Since(start); err == nil || took > 6*42*time.Second {
@@ -321,7 +334,7 @@ func TestRunReportsEveryRangeOnCancel(t *testing.T) {
 	withLoopHost(t, 3, func(t *testing.T, h *loopHost) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
-		h.onStep = func(r *memgroup.Range, step string) {
+		h.onStep = func(r *grouptest.Range, step string) {
 			if r == h.groups[1] && step == learner.StepLeave {
 				cancel()
 			}

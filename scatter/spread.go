@@ -1,9 +1,8 @@
 package scatter
 
 import (
-	"github.com/cockroachdb/errors"
-
 	"github.com/rangekit/rangekit/internal/cluster/placement"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
@@ -34,7 +33,7 @@ func Spread(ranges []Range, stores []Store, o Options) Planner {
 		locality, err := placement.ParseLocality(s.Locality)
 		if err != nil {
 			return func(Range, []rangedesc.StoreID) (rangedesc.Placement, error) {
-				return rangedesc.Placement{}, errors.Newf("%w: %v: %v", rangedesc.ErrInvalidChange, s.ID, err)
+				return rangedesc.Placement{}, errs.Errorf("%w: %v: %v", rangedesc.ErrInvalidChange, s.ID, err)
 			}
 		}
 		known[i] = placement.Store{ID: s.ID, Node: s.Node, Locality: locality, Live: s.Live, Replicas: s.Replicas, Leaders: s.Leaders}

@@ -5,8 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/cockroachdb/errors"
-
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
@@ -23,16 +22,16 @@ type query struct {
 func parseQuery(v url.Values) (q query, err error) {
 	q = query{Search: strings.TrimSpace(v.Get("q")), Show: v.Get("show"), Refresh: v.Has("refresh")}
 	if q.Show != "" && q.Show != "problems" && q.Show != "changes" {
-		return q, errors.Newf("%.40q cannot be shown: ask for problems or changes", q.Show)
+		return q, errs.Errorf("%.40q cannot be shown: ask for problems or changes", q.Show)
 	}
 	if text := v.Get("range"); text != "" {
 		if q.Range = parseRangeID(text); q.Range == 0 {
-			return q, errors.Newf("%.40q is not a range: write it as r7 or 7", text)
+			return q, errs.Errorf("%.40q is not a range: write it as r7 or 7", text)
 		}
 	}
 	if text := v.Get("page"); text != "" {
 		if q.Page, err = strconv.Atoi(text); err != nil || q.Page < 1 {
-			return q, errors.Newf("%.40q is not a page: they count from 1", text)
+			return q, errs.Errorf("%.40q is not a page: they count from 1", text)
 		}
 		q.Page--
 	}

@@ -30,7 +30,7 @@ func (e env) dataVerb(cmd *cobra.Command, do func(ctx context.Context, c *client
 	want := cmd.Flags().String("machine", kvName, "the `NAME` of the cluster's state machine, which must take kv's requests")
 	return e.verb(cmd, func(ctx context.Context, c *client, args []string) error {
 		if name := c.MachineName(); name != "" && name != strings.TrimSpace(*want) {
-			err := errors.Newf("%w: the cluster runs %q, and not %q", rangekit.ErrWrongMachine, name, *want)
+			err := errorf("%w: the cluster runs %q, and not %q", rangekit.ErrWrongMachine, name, *want)
 			return errors.WithHintf(err, "If that machine takes the requests of kv.Machine, add --machine %q.", name)
 		}
 		return do(ctx, c, args)

@@ -64,7 +64,7 @@ func runDemo(ctx context.Context, e env, source string) (err error) {
 	if d.dir, err = os.MkdirTemp("", "rangekit-demo-"); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, d.cleanUp()) }()
+	defer func() { err = join(err, d.cleanUp()) }()
 	for _, step := range []struct {
 		doing  string
 		do     func(context.Context) (did string, err error)
@@ -121,7 +121,7 @@ func (d *demo) cleanUp() error {
 	for _, node := range d.nodes {
 		errs = append(errs, node.Close())
 	}
-	return errors.Join(append(errs, os.RemoveAll(d.dir))...)
+	return join(append(errs, os.RemoveAll(d.dir))...)
 }
 
 // split gives each range an equal share of the keys, and at least one.
@@ -148,7 +148,7 @@ func (d *demo) scatter(ctx context.Context) (string, error) {
 	update, end := d.progress("scattering")
 	report, err := d.ranges.Scatter(ctx, rangedesc.Span{}, scatter.Options{Progress: update})
 	end()
-	err = errors.Join(err, stopWriters())
+	err = join(err, stopWriters())
 	return fmt.Sprintf("Scattered %s while %d writers made %s, and none failed",
 		count(len(report.Ranges), "range"), demoWriters, count(len(d.acked.entries)-before, "write")), err
 }
@@ -158,7 +158,7 @@ func (d *demo) scatter(ctx context.Context) (string, error) {
 func (d *demo) showStores(ctx context.Context, heading string) error {
 	stores, storesErr := d.ranges.Stores(ctx)
 	ranges, err := d.ranges.Ranges(ctx, rangedesc.Span{})
-	if err = errors.Join(storesErr, err); err != nil {
+	if err = join(storesErr, err); err != nil {
 		return err
 	}
 	rows := []string{"  STORE\tADDRESS\tREPLICAS\tLEADERS\tDATA"}

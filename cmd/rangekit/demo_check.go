@@ -8,7 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/cockroachdb/errors"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -37,7 +36,7 @@ func (l *ledger) keys() []string {
 
 func (d *demo) put(ctx context.Context, key string, value []byte) error {
 	if err := d.db.Put(ctx, []byte(key), value); err != nil {
-		return errors.Wrapf(err, "the write of %q failed", key)
+		return errorf("the write of %q failed: %w", key, err)
 	}
 	e := entry{key, len(value), sha256.Sum256(value)}
 	d.acked.mu.Lock()
@@ -79,7 +78,7 @@ func (d *demo) readBack(ctx context.Context) (string, error) {
 		err = p.start(e.size, func(ctx context.Context) error {
 			value, found, err := d.db.Get(ctx, []byte(e.key))
 			if err != nil {
-				return errors.Wrapf(err, "the read of %q failed", e.key)
+				return errorf("the read of %q failed: %w", e.key, err)
 			} else if !found || sha256.Sum256(value) != e.digest {
 				mu.Lock()
 				defer mu.Unlock()
@@ -90,7 +89,7 @@ func (d *demo) readBack(ctx context.Context) (string, error) {
 	}
 	if err = p.wait(err); len(lost) > 0 {
 		const shown = 5
-		err = errors.Join(err, errors.Newf("lost or changed %s, including %s",
+		err = join(err, errorf("lost or changed %s, including %s",
 			count(len(lost), "acknowledged write"), strings.Join(lost[:min(shown, len(lost))], ", ")))
 	}
 	return fmt.Sprintf("Read back %s, and none was lost or changed", count(len(d.acked.entries), "key")), err

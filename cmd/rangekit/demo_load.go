@@ -53,7 +53,7 @@ func resolveDir(dir string) (string, error) {
 		return "", err
 	}
 	dir, err = filepath.Abs(dir)
-	if err = errors.Join(err, root.Close()); err != nil {
+	if err = join(err, root.Close()); err != nil {
 		return "", err
 	}
 	return filepath.EvalSymlinks(dir)
@@ -109,10 +109,10 @@ func readValue(path string) (value []byte, err error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, f.Close()) }()
+	defer func() { err = join(err, f.Close()) }()
 	value, err = io.ReadAll(io.LimitReader(f, kv.MaxValueBytes+1))
 	if len(value) > kv.MaxValueBytes {
-		return nil, errors.Newf("it is larger than a value may be (%s)", humanize.IBytes(kv.MaxValueBytes))
+		return nil, errorf("it is larger than a value may be (%s)", humanize.IBytes(kv.MaxValueBytes))
 	}
 	return value, err
 }

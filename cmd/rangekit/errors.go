@@ -23,6 +23,11 @@ func errorf(format string, args ...any) error {
 // join is for errors that quote keys or values, whose ‹ and › errors.Join would lose too.
 func join(errs ...error) error { return stderrors.Join(errs...) }
 
+// textOnly is the text of an error without its classes. errors.Handled would lose ‹ and › too.
+type textOnly string
+
+func (e textOnly) Error() string { return string(e) }
+
 // advice says what to do about err: its hints, or else what goes with its class.
 func advice(err error) []string {
 	if hints := errors.GetAllHints(err); len(hints) > 0 {
@@ -60,7 +65,7 @@ func misuse(cmd *cobra.Command, err error) error {
 func takes(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) < least || most >= 0 && len(args) > most {
-			return misuse(cmd, errors.Newf("got %s, and the form is %q", count(len(args), "argument"), cmd.UseLine()))
+			return misuse(cmd, errorf("got %s, and the form is %q", count(len(args), "argument"), cmd.UseLine()))
 		}
 		return nil
 	}
@@ -83,7 +88,7 @@ func startError(err error) error {
 	case option != nil || errors.As(err, &network):
 		return errors.WithHint(inFlags(err), `See "rangekit start --help". Each node needs its own DIR and --listen, and a new one needs --join.`)
 	default:
-		return errors.Handled(err) // The advice that goes with its classes is for clients.
+		return textOnly(err.Error()) // The advice that goes with its classes is for clients.
 	}
 }
 

@@ -33,7 +33,7 @@ func (*size) Type() string { return "SIZE" }
 func (s *size) Set(text string) error {
 	n, err := humanize.ParseBytes(strings.TrimSpace(text))
 	if err != nil || n > math.MaxInt64 || strings.Contains(text, ",") { // It would read 1,5GiB as 15.
-		return errors.Newf("%q is not a size: write it as 64MiB, 1.5GB or 4096", text)
+		return errorf("%q is not a size: write it as 64MiB, 1.5GB or 4096", text)
 	}
 	*s = size(n)
 	return nil
@@ -61,7 +61,7 @@ func (*duration) Type() string { return "TIME" }
 func (d *duration) Set(text string) error {
 	t, err := time.ParseDuration(strings.ToLower(strings.Join(strings.Fields(text), "")))
 	if err != nil || t < 0 {
-		return errors.Newf("%q is not a time: write it as 30s, 5m or 1h30m", text)
+		return errorf("%q is not a time: write it as 30s, 5m or 1h30m", text)
 	}
 	*d = duration(t)
 	return nil
@@ -136,7 +136,7 @@ func (s security) config() (*tls.Config, error) {
 	}
 	roots := x509.NewCertPool()
 	if !roots.AppendCertsFromPEM(authority) {
-		return nil, errors.Newf("--ca: %q holds no PEM certificate", s.ca)
+		return nil, errorf("--ca: %q holds no PEM certificate", s.ca)
 	}
 	pair, err := tls.LoadX509KeyPair(s.cert, s.key)
 	if err != nil {

@@ -48,7 +48,7 @@ func readJSON[T any](ctx context.Context, e env, name string, visit func(T) erro
 		}
 		var wrong *json.UnmarshalTypeError
 		if errors.As(err, &wrong) {
-			err = errors.Newf("an unexpected %s at %q", wrong.Value, "."+wrong.Field) // Its own text names Go's types.
+			err = errorf("an unexpected %s at %q", wrong.Value, "."+wrong.Field) // Its own text names Go's types.
 		}
 		if err != nil {
 			return errors.Wrapf(err, "reading JSON value %d of %s", n, name)

@@ -40,7 +40,7 @@ func (c *client) readPolicy(ctx context.Context, file string) (rangekit.Policy, 
 		return nil
 	})
 	if err == nil && (n != 1 || p == nil) {
-		err = errors.Newf("%s must hold one JSON object", file)
+		err = errorf("%s must hold one JSON object", file)
 	}
 	if err != nil {
 		return rangekit.Policy{}, errors.WithHint(err, `"rangekit policy --json" prints a file of the right form.`)

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cockroachdb/errors"
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
@@ -35,7 +34,7 @@ for 7 s, it lists them too, and fails.`,
 			notes[r.Desc.RangeID] = notesOn(r)
 		}
 		c.showRanges(ranges, notes)
-		return errors.Join(err, statusErr)
+		return join(err, statusErr)
 	}))
 }
 

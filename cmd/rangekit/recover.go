@@ -131,7 +131,7 @@ func (r recoverer) survivors(ctx context.Context, local []recovery.Inventory) (a
 		if err != nil {
 			return nil, err
 		} else if len(all) == before {
-			return nil, errors.Newf("%s holds no inventory", file)
+			return nil, errorf("%s holds no inventory", file)
 		}
 	}
 	filed := each(all, recovery.Inventory.Store)
@@ -181,5 +181,5 @@ func (r recoverer) confirm(ctx context.Context, plan *recovery.Plan) error {
 		return nil
 	}
 	_, _ = fmt.Fprintln(r.stderr)
-	return errors.Newf("not confirmed, so nothing was changed: type %q, or add --yes", phrase)
+	return errorf("not confirmed, so nothing was changed: type %q, or add --yes", phrase)
 }

@@ -86,7 +86,7 @@ func (s *starter) serve(parent context.Context) (err error) {
 		if why := context.Cause(ctx); errors.Is(why, rangekit.ErrStaleStore) {
 			err = why
 		}
-		err = errors.Join(err, node.Close())
+		err = join(err, node.Close())
 	}()
 	ready := struct {
 		Addr   string              `json:"addr"`

@@ -26,7 +26,7 @@ type website struct {
 
 func newWebsite(ctx context.Context, addr string) (*website, error) {
 	if host, _, err := net.SplitHostPort(addr); err != nil || host == "" {
-		return nil, errors.Newf("%q is not a port, or of the form host:port", addr)
+		return nil, errorf("%q is not a port, or of the form host:port", addr)
 	}
 	metrics := prometheus.NewRegistry()
 	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))

@@ -100,13 +100,3 @@ func (e *NotLeaderError) Error() string {
 }
 
 func (e *NotLeaderError) Unwrap() error { return ErrNotLeader }
-
-// StoreError is a target for errors.As that finds a learner.StoreError. Nothing
-// makes one. It is here only for rangetest's scenarios, and goes with
-// learner.StoreError.As once they name that type.
-type StoreError struct {
-	Store rangedesc.StoreID
-	Err   error
-}
-
-func (e *StoreError) Error() string { return fmt.Sprintf("%v: %v", e.Store, e.Err) }

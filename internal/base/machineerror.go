@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/cockroachdb/errors"
+
+	"github.com/rangekit/rangekit/internal/errs"
 )
 
 const (
@@ -56,6 +58,9 @@ func CopyError(err error) *ErrorCopy {
 }
 
 func (c *ErrorCopy) Error() string { return c.Text }
+
+// FormatError implements errors.Formatter: see errs.PrintVerbatim.
+func (c *ErrorCopy) FormatError(p errors.Printer) error { return errs.PrintVerbatim(p, c) }
 
 // Is matches what the error was or wrapped. It never matches an error of this
 // library, which would tell the caller something false about its request.

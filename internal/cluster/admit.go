@@ -38,7 +38,7 @@ func (d *Directory) Admit(peer *wire.Hello) error {
 
 // TooOld is the refusal of a node that does not speak the cluster's protocol.
 func TooOld(who string, speaks, needed uint32) error {
-	return errors.Newf("%w: %s speaks protocol %d, and the cluster has moved on to protocol %d: upgrade it", base.ErrRefused, who, speaks, needed)
+	return errs.Errorf("%w: %s speaks protocol %d, and the cluster has moved on to protocol %d: upgrade it", base.ErrRefused, who, speaks, needed)
 }
 
 // CheckMachine checks that this node's state machine is that of another party, if
@@ -47,7 +47,7 @@ func CheckMachine(own, theirs, party string) error {
 	if own == "" || theirs == "" || own == theirs {
 		return nil
 	}
-	err := errors.Newf("%w: this node runs %q, and %s runs %q. If that is this machine before its type was renamed or moved, set Options.MachineName to %q",
+	err := errs.Errorf("%w: this node runs %q, and %s runs %q. If that is this machine before its type was renamed or moved, set Options.MachineName to %q",
 		base.ErrWrongMachine, own, party, theirs, theirs)
 	return errs.Mark(err, base.ErrRefused)
 }

@@ -42,7 +42,7 @@ func NewDirectory(hello wire.Hello) *Directory {
 	return &Directory{hello: hello, nodes: map[rangedesc.NodeID]wire.NodeInfo{}, stores: map[rangedesc.StoreID]storeState{}}
 }
 
-// Hello says whose directory it is.
+// Hello returns the greeting of the node or client that owns the directory.
 func (d *Directory) Hello() wire.Hello {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
@@ -99,7 +99,8 @@ func (d *Directory) Store(id rangedesc.StoreID) (s replica.Store, incarnation ui
 func (d *Directory) Learn(other wire.Directory) {
 	d.update(func() (changed bool) {
 		if other.Record.Version > d.record.Version {
-			d.record, changed = other.Record, true
+			d.record = other.Record
+			changed = true
 		}
 		for _, info := range other.Nodes {
 			old, known := d.nodes[info.Node]
@@ -114,7 +115,8 @@ func (d *Directory) Learn(other wire.Directory) {
 				changed = d.markStale(info.Node, info.Stores) || changed
 				continue
 			}
-			d.nodes[info.Node], changed = info, true
+			d.nodes[info.Node] = info
+			changed = true
 		}
 		return changed
 	})
@@ -158,8 +160,7 @@ func withStale(node wire.NodeInfo, news []wire.StoreInfo) (_ wire.NodeInfo, chan
 	return node, changed
 }
 
-// Report takes a node's own word, and reports whether it changed anything that
-// Changed is raised for.
+// Report records what a node says of itself, and reports whether that raised Changed.
 func (d *Directory) Report(info wire.NodeInfo) (changed bool) {
 	d.update(func() bool {
 		old, known := d.nodes[info.Node]
@@ -177,6 +178,8 @@ func (d *Directory) Report(info wire.NodeInfo) (changed bool) {
 	return changed
 }
 
+// update calls change with mu held. If that returns true, update works out each store's
+// state again and raises Changed.
 func (d *Directory) update(change func() bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -214,7 +217,7 @@ type Store struct {
 	DownSince time.Time
 }
 
-// Refresh takes the word of the store's node, which has just answered.
+// Refresh updates s from the report of its node, which has just answered.
 func (s *Store) Refresh(host wire.NodeInfo) {
 	s.Host = host
 	if info, reported := storeInfo(host, s.Store); reported {

@@ -10,7 +10,7 @@ import (
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
-	"github.com/rangekit/rangekit/internal/cluster/lineage"
+	"github.com/rangekit/rangekit/internal/storage/lineage"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -26,7 +26,7 @@ const (
 // Links carry heartbeats.
 type Links interface {
 	Heartbeat(to rangedesc.NodeID, h *wire.Heartbeat)
-	Revive(node rangedesc.NodeID, hopeful bool)
+	Revive(node rangedesc.NodeID, retryNow bool)
 }
 
 // Host is the node that a Monitor speaks for.
@@ -55,25 +55,28 @@ type Monitor struct {
 	started time.Time
 	bell    base.Bell
 
+	// mu guards the fields below, and those of each peer. It is taken before the Directory's.
 	mu    sync.Mutex
-	last  time.Duration // The last stamp.
+	last  time.Duration // What stamp last returned.
 	peers map[rangedesc.NodeID]*peer
 }
 
+// peer is the state of the heartbeats with one other node. Each duration but stamp and
+// behind is a time since this Monitor started.
 type peer struct {
-	incarnation uint64
-	token       uint64        // Of the process that it last heard from.
-	rumoured    uint64        // The directory's incarnation, when the host was last told of it.
-	stamp       time.Duration // Its last, which we echo.
-	echo        time.Duration // Ours, which it last echoed.
-	lostAt      time.Duration // Echoes from before the link broke prove nothing.
-	heardAt     time.Duration
-	behind      time.Duration // How far its clock was behind this node's,
-	clockAt     time.Time     // when it was last heard.
-	digest      uint64
-	hears       bool
-	owed        bool  // It should have a heartbeat before the next is due.
-	lost        error // Why its link last failed, until it is live again.
+	incarnation uint64        // Of the peer's last heartbeat.
+	token       uint64        // Identifies the process that sent that heartbeat.
+	notified    uint64        // The peer's incarnation in the directory, when beat last called PeerChanged.
+	stamp       time.Duration // The stamp of the peer's last heartbeat, which this node echoes.
+	echo        time.Duration // The latest of this node's stamps that the peer has echoed.
+	lostAt      time.Duration // When the link last broke. Echoes of earlier stamps prove nothing.
+	heardAt     time.Duration // When the peer's last heartbeat arrived.
+	behind      time.Duration // How far the peer's clock was behind this node's, at clockAt.
+	clockAt     time.Time     // When the peer last gave its clock.
+	digest      uint64        // Of the peer's directory.
+	hears       bool          // The peer says that it finds this node live.
+	owed        bool          // The peer should be sent a heartbeat before the next is due.
+	lost        error         // Why the link last failed, until the peer is live again.
 }
 
 // NewMonitor returns a monitor that is not yet running. seen is what the host was
@@ -85,7 +88,8 @@ func NewMonitor(d *Directory, host Host, seen []wire.Sighting, log *slog.Logger)
 	}
 }
 
-// stamp is never zero, and grows even when the clock stands still.
+// stamp returns the time since the monitor started. It is never zero, and grows even
+// when the clock stands still. The caller holds mu.
 func (m *Monitor) stamp() time.Duration {
 	m.last = max(m.last+1, time.Since(m.started))
 	return m.last
@@ -110,7 +114,8 @@ func (m *Monitor) Run(ctx context.Context, links Links) {
 	for due := true; ctx.Err() == nil; {
 		changed := m.Changed.Next()
 		self := m.host.Info()
-		if m.Report(self) {
+		selfChanged := m.Report(self)
+		if selfChanged {
 			m.host.PeerChanged(self.Node)
 			due = true
 		}
@@ -121,7 +126,8 @@ func (m *Monitor) Run(ctx context.Context, links Links) {
 				m.beat(links, node, wire.Heartbeat{Info: self, Digest: sum, Directory: &directory, Clock: time.Now().UnixNano()}, due, sum != announced)
 			}
 		}
-		if announced = sum; sum != persisted {
+		announced = sum
+		if sum != persisted {
 			m.host.Persist(directory)
 			persisted = sum
 		}
@@ -166,11 +172,17 @@ func (m *Monitor) SlowestClock() time.Time {
 // Announce has the node's report sent at once, if it has changed.
 func (m *Monitor) Announce() { m.bell.Ring() }
 
+// beat completes h and sends it to node, if a heartbeat is due or owed, or if news says
+// that the directory has changed and the node lacks it. Only Run calls it.
 func (m *Monitor) beat(links Links, node wire.NodeInfo, h wire.Heartbeat, due, news bool) {
 	m.mu.Lock()
 	p := m.peer(node.Node)
 	owed, live := p.owed, m.live(p)
-	h.Stamp, h.Echo, h.EchoOf, h.Hears, p.owed = m.stamp(), p.stamp, p.incarnation, live, false
+	h.Stamp = m.stamp()
+	h.Echo = p.stamp
+	h.EchoOf = p.incarnation
+	h.Hears = live
+	p.owed = false
 	if p.digest == h.Digest {
 		h.Directory = nil
 	}
@@ -179,8 +191,8 @@ func (m *Monitor) beat(links Links, node wire.NodeInfo, h wire.Heartbeat, due, n
 	}
 	// A restart may be known only from a third node. The peer is then already not
 	// live, so nothing else would tell the host.
-	if p.rumoured != node.Incarnation {
-		p.rumoured = node.Incarnation
+	if p.notified != node.Incarnation {
+		p.notified = node.Incarnation
 		m.host.PeerChanged(node.Node)
 	}
 	m.mu.Unlock()
@@ -218,7 +230,7 @@ func (m *Monitor) receive(sender *wire.Hello, h *wire.Heartbeat) {
 	defer m.mu.Unlock()
 	p := m.peer(from)
 	if h.Info.Incarnation > p.incarnation {
-		*p = peer{incarnation: h.Info.Incarnation, rumoured: p.rumoured, lostAt: p.lostAt}
+		*p = peer{incarnation: h.Info.Incarnation, notified: p.notified, lostAt: p.lostAt}
 	}
 	if h.Info.Incarnation < p.incarnation || h.Stamp <= p.stamp {
 		return
@@ -227,12 +239,16 @@ func (m *Monitor) receive(sender *wire.Hello, h *wire.Heartbeat) {
 	if h.EchoOf == self.Incarnation && h.Echo <= m.last {
 		p.echo = max(p.echo, h.Echo)
 	}
-	p.stamp, p.digest, p.hears, p.heardAt = h.Stamp, h.Digest, h.Hears, time.Since(m.started)
+	p.stamp = h.Stamp
+	p.digest = h.Digest
+	p.hears = h.Hears
+	p.heardAt = time.Since(m.started)
 	p.token = sender.Token
 	if h.Clock != 0 { // Protocol 1 sends none.
 		p.behind, p.clockAt = time.Since(time.Unix(0, h.Clock)), time.Now()
 	}
-	if h.Info.Live = m.live(p); h.Info.Live {
+	h.Info.Live = m.live(p)
+	if h.Info.Live {
 		p.lost = nil
 	}
 	// Answering at once brings a link up in two round trips. Each answer needs a
@@ -241,7 +257,8 @@ func (m *Monitor) receive(sender *wire.Hello, h *wire.Heartbeat) {
 		p.owed = true
 		m.bell.Ring()
 	}
-	if m.Report(h.Info) {
+	changed := m.Report(h.Info)
+	if changed {
 		m.host.PeerChanged(from)
 	}
 }
@@ -251,7 +268,10 @@ func (m *Monitor) Lost(node rangedesc.NodeID, why error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p := m.peer(node)
-	p.lostAt, p.lost, p.hears, p.heardAt = m.stamp(), why, false, -LiveFor
+	p.lostAt = m.stamp()
+	p.lost = why
+	p.hears = false
+	p.heardAt = -LiveFor
 	m.down(node)
 	m.Heard.Raise()
 }

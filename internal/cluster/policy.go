@@ -39,7 +39,8 @@ func Effective(p wire.Policy) Policy {
 func Normalise(p wire.Policy) (wire.Policy, error) {
 	if len(p.Rules) > maxRules {
 		return p, errors.Newf("%w: the policy has %d rules, and the limit is %d", base.ErrTooLarge, len(p.Rules), maxRules)
-	} else if err := base.CheckSize("policy", p.Size(), maxPolicyBytes); err != nil {
+	}
+	if err := base.CheckSize("policy", p.Size(), maxPolicyBytes); err != nil {
 		return p, err
 	}
 	p.Rules = slices.SortedFunc(slices.Values(p.Rules), func(a, b wire.Rule) int { return bytes.Compare(a.Span.Start, b.Span.Start) })
@@ -76,18 +77,21 @@ func (p Policy) check() error {
 
 func (p Policy) checkRule(rule *wire.Rule) (err error) {
 	goal := p.goalOf(rule)
-	if err = cmp.Or(
+	err = cmp.Or(
 		base.CheckSpan(rule.Span), base.CheckSize("key", max(len(rule.Span.Start), len(rule.Span.End)), base.MaxKeyBytes),
 		checkCounts(int32(goal.Voters), int32(goal.NonVoters)),
-	); err != nil {
+	)
+	if err != nil {
 		return err
 	}
 	for _, list := range []*[]string{&rule.Require, &rule.PreferLeader} {
 		*list = slices.Clone(*list)
 		for i, text := range *list {
-			if (*list)[i], err = placement.ParseLocality(text); err != nil {
+			(*list)[i], err = placement.ParseLocality(text)
+			if err != nil {
 				return err
-			} else if (*list)[i] == "" {
+			}
+			if (*list)[i] == "" {
 				return errors.New("it lists an empty locality")
 			}
 		}

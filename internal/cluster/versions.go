@@ -16,8 +16,8 @@ import (
 // down, or a recovery left it out.
 func (s Store) Retired() bool { return s.Barred || s.Draining && !s.Live }
 
-// MachineVersion returns the lowest that the node of any store that is not retired
-// last gave. A node that has given none counts as zero.
+// MachineVersion returns the lowest machine version that the stores' nodes last reported,
+// leaving out retired stores. A node that has reported none counts as zero.
 func MachineVersion(stores []Store) int {
 	lowest := int64(math.MaxInt)
 	for _, s := range stores {

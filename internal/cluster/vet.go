@@ -8,10 +8,11 @@ import (
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
-	"github.com/rangekit/rangekit/internal/cluster/lineage"
 	"github.com/rangekit/rangekit/internal/errs"
+	"github.com/rangekit/rangekit/internal/storage/lineage"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 // Two nodes that greet each other each give the lineages of their stores, and what
@@ -19,7 +20,7 @@ import (
 //
 // A greeting is only checked. A run is remembered from its first frame, which its
 // node sends only once no peer has objected. So a copy that is started by mistake
-// and refused does not turn any peer against the real store.
+// and refused does not make any peer refuse the real store.
 
 // rivalWait is how long a node that seems live has to show that it still runs, once
 // another process has claimed its place. It allows for a heartbeat and a round trip.
@@ -48,7 +49,7 @@ func (m *Monitor) Vet(ctx context.Context, peer *wire.Hello) error {
 		}
 		return nil
 	}
-	refusal := m.heed(peer)
+	refusal := m.applyVerdicts(peer)
 	if m.stillRuns(ctx, peer) {
 		addr, _ := m.Addr(peer.From)
 		return twin(peer.From, "at "+addr)
@@ -68,19 +69,20 @@ func (m *Monitor) Vet(ctx context.Context, peer *wire.Hello) error {
 }
 
 func twin(node rangedesc.NodeID, where string) error {
-	err := errors.Newf("%w: %v answers %s, so this is a twin, started on a copy of its directories. "+
+	err := errs.Errorf("%w: %v answers %s, so this is a twin, started on a copy of its directories. "+
 		"Give a new node empty directories, so that it joins as new stores", base.ErrTwin, node, where)
 	return errs.Mark(errs.Mark(err, base.ErrStaleStore), base.ErrRefused)
 }
 
-// heed acts on what a peer says of this node, and returns an error if the peer must
-// be refused for it.
+// applyVerdicts disowns each of this node's stores that a peer's greeting calls stale or
+// a twin. It returns an error if the peer must be refused for saying so.
 //
-// A stranger that has heard a store's later self may be the only witness against an
-// old copy. Or it may be left over from before the whole cluster was restored. The
+// A stranger is a peer that this node's record does not list. One that has heard of a
+// later state of a store may be the only witness against an old copy.
+// Or it may be left over from before the whole cluster was restored. The
 // two look the same from here, so the store stops, but not for good. The stranger is
 // refused, or its newer record would make it a member by the next start.
-func (m *Monitor) heed(peer *wire.Hello) (refusal error) {
+func (m *Monitor) applyVerdicts(peer *wire.Hello) (refusal error) {
 	if why := peer.Error.Err(); errors.Is(why, base.ErrTwin) {
 		for _, own := range m.host.Lineages() {
 			m.host.Disown(own.Store, why)
@@ -144,7 +146,8 @@ func disowned(peer *wire.Hello) []rangedesc.StoreID {
 // an answer to a fresh heartbeat tells its twin from its restart.
 func (m *Monitor) stillRuns(ctx context.Context, newcomer *wire.Hello) bool {
 	m.mu.Lock()
-	p, asked := m.peer(newcomer.From), m.stamp()
+	p := m.peer(newcomer.From)
+	asked := m.stamp()
 	m.mu.Unlock()
 	timeout := time.After(rivalWait)
 	for first := true; ; first = false {
@@ -197,7 +200,7 @@ func (m *Monitor) Hear(peer *wire.Hello, frame *wire.RaftFrame) error {
 		}
 	}
 	if wire.Speaks(peer.Newest) >= 2 && len(peer.Lineages) < len(peer.Stores) {
-		frame.Messages = slices.DeleteFunc(frame.Messages, func(message wire.RaftMessage) bool {
+		frame.Messages = slices.DeleteFunc(frame.Messages, func(message raftgroup.Message) bool {
 			return !slices.ContainsFunc(peer.Lineages, func(l wire.Lineage) bool { return l.Store == message.From.StoreID })
 		})
 	}
@@ -215,7 +218,7 @@ func syncsIn(frame *wire.RaftFrame, store rangedesc.StoreID) (syncs uint64) {
 	}
 	for i := range frame.Messages {
 		if message := &frame.Messages[i]; message.From.StoreID == store {
-			syncs = max(syncs, message.Syncs)
+			syncs = max(syncs, message.Stamp)
 		}
 	}
 	return syncs

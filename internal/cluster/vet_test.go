@@ -9,6 +9,7 @@ import (
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 // witness returns the monitor of n1, which has heard s2 make 5 syncs in its first run.
@@ -74,7 +75,7 @@ func TestStreamEndsOnceTheClusterLeavesItsProtocolBehind(t *testing.T) {
 func TestMessagesOfADisownedStoreDoNotCount(t *testing.T) {
 	peer := restartedAfter(5)
 	peer.Stores = append(peer.Stores, 3)
-	frame := &wire.RaftFrame{Messages: []wire.RaftMessage{{From: rangedesc.Replica{StoreID: 3}}, {From: rangedesc.Replica{StoreID: 2}}}}
+	frame := &wire.RaftFrame{Messages: []raftgroup.Message{{From: rangedesc.Replica{StoreID: 3}}, {From: rangedesc.Replica{StoreID: 2}}}}
 	err := witness().Hear(peer, frame)
 	if err != nil || len(frame.Messages) != 1 || frame.Messages[0].From.StoreID != 2 {
 		t.Errorf("got %v, and the messages %+v", err, frame.Messages)

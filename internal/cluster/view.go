@@ -82,7 +82,8 @@ func (v *View) Lack(r scatter.Range) string {
 	for _, replica := range r.Desc.Replicas {
 		if v.halted(r.Desc.RangeID, replica) {
 			return fmt.Sprintf("its replica on %v has halted", replica.StoreID)
-		} else if !v.Sound(r.Desc.RangeID, replica) && !v.Store(replica.StoreID).Dead {
+		}
+		if !v.Sound(r.Desc.RangeID, replica) && !v.Store(replica.StoreID).Dead {
 			return fmt.Sprintf("its replica on %v does not answer", replica.StoreID)
 		}
 	}

@@ -5,12 +5,17 @@
 // that errors.Is finds. Code never reads the text.
 //
 //   - errors.Wrap, and %w in errors.Newf, keep the classes of a cause.
-//   - errors.Handled, and %v in errors.Newf, quote a cause and hide its classes.
+//   - Handled, and %v in Errorf, quote a cause and hide its classes.
 //     That is for a cause whose classes would mislead the caller.
-//   - Errorf stands in for errors.Newf and errors.Wrapf where the text quotes a key.
 //   - Mark adds a class.
 //   - errors.AssertionFailedf reports a broken invariant, with its stack.
 //   - errors.WithHint adds the advice that the command prints.
+//
+// The library takes the runes ‹ and › for marks of redaction, and prints "?" for them,
+// but a user's key may have them. So Errorf and Wrapf stand in for errors.Newf and
+// errors.Wrapf wherever an argument may hold a user's text: a key, a span, a
+// descriptor, a name or another error. Join and Handled always stand in for the
+// library's. errors.Wrap leaves the text of its cause alone, and needs no stand-in.
 package errs
 
 import (
@@ -21,11 +26,60 @@ import (
 	"github.com/cockroachdb/errors"
 )
 
-// Errorf is fmt.Errorf with a stack. It keeps the runes ‹ and ›, which a key may
-// have. errors.Newf and errors.Wrapf take them for marks of redaction, and print "?".
+// Errorf is fmt.Errorf with a stack. Unlike errors.Newf, it keeps ‹ and ›.
 func Errorf(format string, args ...any) error {
 	return errors.WithStackDepth(fmt.Errorf(format, args...), 1)
 }
+
+// Wrapf returns err with a stack and a prefix to its text, or nil for nil. Unlike
+// errors.Wrapf, it keeps ‹ and › in the prefix.
+func Wrapf(err error, format string, args ...any) error {
+	if err == nil {
+		return nil
+	}
+	return errors.WithStackDepth(fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), err), 1)
+}
+
+// Join is the standard errors.Join with a stack. Unlike the library's, it keeps ‹ and ›.
+func Join(causes ...error) error {
+	all := stderrors.Join(causes...)
+	if all == nil {
+		return nil
+	}
+	return errors.WithStackDepth(&joined{all.(multiError)}, 1) //nolint:errorlint // Join documents this method.
+}
+
+type multiError interface {
+	error
+	Unwrap() []error
+}
+
+type joined struct{ multiError }
+
+// FormatError implements errors.Formatter: see PrintVerbatim.
+func (e *joined) FormatError(p errors.Printer) error { return PrintVerbatim(p, e) }
+
+// PrintVerbatim is the FormatError method of an error that has no single cause, and may
+// match a standard sentinel such as context.Canceled. Without that method, the library
+// takes the error for the sentinel, and drops ‹ and › from its text when it is wrapped.
+func PrintVerbatim(p errors.Printer, err error) (next error) {
+	p.Print(err.Error())
+	return nil
+}
+
+// Handled returns an error with the text of err and none of its classes, or nil for
+// nil. %+v still prints err's stacks. Unlike errors.Handled, it keeps ‹ and ›.
+func Handled(err error) error {
+	if err == nil {
+		return nil
+	}
+	return errors.WithSecondaryError(&handled{err.Error()}, err)
+}
+
+// handled has a type of its own, since the library's errors.Is goes by type and text.
+type handled struct{ text string }
+
+func (e *handled) Error() string { return e.text }
 
 // Mark returns err with one more class and the same text, or nil for nil. It
 // stands in for errors.Mark, whose classes the standard errors.Is does not see.

@@ -19,9 +19,9 @@ func TestBothPackagesSeeTheSameClasses(t *testing.T) {
 	}{
 		{Mark(timedOut, class), "waiting: context deadline exceeded", true, true},
 		{Classify(class, timedOut), "outcome unknown: waiting: context deadline exceeded", true, true},
-		{Mark(errors.Handled(timedOut), class), "waiting: context deadline exceeded", true, false},
+		{Mark(Handled(timedOut), class), "waiting: context deadline exceeded", true, false},
 		{errors.Newf("%w: %v", class, timedOut), "outcome unknown: waiting: context deadline exceeded", true, false},
-		{errors.Wrap(errors.Handled(Mark(timedOut, class)), "a"), "a: waiting: context deadline exceeded", false, false},
+		{errors.Wrap(Handled(Mark(timedOut, class)), "a"), "a: waiting: context deadline exceeded", false, false},
 		{errors.Wrap(Mark(timedOut, class), "a"), "a: waiting: context deadline exceeded", true, true},
 	} {
 		for _, is := range []func(err, target error) bool{errors.Is, stderrors.Is} {
@@ -39,5 +39,39 @@ func TestOnlyABrokenInvariantLogsItsStack(t *testing.T) {
 	broken := Mark(errors.AssertionFailedf("impossible"), context.Canceled)
 	if got := Attr(broken).Value.String(); !strings.Contains(got, "errs_test.go") {
 		t.Errorf("got %q, with no stack", got)
+	}
+}
+
+func TestTextKeepsTheMarksOfRedaction(t *testing.T) {
+	class := errors.New("busy")
+	cause := Errorf("%w: key %q", class, "‹k›")
+	const text = `busy: key "‹k›"`
+	for _, c := range []struct {
+		err      error
+		text     string
+		hasClass bool
+	}{
+		{cause, text, true},
+		{Wrapf(cause, "at %s", "‹a›"), "at ‹a›: " + text, true},
+		{Join(nil, cause), text, true},
+		{Join(cause, Join(cause, context.Canceled)), text + "\n" + text + "\ncontext canceled", true},
+		{Handled(cause), text, false},
+		{Handled(Join(cause, cause)), text + "\n" + text, false},
+		{Classify(context.Canceled, cause), "context canceled: " + text, true},
+	} {
+		// errors.Wrap prints its cause with the library's formatter, and not with Error.
+		wrapped := errors.Wrap(errors.Wrap(c.err, "b"), "a")
+		if c.err.Error() != c.text || wrapped.Error() != "a: b: "+c.text {
+			t.Errorf("got %q, and wrapped %q; want %q", c.err.Error(), wrapped.Error(), c.text)
+		}
+		if errors.Is(wrapped, class) != c.hasClass || stderrors.Is(wrapped, class) != c.hasClass {
+			t.Errorf("%q: want it to have the class: %v", c.err, c.hasClass)
+		}
+	}
+	if errors.Is(Handled(context.Canceled), context.Canceled) {
+		t.Error("Handled kept the class of a bare sentinel")
+	}
+	if Wrapf(nil, "a") != nil || Join(nil, nil) != nil || Handled(nil) != nil {
+		t.Error("nil became an error")
 	}
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
-// census counts the node's replicas. It answers for a range's health if it has
-// the first replica that is sound, since a range in trouble may have no leader.
+// census counts the node's replicas. A range's health is counted by the node that has its
+// first sound replica, and not by its leader, since a range in trouble may have none.
 func (n *Node) census() (c metrics.Census) {
 	view := cluster.NewView(cluster.Effective(n.monitor.Record().Policy), n.monitor.Stores(), time.Now())
 	count := func(n *int, is bool) {

@@ -17,8 +17,8 @@ import (
 // handOverTimeout bounds a closing node's hand-overs, all together.
 const handOverTimeout = 5 * time.Second
 
-// stopTimeout bounds the wait for the rest. Nothing can interrupt a disk that has
-// stalled or a machine that does not return, so past it that goes on in the background.
+// stopTimeout bounds the wait for the node's parts to stop. Nothing can interrupt a stalled
+// disk or a machine that does not return, so after it stopParts goes on in the background.
 const stopTimeout = 30 * time.Second
 
 // Close hands the node's leaderships over, answers the calls under way, and
@@ -68,21 +68,23 @@ func (n *Node) stopParts() error {
 	return closeVolumes(n.volumes)
 }
 
-// handOverAll goes round until the node leads nothing that another could, since
-// a split or an election can give it more while it works.
+// handOverAll transfers leaderships until the node leads no range that another node
+// could. It takes several rounds, since a split or an election can give it more meanwhile.
 func (n *Node) handOverAll() {
 	ctx, cancel := context.WithTimeout(n.ctx, handOverTimeout)
 	defer cancel()
-	for turn := 0; ctx.Err() == nil && turn < rangedesc.MaxReplicas; turn++ {
-		if !n.handOverOnce(ctx, turn) {
+	for round := 0; ctx.Err() == nil && round < rangedesc.MaxReplicas; round++ {
+		found := n.handOverOnce(ctx, round)
+		if !found {
 			return
 		}
 	}
 }
 
-// handOverOnce reports whether it found anything to hand over. It stops early if
-// the cluster changes, as an heir may be closing too.
-func (n *Node) handOverOnce(ctx context.Context, turn int) (found bool) {
+// handOverOnce tries one transfer of each range that the node leads, and reports whether
+// there was any. Each round picks the next successor. It stops early if the cluster
+// changes, as a successor may be closing too.
+func (n *Node) handOverOnce(ctx context.Context, round int) (found bool) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	changed := n.monitor.Changed.Next()
@@ -97,11 +99,11 @@ func (n *Node) handOverOnce(ctx context.Context, turn int) (found bool) {
 	g.SetLimit(256)
 	for _, s := range n.Stores {
 		for _, r := range s.Ranges(rangedesc.Span{}) {
-			if heirs := n.heirs(r); len(heirs) > 0 {
+			if successors := n.successors(r); len(successors) > 0 {
 				found = true
 				g.Go(func() error {
 					o := learner.Options{Op: replica.Op{Reason: "close"}}
-					return learner.TransferLeader(ctx, r.Replica, heirs[(int(r.ID())+turn)%len(heirs)], o)
+					return learner.TransferLeader(ctx, r.Replica, successors[(int(r.ID())+round)%len(successors)], o)
 				})
 			}
 		}
@@ -112,8 +114,8 @@ func (n *Node) handOverOnce(ctx context.Context, turn int) (found bool) {
 	return found
 }
 
-// heirs returns the stores that could take over r, if this node leads it.
-func (n *Node) heirs(r *store.Range) (heirs []rangedesc.StoreID) {
+// successors returns the stores that could take over r, if this node leads it.
+func (n *Node) successors(r *store.Range) (successors []rangedesc.StoreID) {
 	st := r.Status()
 	live := func(r rangedesc.Replica) bool {
 		s, _, _ := n.monitor.Store(r.StoreID)
@@ -124,8 +126,8 @@ func (n *Node) heirs(r *store.Range) (heirs []rangedesc.StoreID) {
 	}
 	for _, other := range st.Desc.Replicas {
 		if host, _ := n.monitor.Node(other.NodeID); other.NodeID != n.self.Node && other.Type.VotesAfter() && live(other) && !host.Closing {
-			heirs = append(heirs, other.StoreID)
+			successors = append(successors, other.StoreID)
 		}
 	}
-	return heirs
+	return successors
 }

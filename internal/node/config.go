@@ -48,14 +48,14 @@ type Config struct {
 
 // Env is the world that a node runs in. The zero value is the real one.
 type Env struct {
-	Network       transport.Network
-	FS            vfs.FS
-	Tuning        store.Tuning
-	MemTableBytes uint64
-	IngestBytes   int
-	VirtualTime   bool
-	OnStep        admin.StepHook
-	Opened        func(*Node) // Gives a test the node behind the public one.
+	Network        transport.Network
+	FS             vfs.FS
+	Tuning         store.Tuning
+	MemTableBytes  uint64
+	IngestBytes    int
+	NoDelayedFlush bool
+	OnStep         admin.StepHook
+	Opened         func(*Node) // Gives a test the node behind the public one.
 }
 
 type envKey struct{}
@@ -106,7 +106,8 @@ func (c Config) clean() (_ Config, err error) {
 	for i, dir := range c.Dirs {
 		if strings.TrimSpace(dir) == "" {
 			return c, badOption("Options.Dirs", "has an empty name")
-		} else if slices.ContainsFunc(c.Dirs[:i], func(o string) bool { return filepath.Clean(o) == filepath.Clean(dir) }) {
+		}
+		if slices.ContainsFunc(c.Dirs[:i], func(o string) bool { return filepath.Clean(o) == filepath.Clean(dir) }) {
 			return c, badOption("Options.Dirs", "lists %q twice", dir)
 		}
 	}
@@ -115,13 +116,16 @@ func (c Config) clean() (_ Config, err error) {
 	if c.Logger == nil {
 		c.Logger = slog.New(slog.DiscardHandler)
 	}
-	if c.Locality, err = placement.ParseLocality(c.Locality); err != nil {
+	c.Locality, err = placement.ParseLocality(c.Locality)
+	if err != nil {
 		return c, badOption("Options.Locality", "is malformed: %v", err)
 	}
-	if c.Join, err = cleanAddrs("Options.Join", c.Join); err != nil {
+	c.Join, err = cleanAddrs("Options.Join", c.Join)
+	if err != nil {
 		return c, err
 	}
-	c.Listen, c.Advertise = cmp.Or(strings.TrimSpace(c.Listen), "127.0.0.1:0"), strings.TrimSpace(c.Advertise)
+	c.Listen = cmp.Or(strings.TrimSpace(c.Listen), "127.0.0.1:0")
+	c.Advertise = strings.TrimSpace(c.Advertise)
 	return c, c.checkOwnAddrs()
 }
 
@@ -143,10 +147,11 @@ func (c Config) checkOwnAddrs() error {
 	switch {
 	case err != nil:
 	case c.Advertise != "":
-		if wildcard, err = checkAddr("Options.Advertise", c.Advertise); wildcard {
+		wildcard, err = checkAddr("Options.Advertise", c.Advertise)
+		if wildcard {
 			err = badOption("Options.Advertise", "is %q, which names no host that peers could reach", c.Advertise)
 		}
-	case wildcard && (c.TLS != nil || c.Insecure): // With neither, the network has a graver objection.
+	case wildcard && (c.TLS != nil || c.Insecure): // With neither, Listen refuses the address anyway.
 		_, err = c.advertised(c.Listen)
 	}
 	return err
@@ -165,9 +170,11 @@ func checkAddr(option, addr string) (wildcard bool, err error) {
 
 func cleanAddrs(option string, addrs []string) (clean []string, err error) {
 	for _, addr := range addrs {
-		if addr = strings.TrimSpace(addr); addr == "" || slices.Contains(clean, addr) {
+		addr = strings.TrimSpace(addr)
+		if addr == "" || slices.Contains(clean, addr) {
 			continue
-		} else if _, err := checkAddr(option, addr); err != nil {
+		}
+		if _, err := checkAddr(option, addr); err != nil {
 			return nil, err
 		}
 		clean = append(clean, addr)
@@ -190,6 +197,6 @@ func (c Config) advertised(bound string) (string, error) {
 func (c Config) diskOptions(env Env, dir string) disk.Options {
 	return disk.Options{
 		FS: env.FS, Dir: dir, Logger: c.Logger, CacheBytes: c.CacheBytes, Check: raftlog.CheckFiles,
-		MemTableBytes: env.MemTableBytes, IngestBytes: env.IngestBytes, VirtualTime: env.VirtualTime,
+		MemTableBytes: env.MemTableBytes, IngestBytes: env.IngestBytes, NoDelayedFlush: env.NoDelayedFlush,
 	}
 }

@@ -1,8 +1,7 @@
 package node
 
 import (
-	"github.com/cockroachdb/errors"
-
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -49,7 +48,7 @@ func (n *Node) disowned() error {
 	if len(n.Lineages()) > 0 {
 		return nil
 	}
-	return errors.Wrapf(n.Stores[0].Disowned(), "%q", n.Stores[0].Disk().Dir)
+	return errs.Wrapf(n.Stores[0].Disowned(), "%q", n.Stores[0].Disk().Dir)
 }
 
 func (n *Node) isVetted() bool {

@@ -121,8 +121,8 @@ type greeter struct {
 	asks   sync.WaitGroup
 
 	mu     sync.Mutex
-	addrs  map[rangedesc.NodeID]string // Where each was last greeted.
-	errors map[rangedesc.NodeID]error  // From there.
+	addrs  map[rangedesc.NodeID]string // The address at which each node was last greeted. Guarded by mu.
+	errors map[rangedesc.NodeID]error  // The outcome of the greeting at that address. Guarded by mu.
 }
 
 // failure is a node that could not be greeted.

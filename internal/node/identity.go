@@ -11,9 +11,10 @@ import (
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/cluster/route"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
-	"github.com/rangekit/rangekit/internal/storage/store"
+	"github.com/rangekit/rangekit/internal/storage/records"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/replica"
 )
@@ -29,46 +30,50 @@ func Init(ctx context.Context, dir string) (err error) {
 	env, err := envOf(ctx, nil, false)
 	if err != nil {
 		return err
-	} else if strings.TrimSpace(dir) == "" {
+	}
+	if strings.TrimSpace(dir) == "" {
 		return errors.New("no directory was given")
 	}
 	v, err := openVolume(Config{Logger: slog.New(slog.DiscardHandler)}.diskOptions(env, dir))
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, v.Close()) }()
+	defer func() { err = errs.Join(err, v.Close()) }()
 	if v.ident.Store != 0 {
-		return errors.Newf("%q is already in use, as store %v of a cluster: a cluster is made once, not on each start", dir, v.ident.Store)
+		return errs.Errorf("%q is already in use, as store %v of a cluster: a cluster is made once, not on each start", dir, v.ident.Store)
 	}
-	return store.Bootstrap(v.Disk, rand.Text())
+	return records.Bootstrap(v.Disk, rand.Text())
 }
 
 func openVolume(o disk.Options) (v volume, err error) {
-	if v.Disk, err = disk.Open(o); err != nil {
+	v.Disk, err = disk.Open(o)
+	if err != nil {
 		return v, err
 	}
-	if _, err = v.Record(keys.Ident.Key(), &v.ident); err != nil {
-		return v, errors.Join(err, v.Close())
+	_, err = v.Record(keys.Ident.Key(), &v.ident)
+	if err != nil {
+		return v, errs.Join(err, v.Close())
 	}
 	return v, nil
 }
 
-// recall returns what a store last knew of its cluster, once it has checked that
-// machine is the cluster's. A new cluster's first store takes that name.
-func (v *volume) recall(machine string) (directory wire.Directory, seen []wire.Sighting, err error) {
+// loadDirectory returns what a store last knew of its cluster, once it has checked that
+// machine names the cluster's state machine. In a new cluster, it records that name.
+func (v *volume) loadDirectory(machine string) (directory wire.Directory, seen []wire.Sighting, err error) {
 	var record wire.Record // Range 1's, if the store has it. It may be the newer.
 	var sightings wire.Sightings
 	_, err1 := v.Record(keys.Directory.Key(), &directory)
 	_, err2 := v.Record(keys.Record.Of(1), &record)
 	_, err3 := v.Record(keys.Sightings.Key(), &sightings)
-	if err := errors.Join(err1, err2, err3); err != nil {
+	if err := errs.Join(err1, err2, err3); err != nil {
 		return directory, nil, err
 	}
 	if record.Version > directory.Record.Version {
 		directory.Record = record
 	}
-	// Any other record that has a protocol got its name with it.
-	if isNew := record.Protocol != 0 && record.Machine == ""; isNew {
+	// Only Init writes a record with a protocol and no machine. An upgrade sets both.
+	isNew := record.Protocol != 0 && record.Machine == ""
+	if isNew {
 		directory.Record.Machine = machine
 		b := v.Batch()
 		b.PutRecord(keys.Record.Of(1), &directory.Record)
@@ -87,7 +92,7 @@ func openVolumes(c Config, env Env) (volumes []volume, err error) {
 	for _, dir := range c.Dirs {
 		isStore, err := disk.IsStore(env.FS, dir)
 		if err != nil {
-			return nil, errors.Wrapf(err, "opening %q", dir)
+			return nil, errs.Wrapf(err, "opening %q", dir)
 		}
 		anyStore = anyStore || isStore
 	}
@@ -97,7 +102,7 @@ func openVolumes(c Config, env Env) (volumes []volume, err error) {
 	for _, dir := range c.Dirs {
 		v, err := openVolume(c.diskOptions(env, dir))
 		if err != nil {
-			return nil, errors.Join(err, closeVolumes(volumes))
+			return nil, errs.Join(err, closeVolumes(volumes))
 		}
 		volumes = append(volumes, v)
 	}
@@ -106,11 +111,11 @@ func openVolumes(c Config, env Env) (volumes []volume, err error) {
 		for _, o := range joined[:i] {
 			switch {
 			case o.ident.Cluster != v.ident.Cluster:
-				err = errors.Newf("%q is of another cluster than %q", v.Dir, o.Dir)
+				err = errs.Errorf("%q is of another cluster than %q", v.Dir, o.Dir)
 			case o.ident.Node != v.ident.Node:
-				err = errors.Newf("%q belongs to node %v and %q to node %v", v.Dir, v.ident.Node, o.Dir, o.ident.Node)
+				err = errs.Errorf("%q belongs to node %v and %q to node %v", v.Dir, v.ident.Node, o.Dir, o.ident.Node)
 			case o.ident.Store == v.ident.Store:
-				err = errors.Newf("%q and %q are copies of one store, %v", v.Dir, o.Dir, v.ident.Store)
+				err = errs.Errorf("%q and %q are copies of one store, %v", v.Dir, o.Dir, v.ident.Store)
 			}
 		}
 	}
@@ -118,14 +123,14 @@ func openVolumes(c Config, env Env) (volumes []volume, err error) {
 		err = errNoCluster
 	}
 	if err != nil {
-		return nil, errors.Join(err, closeVolumes(volumes))
+		return nil, errs.Join(err, closeVolumes(volumes))
 	}
 	return volumes, nil
 }
 
 func closeVolumes(volumes []volume) (err error) {
 	for _, v := range volumes {
-		err = errors.Join(err, v.Close())
+		err = errs.Join(err, v.Close())
 	}
 	return err
 }

@@ -35,7 +35,7 @@ type Node struct {
 	Stores []*store.Store
 
 	log        *slog.Logger
-	self       wire.NodeInfo // Without what changes.
+	self       wire.NodeInfo // The part of the node's report that is fixed. Info adds the rest.
 	last       wire.NodeInfo // What it said of itself when it last ran, if it has.
 	vetted     chan struct{} // Closed when the stores may take part in their groups.
 	volumes    []volume
@@ -44,17 +44,19 @@ type Node struct {
 	server     *transport.Server
 	operator   *admin.Operator
 	upkeep     *upkeep.Upkeep
-	unregister func() // The metrics.
+	unregister func() // Removes the node's metrics from the host's registry.
 
 	ctx     context.Context // Ends when the node stops.
 	stop    context.CancelFunc
 	leaving context.Context // Ends when it starts to close.
 	leave   context.CancelFunc
 	tasks   base.Tasks
-	// It counts as directed while callers are moving its ranges, and until a time
-	// after that, in Unix nanoseconds.
+	// The node is directed, which pauses balancing, while callers place its ranges by hand.
+	// directing counts their operations under way. After the last, it stays directed
+	// until directedUntil, in Unix nanoseconds.
 	directing, directedUntil atomic.Int64
-	close                    func() error
+
+	close func() error // Runs shutDown once.
 }
 
 // Open starts a node.
@@ -71,7 +73,8 @@ func Open(ctx context.Context, c Config) (*Node, error) {
 	if err == nil && len(fresh) > 0 {
 		// A new disk gets its ID through the node, which may be all there is of the
 		// cluster. The node then starts again with it.
-		if err = errors.Join(enrol(ctx, n.Router, fresh), n.Close()); err != nil {
+		err = errs.Join(enrol(ctx, n.Router, fresh), n.Close())
+		if err != nil {
 			return nil, errors.Wrap(err, "adding a store")
 		}
 		n, _, err = open(ctx, c, env)
@@ -94,7 +97,8 @@ func open(ctx context.Context, c Config, env Env) (_ *Node, fresh []*volume, err
 	}
 	n := &Node{log: c.Logger, unregister: func() {}, vetted: make(chan struct{})}
 	n.self = wire.NodeInfo{Locality: c.Locality, Live: true, Protocol: wire.NewestProtocol, MachineVersion: int64(c.MachineVersion)}
-	if n.self.Addr, err = c.advertised(listener.Addr()); err == nil {
+	n.self.Addr, err = c.advertised(listener.Addr())
+	if err == nil {
 		err = transport.CheckNodeTLS(c.TLS, n.self.Addr)
 	}
 	if err == nil {
@@ -109,11 +113,11 @@ func open(ctx context.Context, c Config, env Env) (_ *Node, fresh []*volume, err
 	}
 	if err != nil {
 		listener.Close()
-		return nil, nil, errors.Join(err, closeVolumes(n.volumes))
+		return nil, nil, errs.Join(err, closeVolumes(n.volumes))
 	}
 	n.start(listener)
 	if err := n.enter(ctx); err != nil {
-		return nil, nil, errors.Join(err, n.Abort())
+		return nil, nil, errs.Join(err, n.Abort())
 	}
 	return n, fresh, nil
 }
@@ -144,9 +148,9 @@ func (n *Node) assemble(c Config, env Env, volumes []*volume) (err error) {
 	directory := cluster.NewDirectory(hello)
 	var seen []wire.Sighting
 	for _, v := range volumes {
-		stored, sightings, err := v.recall(c.MachineName)
+		stored, sightings, err := v.loadDirectory(c.MachineName)
 		if err != nil {
-			return errors.Wrapf(err, "opening %q", v.Dir)
+			return errs.Wrapf(err, "opening %q", v.Dir)
 		}
 		directory.Learn(stored)
 		for _, info := range stored.Nodes {
@@ -156,10 +160,12 @@ func (n *Node) assemble(c Config, env Env, volumes []*volume) (err error) {
 		}
 		seen = append(seen, sightings...)
 	}
-	if n.self.Incarnation, err = nextIncarnation(volumes); err != nil {
+	n.self.Incarnation, err = nextIncarnation(volumes)
+	if err != nil {
 		return err
 	}
-	n.self.Node, n.log = hello.From, n.log.With("node", hello.From)
+	n.self.Node = hello.From
+	n.log = n.log.With("node", hello.From)
 	n.monitor = cluster.NewMonitor(directory, n, seen, n.log)
 	n.links = transport.NewLinks(env.Network, n.monitor, n)
 	n.Router = route.New(env.Network, n.monitor, directory, c.Join, n)
@@ -204,7 +210,8 @@ func Dial(ctx context.Context, addrs []string, config *tls.Config, insecure bool
 	addrs, err := cleanAddrs("DialOptions.Addrs", addrs)
 	if err != nil {
 		return nil, err
-	} else if len(addrs) == 0 {
+	}
+	if len(addrs) == 0 {
 		return nil, badOption("DialOptions.Addrs", "needs the address of at least one node")
 	}
 	env, err := envOf(ctx, config, insecure)

@@ -3,8 +3,6 @@ package node
 import (
 	"context"
 
-	"github.com/cockroachdb/errors"
-
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/cluster"
 	"github.com/rangekit/rangekit/internal/errs"
@@ -35,7 +33,7 @@ func (n *Node) changeRecord(ctx context.Context, r *store.Range, before wire.Rec
 		return after, errs.Mark(cluster.TooOld("the joining node", speaks, before.Protocol), base.ErrInvalidRequest)
 	}
 	if u := change.Upgrade; u != nil && (u.Protocol > wire.NewestProtocol || u.Machine == "") {
-		return after, errors.Newf("%w: an upgrade to protocol %d with the machine %q", base.ErrInvalidRequest, u.Protocol, u.Machine)
+		return after, errs.Errorf("%w: an upgrade to protocol %d with the machine %q", base.ErrInvalidRequest, u.Protocol, u.Machine)
 	}
 	if u := change.Upgrade; u != nil {
 		if u.Protocol <= before.Protocol {

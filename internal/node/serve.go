@@ -13,6 +13,7 @@ import (
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 // directedFor is how long balancing stays out of the way after a caller's move.
@@ -26,7 +27,7 @@ func (n *Node) Raft(peer *wire.Hello, frame *wire.RaftFrame, size int) error {
 		}
 	}
 	for _, s := range n.Stores {
-		if slices.ContainsFunc(frame.Messages, func(m wire.RaftMessage) bool { return m.To.StoreID == s.ID() }) {
+		if slices.ContainsFunc(frame.Messages, func(m raftgroup.Message) bool { return m.To.StoreID == s.ID() }) {
 			s.Deliver(frame.Messages, size)
 		}
 	}
@@ -118,7 +119,8 @@ func (n *Node) callLeader(ctx context.Context, r *store.Range, req *wire.Request
 	case wire.KindCheck:
 		// Each try has a name of its own, since it has its own place in the log.
 		resp.Check = uint64(replica.NewOpID())
-		resp.Reports, err = []wire.Report{n.report(r)}, r.Check(ctx, resp.Check)
+		resp.Reports = []wire.Report{n.report(r)}
+		err = r.Check(ctx, resp.Check)
 	case wire.KindTxn:
 		err = admin.Txn(ctx, r.Replica, req)
 	default:
@@ -131,7 +133,8 @@ func (n *Node) operate(parent context.Context, r *store.Range, req *wire.Request
 	if n.leaving.Err() != nil {
 		return wire.Report{}, base.ErrNodeClosing
 	}
-	if moves := req.Kind == wire.KindChange || req.Kind == wire.KindRelocate || req.Kind == wire.KindTransfer; moves && req.Admin.Manual {
+	moves := req.Kind == wire.KindChange || req.Kind == wire.KindRelocate || req.Kind == wire.KindTransfer
+	if moves && req.Admin.Manual {
 		defer n.direct()()
 	}
 	ctx, cancel := context.WithCancel(parent)
@@ -152,7 +155,8 @@ func (n *Node) operate(parent context.Context, r *store.Range, req *wire.Request
 // and for a while after.
 func (n *Node) direct() (done func()) {
 	news := !n.directed()
-	if n.directing.Add(1); news {
+	n.directing.Add(1)
+	if news {
 		n.monitor.Announce()
 	}
 	return func() {

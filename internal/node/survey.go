@@ -73,7 +73,7 @@ func (n *Node) overlapping(span rangedesc.Span) (ranges []*store.Range) {
 	return ranges
 }
 
-// confirmed returns the ranges that this node leads, by their quorums' word. A
+// confirmed returns the ranges whose quorums confirm that this node leads them. A
 // frozen range is left out, since it may already have been merged away.
 func confirmed(ctx context.Context, ranges []*store.Range) []*store.Range {
 	ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
@@ -93,7 +93,8 @@ func (n *Node) page(ranges []*store.Range) (resp wire.Response) {
 	size := 0
 	for _, r := range ranges {
 		report := n.report(r)
-		if size += report.Size(); size > pageBytes {
+		size += report.Size()
+		if size > pageBytes {
 			resp.Rest = &rangedesc.Span{Start: report.Desc.Span.Start}
 			break
 		}

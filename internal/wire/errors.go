@@ -74,7 +74,7 @@ func (e *Error) Err() error {
 		r.causes = append(r.causes, &base.NotLeaderError{Desc: *e.Hint, Leader: e.Leader})
 	}
 	if e.Culprit != 0 {
-		r.causes = append(r.causes, &learner.StoreError{Store: e.Culprit, Err: errors.New(e.Message)})
+		r.causes = append(r.causes, &learner.StoreError{Store: e.Culprit, Err: errs.Errorf("%s", e.Message)})
 	}
 	return r
 }
@@ -86,3 +86,6 @@ type rebuilt struct {
 
 func (e *rebuilt) Error() string   { return e.message }
 func (e *rebuilt) Unwrap() []error { return e.causes }
+
+// FormatError implements errors.Formatter: see errs.PrintVerbatim.
+func (e *rebuilt) FormatError(p errors.Printer) error { return errs.PrintVerbatim(p, e) }

@@ -3,6 +3,8 @@ package wire
 import (
 	"github.com/cockroachdb/errors"
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 // DecodeRaftFrame decodes a frame of the Raft lane. It counts the messages
@@ -23,7 +25,7 @@ func DecodeRaftFrame(frame []byte) (*RaftFrame, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &RaftFrame{Messages: make([]RaftMessage, 0, count)}
+	m := &RaftFrame{Messages: make([]raftgroup.Message, 0, count)}
 	return m, fields(frame, func(field protowire.Number, value []byte) error {
 		switch field {
 		case FieldRaftMessage:

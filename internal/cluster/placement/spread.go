@@ -4,8 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/cockroachdb/errors"
-
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
@@ -126,7 +125,7 @@ func (j *job) assign(l layout) {
 func (s *Spread) Plan(r Range, avoid []rangedesc.StoreID) (rangedesc.Placement, error) {
 	now := s.c.subject(&r, avoid)
 	if now.now.voters == 0 {
-		return rangedesc.Placement{}, errors.Newf("%w: %v has no voter", rangedesc.ErrInvalidChange, r.Desc)
+		return rangedesc.Placement{}, errs.Errorf("%w: %v has no voter", rangedesc.ErrInvalidChange, r.Desc)
 	}
 	j := s.byID[r.Desc.RangeID]
 	if j == nil {

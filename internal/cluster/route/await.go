@@ -10,6 +10,7 @@ import (
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/cluster"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/learner"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -143,10 +144,10 @@ func (r *Router) await(ctx context.Context, g goal) error {
 		case b.stuck < len(b.reasons):
 			lastUnstuck = time.Now()
 		case time.Since(lastUnstuck) >= g.stuckTimeout:
-			return errors.Newf("%w: %s", base.ErrUnplaceable, waitingFor)
+			return errs.Errorf("%w: %s", base.ErrUnplaceable, waitingFor)
 		}
 	}
-	return errors.Newf("%w while waiting for this: %s", ctx.Err(), waitingFor)
+	return errs.Errorf("%w while waiting for this: %s", ctx.Err(), waitingFor)
 }
 
 // WaitReplicated returns once every range meets the policy.

@@ -9,6 +9,7 @@ import (
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/learner"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -35,20 +36,20 @@ func (r *Router) Check(ctx context.Context, of wire.Report) Checked {
 	req = wire.Request{Kind: wire.KindChecksum, Span: now.Desc.Span, Admin: &wire.Admin{Op: taken.Check, Range: now.Desc.RangeID}}
 	// Each replica's goroutine writes only its own element of these.
 	sums := make([]wire.Report, len(now.Desc.Replicas))
-	errs := make([]error, len(now.Desc.Replicas))
+	failures := make([]error, len(now.Desc.Replicas))
 	var asks sync.WaitGroup
 	for i, to := range now.Desc.Replicas {
 		if to.Type == rangedesc.Learner {
 			continue // It may have no data yet.
 		}
 		if s, _, _ := r.directory.Store(to.StoreID); !s.Live {
-			errs[i] = errors.Newf("%w: %v was not checked, as it is not live", base.ErrUnavailable, to.StoreID)
+			failures[i] = errors.Newf("%w: %v was not checked, as it is not live", base.ErrUnavailable, to.StoreID)
 			continue
 		}
 		asks.Go(func() {
 			resp, err := r.Replica(ctx, to, req)
 			if err != nil || len(resp.Reports) == 0 {
-				errs[i] = errors.Wrapf(cmp.Or(err, base.ErrUnavailable), "%v was not checked", to.StoreID)
+				failures[i] = errors.Wrapf(cmp.Or(err, base.ErrUnavailable), "%v was not checked", to.StoreID)
 				return
 			}
 			sums[i] = resp.Reports[0]
@@ -56,7 +57,7 @@ func (r *Router) Check(ctx context.Context, of wire.Report) Checked {
 	}
 	asks.Wait()
 	differing, err := outliers(sums)
-	return Checked{Desc: now.Desc.Clone(), Differing: differing, Err: errors.Join(err, errors.Join(errs...))}
+	return Checked{Desc: now.Desc.Clone(), Differing: differing, Err: errs.Join(err, errs.Join(failures...))}
 }
 
 // outliers returns the stores that do not have the checksum that most have. If no
@@ -80,7 +81,7 @@ func outliers(sums []wire.Report) (stores []rangedesc.StoreID, err error) {
 		}
 	}
 	if len(stores) > 0 {
-		err = errors.Newf("%w: the replicas on %v differ from the rest%s", base.ErrInconsistent, stores, notes)
+		err = errs.Errorf("%w: the replicas on %v differ from the rest%s", base.ErrInconsistent, stores, notes)
 	}
 	return stores, err
 }

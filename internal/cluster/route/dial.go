@@ -9,6 +9,7 @@ import (
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/cluster"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/net/transport"
 	"github.com/rangekit/rangekit/internal/wire"
 )
@@ -50,7 +51,7 @@ func (r *Router) introduce(ctx context.Context) error {
 		}
 		r.directory.Join(hello.Cluster)
 		if r.directory.Hello().Cluster != hello.Cluster {
-			return wire.Response{}, errors.Newf("%w: %s is of another cluster than the other addresses", base.ErrRefused, r.seeds[i])
+			return wire.Response{}, errs.Errorf("%w: %s is of another cluster than the other addresses", base.ErrRefused, r.seeds[i])
 		}
 		mu.Lock()
 		defer mu.Unlock()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/cluster"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/net/transport"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -42,7 +43,7 @@ func gather(ctx context.Context, n int, ask func(ctx context.Context, i int) (wi
 		})
 	}
 	asks.Wait()
-	return errors.Join(failures...)
+	return errs.Join(failures...)
 }
 
 // askAll sends req to every node that is thought to be live. A node that does

@@ -8,6 +8,7 @@ import (
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/learner"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -119,7 +120,7 @@ func (r *Router) Split(ctx context.Context, keys [][]byte, reason string) error 
 		first := r.lastBatch(keys)
 		left, err := r.Direct(ctx, wire.KindSplit, last, wire.Admin{Keys: keys[first:]}, reason)
 		if err != nil {
-			return errors.Wrapf(err, "splitting at %s", rangedesc.FormatKey(last))
+			return errs.Wrapf(err, "splitting at %s", rangedesc.FormatKey(last))
 		}
 		// Keys before the start of the range that was cut were not in it, and remain.
 		done, _ := slices.BinarySearchFunc(keys, left.Desc.Span.Start, bytes.Compare)

@@ -81,7 +81,7 @@ func (r *Router) writePolicy(ctx context.Context, p wire.Policy, edit wire.Polic
 	// too many changes have followed.
 	now, readErr := r.Record(ctx, nil)
 	if readErr != nil || now.PolicyVersion-edit.Version > wire.PolicyEditsKept {
-		return errors.Newf("%w: %v, and there is no telling whether this change came first", base.ErrAmbiguous, err)
+		return errs.Errorf("%w: %v, and there is no telling whether this change came first", base.ErrAmbiguous, err)
 	}
 	return err
 }

@@ -100,10 +100,10 @@ func changes(req *wire.Request) bool {
 func giveUp(why, last, doubt error) error {
 	switch {
 	case doubt != nil:
-		return errs.Mark(errors.Wrapf(why, "%v; gave up", doubt), base.ErrAmbiguous)
+		return errs.Mark(errs.Wrapf(why, "%v; gave up", doubt), base.ErrAmbiguous)
 	case last == nil || errors.Is(why, context.Canceled):
 		return why
 	default:
-		return errs.Classify(base.ErrUnavailable, errors.Newf("%w; the last try: %v", why, last))
+		return errs.Classify(base.ErrUnavailable, errs.Errorf("%w; the last try: %v", why, last))
 	}
 }

@@ -40,6 +40,7 @@ type Local interface {
 // Router sends requests. It is safe for concurrent use. It owns its connections,
 // which Close ends, and shares the directory with whoever made it.
 type Router struct {
+	deadlines deadlines
 	directory *cluster.Directory
 	caller    *transport.Caller
 	seeds     []string

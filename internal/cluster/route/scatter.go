@@ -7,6 +7,7 @@ import (
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/cluster/placement"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/scatter"
@@ -45,7 +46,7 @@ func (r *Router) Scatter(ctx context.Context, span rangedesc.Span, o scatter.Opt
 	}
 	report, err := scatter.Run(ctx, Mover{Router: r, Reason: "scatter", Manual: true}, ranges, plan, o)
 	if _, gaps := seen.within(span); len(gaps) > 0 {
-		err = errors.Join(err, listErr) // No replica answered there, so the report cannot name the ranges.
+		err = errs.Join(err, listErr) // No replica answered there, so the report cannot name the ranges.
 	}
 	return report, err
 }

@@ -2,7 +2,6 @@ package route
 
 import (
 	"context"
-	"time"
 
 	"github.com/cockroachdb/errors"
 
@@ -16,7 +15,7 @@ import (
 // Request sends req to the leader of the range that holds req.Span.Start, under
 // the deadline of a request. The router writes to req until it returns.
 func (r *Router) Request(ctx context.Context, req *wire.Request) (wire.Response, error) {
-	ctx, cancel := bound(ctx)
+	ctx, cancel := r.deadlines.bound(ctx)
 	defer cancel()
 	if req.Kind == wire.KindWrite {
 		r.writes.Add(1)
@@ -65,7 +64,7 @@ func (r *Router) tryLeader(ctx context.Context, req *wire.Request, try int) (wir
 		e = r.cache.get(key)
 	}
 	if e == nil {
-		err := errors.Newf("no node that answers holds %s", rangedesc.FormatKey(key))
+		err := errs.Errorf("no node that answers holds %s", rangedesc.FormatKey(key))
 		return wire.Response{}, errs.Mark(err, base.ErrUnreachable)
 	}
 	req.Store = rangedesc.StoreID(e.target.Load())
@@ -88,7 +87,7 @@ func (r *Router) finalError(err, doubt error) error {
 		return giveUp(r.errClosed(), nil, err)
 	case !ambiguous && doubt != nil && errors.IsAny(err, base.ErrUnavailable, context.Canceled, context.DeadlineExceeded):
 		// These say nothing of the earlier try. Any other answer settles it.
-		return errs.Mark(errors.Wrapf(err, "%v, and then", doubt), base.ErrAmbiguous)
+		return errs.Mark(errs.Wrapf(err, "%v, and then", doubt), base.ErrAmbiguous)
 	default:
 		return err
 	}
@@ -109,19 +108,6 @@ func (r *Router) Replica(ctx context.Context, to rangedesc.Replica, req wire.Req
 		last = err
 	}
 	return wire.Response{}, giveUp(ctx.Err(), last, nil)
-}
-
-// bound gives ctx the deadline of a request.
-func bound(ctx context.Context) (context.Context, context.CancelFunc) {
-	deadline, has := ctx.Deadline()
-	switch {
-	case !has:
-		return context.WithTimeout(ctx, RequestTimeout)
-	case time.Until(deadline) > maxRequestTimeout:
-		return context.WithTimeout(ctx, maxRequestTimeout)
-	default:
-		return ctx, func() {}
-	}
 }
 
 // callNode makes one call, in this process if the node is the router's own.

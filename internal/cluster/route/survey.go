@@ -8,6 +8,7 @@ import (
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -57,7 +58,7 @@ func (r *Router) list(ctx context.Context, span rangedesc.Span, args *wire.Admin
 		}
 	}
 	if !done {
-		return nil, giveUp(ctx.Err(), errors.Newf("no leader answered for %v", gaps[0]), nil)
+		return nil, giveUp(ctx.Err(), errs.Errorf("no leader answered for %v", gaps[0]), nil)
 	}
 	r.learn(reports)
 	if len(gaps) == 0 {
@@ -68,7 +69,7 @@ func (r *Router) list(ctx context.Context, span rangedesc.Span, args *wire.Admin
 		t.add(&seen)
 	}
 	reports, _ = t.within(span)
-	return reports, errors.Newf("%w: no leader answered for %d parts of the key space, the first being %v", base.ErrUnavailable, len(gaps), gaps[0])
+	return reports, errs.Errorf("%w: no leader answered for %d parts of the key space, the first being %v", base.ErrUnavailable, len(gaps), gaps[0])
 }
 
 // Replicas returns what every live replica in span says of itself. It wakes

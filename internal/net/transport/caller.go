@@ -210,9 +210,9 @@ func (s *callStream) keepAlive() error {
 // and so does a reason to try elsewhere. Any other cause is a failure to connect.
 func unsent(to Target, why error) error {
 	if !errors.Is(why, base.ErrRefused) && !base.Bounced(why) {
-		why = errs.Mark(errors.Handled(why), base.ErrUnreachable)
+		why = errs.Mark(errs.Handled(why), base.ErrUnreachable)
 	}
-	return errors.Wrapf(why, "cannot reach %s", to.Addr)
+	return errs.Wrapf(why, "cannot reach %s", to.Addr)
 }
 
 // Call sends req, whose Call and Timeout it sets, and waits for the answer. ctx
@@ -251,9 +251,9 @@ func (c *Caller) Call(ctx context.Context, to Target, req *wire.Request) (wire.R
 	case errors.Is(context.Cause(s.ctx), errGoodbye):
 		return wire.Response{}, unsent(to, errGoodbye)
 	case s.ctx.Err() != nil:
-		return wire.Response{}, errors.Newf("%w: lost the connection to %s: %v", base.ErrAmbiguous, to.Addr, context.Cause(s.ctx))
+		return wire.Response{}, errs.Errorf("%w: lost the connection to %s: %v", base.ErrAmbiguous, to.Addr, context.Cause(s.ctx))
 	default:
-		return wire.Response{}, errs.Classify(base.ErrAmbiguous, errors.Wrapf(ctx.Err(), "%s did not answer", to.Addr))
+		return wire.Response{}, errs.Classify(base.ErrAmbiguous, errs.Wrapf(ctx.Err(), "%s did not answer", to.Addr))
 	}
 }
 

@@ -117,7 +117,7 @@ func (c grpcConn) Open(ctx context.Context, lane Lane) (wire.Stream, error) {
 // disagree over TLS, since that will not get better.
 func (c grpcConn) diagnose(ctx context.Context, err error) error {
 	if rejection := c.seen.rejection.Load(); rejection != nil {
-		return errors.Newf("%w: %v", base.ErrRefused, *rejection)
+		return errs.Errorf("%w: %v", base.ErrRefused, *rejection)
 	}
 	if c.plain && c.seen.made.Load() && speaksTLS(ctx, c.addr) {
 		return errors.Newf("%w: it uses mutual TLS, and this end has no TLS config", base.ErrRefused)

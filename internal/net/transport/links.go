@@ -10,6 +10,7 @@ import (
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 	"github.com/rangekit/rangekit/retry"
 )
 
@@ -201,7 +202,7 @@ type Sender struct {
 func (l *Links) Sender() *Sender { return &Sender{l, map[rangedesc.NodeID]*link{}} }
 
 // Send queues m until Flush.
-func (s *Sender) Send(m *wire.RaftMessage) {
+func (s *Sender) Send(m *raftgroup.Message) {
 	k := s.used[m.To.NodeID]
 	if k == nil {
 		k = s.link(m.To.NodeID)

@@ -16,6 +16,7 @@ import (
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -78,7 +79,7 @@ func check(ctx context.Context, self Identity, peer *wire.Hello, isNode bool) er
 		return errors.Newf("%w: one side speaks protocols %d to %d and the other %d to %d",
 			base.ErrRefused, peer.Oldest, max(peer.Oldest, peer.Newest), wire.OldestProtocol, wire.NewestProtocol)
 	case peer.Cluster != own.Cluster && own.Cluster != "" && (peer.Cluster != "" || peer.From != 0):
-		return errors.Newf("%w: the peer is of another cluster (%.40q and %.40q)", base.ErrRefused, peer.Cluster, own.Cluster)
+		return errs.Errorf("%w: the peer is of another cluster (%.40q and %.40q)", base.ErrRefused, peer.Cluster, own.Cluster)
 	case peer.To != 0 && peer.To != own.From:
 		return errors.Newf("%v was dialled, but %v has its address now", peer.To, own.From)
 	}

@@ -81,7 +81,7 @@ func checkNodeCertificate(config *tls.Config, cert tls.Certificate, addr string)
 		err = leaf.VerifyHostname(cmp.Or(config.ServerName, host))
 	}
 	if err != nil {
-		return errors.Wrapf(err, "the TLS certificate is not fit for a node at %s", addr)
+		return errs.Wrapf(err, "the TLS certificate is not fit for a node at %s", addr)
 	}
 	return nil
 }

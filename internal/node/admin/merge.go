@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/learner"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -68,9 +69,9 @@ func (o *Operator) merge(ctx context.Context, owner *replica.Owner, args *wire.A
 	case st.HasDecided(owner.ID()):
 		return nil
 	case aborted == nil:
-		return errors.Newf("%w: the merge has begun, and the range's leader will end it: %v", base.ErrAmbiguous, err)
+		return errs.Errorf("%w: the merge has begun, and the range's leader will end it: %v", base.ErrAmbiguous, err)
 	case err != nil:
-		return errors.Newf("the merge was aborted: %w; the thaw falls to the range's leader: %v", aborted, err)
+		return errs.Errorf("the merge was aborted: %w; the thaw falls to the range's leader: %v", aborted, err)
 	default:
 		return errors.Wrap(aborted, "the merge was aborted")
 	}
@@ -87,7 +88,7 @@ func (o *Operator) collocate(ctx context.Context, left rangedesc.Descriptor, arg
 	report, err := o.Router.Operate(ctx, wire.KindRelocate, left.Span.End, wire.Admin{Placement: left.Placement(right.Leader), Manual: args.Manual}, opts)
 	switch {
 	case errors.Is(err, base.ErrAmbiguous): // Whatever became of that, nothing has merged.
-		return report, errors.Newf("%w: %v", base.ErrUnavailable, err)
+		return report, errs.Errorf("%w: %v", base.ErrUnavailable, err)
 	case err == nil && report.Manual && !args.Manual:
 		return report, errors.Newf("%w: the start of %v was split by hand", base.ErrInvalidChange, report.Desc.RangeID)
 	default:
@@ -147,7 +148,7 @@ func (o *Operator) freeze(parent context.Context, owner *replica.Owner, m *repli
 	case err == nil || errors.IsAny(err, base.ErrDescriptorChanged, base.ErrBusy, base.ErrInvalidChange):
 		return err
 	default:
-		return errors.Newf("%w: %v", base.ErrUnavailable, err)
+		return errs.Errorf("%w: %v", base.ErrUnavailable, err)
 	}
 }
 
@@ -182,7 +183,7 @@ func (o *Operator) tellRight(ctx context.Context, owner *replica.Owner, m *repli
 func Txn(ctx context.Context, r *replica.Replica, req *wire.Request) error {
 	var txn replica.Txn
 	if err := wire.DecodeWhole(&txn, req.Payload); err != nil {
-		return errors.Newf("%w: %v", base.ErrInvalidRequest, err)
+		return errs.Errorf("%w: %v", base.ErrInvalidRequest, err)
 	}
 	switch desc := r.Status().Desc; {
 	case desc.RangeID == req.Admin.Range:

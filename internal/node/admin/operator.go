@@ -105,7 +105,7 @@ func change(ctx context.Context, r *store.Range, args *wire.Admin, opts learner.
 // errForgotten is for an operation that was sent again, when the range no longer
 // knows what became of the first try. Sending it yet again would not help.
 func errForgotten(cause error) error {
-	err := errors.Newf("%w: the range has changed too much since the first try to tell: %v", base.ErrAmbiguous, cause)
+	err := errs.Errorf("%w: the range has changed too much since the first try to tell: %v", base.ErrAmbiguous, cause)
 	return errs.Mark(err, base.ErrDescriptorChanged)
 }
 

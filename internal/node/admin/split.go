@@ -5,9 +5,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/cockroachdb/errors"
-
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -74,12 +73,12 @@ func (o *Operator) Record(key []byte) (first []byte, err error) {
 	}
 	defer func() {
 		if p := recover(); p != nil {
-			err = errors.Newf("%w: SplitKey panicked on %s: %v", base.ErrInvalidChange, rangedesc.FormatKey(key), p)
+			err = errs.Errorf("%w: SplitKey panicked on %s: %v", base.ErrInvalidChange, rangedesc.FormatKey(key), p)
 		}
 	}()
 	first = o.SplitKey(slices.Clone(key))
 	if bytes.Compare(first, key) > 0 {
-		return nil, errors.Newf("%w: SplitKey gave %s, which is after its key %s", base.ErrInvalidChange, rangedesc.FormatKey(first), rangedesc.FormatKey(key))
+		return nil, errs.Errorf("%w: SplitKey gave %s, which is after its key %s", base.ErrInvalidChange, rangedesc.FormatKey(first), rangedesc.FormatKey(key))
 	}
 	return slices.Clone(first), base.CheckSize("split key", len(first), base.MaxKeyBytes)
 }

@@ -32,11 +32,11 @@ func (p *planner) balance() {
 	type move struct{ from, to rangedesc.Placement }
 	var planned []move
 	for _, r := range p.led() {
-		m := p.memos[r]
-		if !p.free(r) || m != nil && now.Before(m.retryAt) {
+		state := p.states[r]
+		if !p.free(r) || state != nil && now.Before(state.retryAt) {
 			continue
 		}
-		if m != nil && now.Before(m.stayUntil) {
+		if state != nil && now.Before(state.stayUntil) {
 			p.quiet = 0
 			continue
 		}
@@ -60,28 +60,29 @@ func (p *planner) balance() {
 	p.dispatch()
 }
 
-// recipients returns the stores with the shunned ones counted as full, so that the
-// others even out among themselves.
+// recipients returns the stores that balancing plans over. Those in backoff count as
+// full, so that the others even out among themselves.
 func (p *planner) recipients() *placement.Cluster {
 	stores := slices.Clone(p.view.Stores)
-	anyShunned := false
+	anyBackoff := false
 	for i, s := range stores {
-		if time.Now().Before(p.shunned[s.ID].until) {
+		if time.Now().Before(p.backoffs[s.ID].until) {
 			stores[i].Full = true
-			anyShunned = true
+			anyBackoff = true
 		}
 	}
-	if !anyShunned {
+	if !anyBackoff {
 		return p.view.Cluster
 	}
-	p.quiet = 0 // It does not rest while it has a store to try again.
+	p.quiet = 0 // Balancing goes on while it has a store to try again.
 	c := placement.NewCluster(stores)
 	c.Pass = p.passes
 	p.assumeRunning(c)
 	return c
 }
 
-// rebalance makes one try, and gives way to anyone.
+// rebalance returns the task for one balancing move. The task makes a single attempt,
+// and yields the range to any other operation.
 func (p *planner) rebalance(r *store.Range, from scatter.Range, verdict placement.Verdict) *task {
 	t := &task{r: r, kind: balancing}
 	mover := route.Mover{Router: p.router, Reason: "balance", Details: verdict.Reason, Yield: true}
@@ -105,17 +106,17 @@ func (p *planner) balanced(t *task, err error) {
 	culprit, blamed := errs.As[*learner.StoreError](err)
 	switch {
 	case blamed:
-		if l := p.shunned[culprit.Store]; !time.Now().Before(l.until) { // Moves that fail together count once.
-			if time.Since(l.until) > backoffResetAfter {
-				l.failures = 0
+		if backoff := p.backoffs[culprit.Store]; !time.Now().Before(backoff.until) { // Moves that fail together count once.
+			if time.Since(backoff.until) > backoffResetAfter {
+				backoff.failures = 0
 			}
-			l.failures++
-			l.until = retryAt(l.failures)
-			p.shunned[culprit.Store] = l
+			backoff.failures++
+			backoff.until = retryAt(backoff.failures)
+			p.backoffs[culprit.Store] = backoff
 		}
 	case errors.Is(err, errHalted):
-		p.memo(t.r).stayUntil = time.Now().Add(time.Minute)
+		p.state(t.r).stayUntil = time.Now().Add(time.Minute)
 	case err != nil:
-		p.memo(t.r).stayUntil = retryAt(1)
+		p.state(t.r).stayUntil = retryAt(1)
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/rangekit/rangekit/internal/cluster/placement"
 	"github.com/rangekit/rangekit/internal/cluster/route"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/scatter"
@@ -27,27 +28,29 @@ func sameHealth(a, b placement.Store) bool {
 func (p *planner) need(r *store.Range) (t *task) {
 	now := describe(r)
 	verdict := p.verdict(now, nil)
-	m := p.memos[r]
+	state := p.states[r]
 	var cuts [][]byte
 	if !p.manual {
 		cuts = p.view.Cuts(now.Desc.Span, p.operator.Record)
 	}
-	// Until it is cut, a range has no one goal. So it moves only if it is in danger,
-	// and then only after a failed cut: the two alternate.
-	cutFailed := m != nil && m.failures%2 == 1
-	if len(verdict.To.Voters) > 0 && (len(cuts) == 0 || verdict.Urgency > 0 && cutFailed) {
+	// A range that straddles a policy boundary has no single goal until it is split there.
+	// So it is repaired only if that is urgent, and then only after a failed split: the
+	// two kinds of task alternate.
+	cutFailed := state != nil && state.failures%2 == 1
+	switch {
+	case len(verdict.To.Voters) > 0 && (len(cuts) == 0 || verdict.Urgency > 0 && cutFailed):
 		t = p.repair(r, verdict)
-	} else if !p.manual {
+	case !p.manual:
 		t = p.reshape(r, cuts)
 	}
-	if m != nil && t == nil {
-		m.failures = 0
+	if state != nil && t == nil {
+		state.failures = 0
 	}
-	if m == nil && verdict.Unmet != "" || m != nil && m.failures == 0 {
-		m = p.memo(r)
-		m.trouble = verdict.Unmet
-		if m.trouble == "" && now.Bytes > p.view.MaxRangeBytes && now.Bytes == m.unsplittable {
-			m.trouble = "it is over MaxRangeBytes, and is all one key or record"
+	if state == nil && verdict.Unmet != "" || state != nil && state.failures == 0 {
+		state = p.state(r)
+		state.trouble = verdict.Unmet
+		if state.trouble == "" && now.Bytes > p.view.MaxRangeBytes && now.Bytes == state.unsplittable {
+			state.trouble = "it is over MaxRangeBytes, and is all one key or record"
 		}
 	}
 	return t
@@ -113,7 +116,7 @@ func (p *planner) checkHalts(ctx context.Context, span rangedesc.Span) error {
 	defer cancel()
 	for _, report := range p.router.Replicas(ctx, span) {
 		if report.Halted != "" {
-			return errors.Newf("%w: %s", errHalted, report.Halted)
+			return errs.Errorf("%w: %s", errHalted, report.Halted)
 		}
 	}
 	return ctx.Err()

@@ -16,10 +16,11 @@ import (
 )
 
 const (
-	// passEvery is how often the stores are looked at. It is longer than counts
-	// take to go round, so that balancing sees its own moves.
+	// passEvery is how often the planner looks at the stores. Heartbeats spread the
+	// stores' replica counts in less time, so balancing sees the effect of its own moves.
 	passEvery = time.Second
-	// quietPasses of balancing must find nothing before it rests, as it draws lots.
+	// Balancing pauses after quietPasses in a row have found no move. One is not enough,
+	// since its choices are random.
 	quietPasses = 5
 	// balanceMoves is the most that one pass plans.
 	balanceMoves = 128
@@ -49,25 +50,25 @@ type task struct {
 	from, to rangedesc.Placement
 }
 
-// memo is what the planner remembers of a range that it leads. The planner's lock
-// guards it, and it is kept for as long as it has a task.
-type memo struct {
-	task     *task     // Queued or running.
+// rangeState is what the planner remembers of a range that it leads. The planner's lock
+// guards it. It is never dropped while the range has a task.
+type rangeState struct {
+	task     *task     // The range's queued or running task, or nil.
 	running  bool      // The task has left its queue.
 	trouble  string    // What Status shows.
-	failures int       // Of its tasks, in a row.
-	retryAt  time.Time // Of a range that waits, after a failure or to look at its neighbour again.
+	failures int       // How many of the range's tasks have failed in a row.
+	retryAt  time.Time // After a failure, the range is not planned for before this.
 
 	stayUntil time.Time // Before this, balancing leaves it alone.
 
 	unsplittable int64     // The size at which it could not be split.
-	manualEndAt  int64     // One more than the generation at which its end was found to be a caller's.
-	looks        int       // How often its right neighbour was too large to take in.
+	manualEndAt  int64     // One more than the generation at which its end was found to be a manual split.
+	looks        int       // How many times in a row a merge with its right neighbour was put off.
 	lookAt       time.Time // When to look at that neighbour again.
 }
 
-// lapse is how a store has failed the moves that balancing sent it.
-type lapse struct {
+// storeBackoff keeps balancing away from a store that has failed the moves sent to it.
+type storeBackoff struct {
 	failures int
 	until    time.Time // Before this, balancing sends it nothing.
 }
@@ -84,15 +85,15 @@ type planner struct {
 	ctx    context.Context
 
 	// mu guards the fields below.
-	mu      sync.Mutex
-	view    *cluster.View // As of the last pass, with the running moves counted as done.
-	memos   map[*store.Range]*memo
-	waiting map[*store.Range]time.Time  // When to consider each again.
-	shunned map[rangedesc.StoreID]lapse // The stores that balancing backs off from.
-	queues  [taskKinds][]*task
-	running [taskKinds]int // Never more than the kind's slots.
-	passes  int
-	quiet   int // The passes in a row in which balancing has found nothing.
+	mu       sync.Mutex
+	view     *cluster.View // As of the last pass, with the running moves counted as done.
+	states   map[*store.Range]*rangeState
+	waiting  map[*store.Range]time.Time         // When to consider each again.
+	backoffs map[rangedesc.StoreID]storeBackoff // The stores that balancing backs off from.
+	queues   [taskKinds][]*task
+	running  [taskKinds]int // Never more than the kind's slots.
+	passes   int
+	quiet    int // The passes in a row in which balancing has found nothing.
 }
 
 func (p *planner) run() {
@@ -138,12 +139,12 @@ func (p *planner) pass(timed bool) {
 		// What failed or had to wait may work now, and what is queued may be less
 		// pressing than something else.
 		clear(p.waiting)
-		clear(p.shunned)
+		clear(p.backoffs)
 		for c := range taskKinds {
 			p.drop(c)
 		}
-		for _, m := range p.memos {
-			m.looks, m.lookAt = 0, time.Time{}
+		for _, state := range p.states {
+			state.looks, state.lookAt = 0, time.Time{}
 		}
 		p.consider(p.led())
 	}
@@ -161,16 +162,16 @@ func (p *planner) pass(timed bool) {
 }
 
 func (p *planner) assumeRunning(c *placement.Cluster) {
-	for _, m := range p.memos {
-		if m.running && len(m.task.to.Voters) > 0 {
-			c.Assume(m.task.from, m.task.to)
+	for _, state := range p.states {
+		if state.running && len(state.task.to.Voters) > 0 {
+			c.Assume(state.task.from, state.task.to)
 		}
 	}
 }
 
 // led returns the ranges that the node leads, and forgets the others.
 func (p *planner) led() (ranges []*store.Range) {
-	for r := range p.memos {
+	for r := range p.states {
 		if !r.Status().Leading {
 			p.forget(r)
 		}
@@ -183,30 +184,31 @@ func (p *planner) led() (ranges []*store.Range) {
 
 // forget drops what is known of a range that the node no longer leads.
 func (p *planner) forget(r *store.Range) {
-	if m := p.memos[r]; m != nil && m.task == nil {
-		delete(p.memos, r)
+	if state := p.states[r]; state != nil && state.task == nil {
+		delete(p.states, r)
 	}
 	delete(p.waiting, r)
 }
 
-// free reports whether a range can be planned for. One that has an owner is
-// considered again when that is done. One that the node does not lead is forgotten.
+// free reports whether a range can be planned for. A range that an operation owns is
+// considered again when the operation ends. free forgets a range that the node does not lead.
 func (p *planner) free(r *store.Range) bool {
 	if !r.Status().Leading {
 		p.forget(r)
 		return false
 	}
 	_, owned := r.Activity()
-	st, m := r.Status(), p.memos[r]
-	return !owned && !st.Unfinished() && !st.Merging() && (m == nil || m.task == nil)
+	st := r.Status()
+	state := p.states[r]
+	return !owned && !st.Unfinished() && !st.Merging() && (state == nil || state.task == nil)
 }
 
-// memo returns r's memo, and makes one if it has none.
-func (p *planner) memo(r *store.Range) *memo {
-	if p.memos[r] == nil {
-		p.memos[r] = new(memo)
+// state returns r's state, and makes one if it has none.
+func (p *planner) state(r *store.Range) *rangeState {
+	if p.states[r] == nil {
+		p.states[r] = new(rangeState)
 	}
-	return p.memos[r]
+	return p.states[r]
 }
 
 // consider queues what each of ranges needs, and starts what has a slot.
@@ -216,7 +218,7 @@ func (p *planner) consider(ranges []*store.Range) {
 		if !p.free(r) {
 			continue
 		}
-		if _, waits := p.waiting[r]; waits && time.Now().Before(p.memo(r).retryAt) {
+		if _, waits := p.waiting[r]; waits && time.Now().Before(p.state(r).retryAt) {
 			continue
 		}
 		if t := p.need(r); t != nil {
@@ -230,7 +232,7 @@ func (p *planner) consider(ranges []*store.Range) {
 }
 
 func (p *planner) enqueue(t *task) {
-	p.memo(t.r).task = t
+	p.state(t.r).task = t
 	p.queues[t.kind] = append(p.queues[t.kind], t)
 }
 
@@ -238,7 +240,7 @@ func (p *planner) enqueue(t *task) {
 // passed over while they were in it.
 func (p *planner) drop(c taskKind) (ranges []*store.Range) {
 	for _, t := range p.queues[c] {
-		p.memos[t.r].task = nil
+		p.states[t.r].task = nil
 		ranges = append(ranges, t.r)
 	}
 	p.queues[c] = nil
@@ -253,7 +255,7 @@ func (p *planner) dispatch() {
 			p.queues[c][0] = nil
 			p.queues[c] = p.queues[c][1:]
 			p.running[c]++
-			p.memos[t.r].running = true
+			p.states[t.r].running = true
 			p.tasks.Go(func() {
 				// The cache may name a leader that has died, and a call to it would hang.
 				if t.r.Status().Leading {
@@ -269,18 +271,19 @@ func (p *planner) dispatch() {
 func (p *planner) finish(t *task, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	m := p.memos[t.r]
+	state := p.states[t.r]
 	p.running[t.kind]--
-	m.task, m.running = nil, false
+	state.task, state.running = nil, false
 	switch {
 	case t.kind == balancing:
 		p.balanced(t, err)
 	case err == nil:
-		m.failures, m.trouble = 0, ""
+		state.failures, state.trouble = 0, ""
 	default:
-		m.failures++
-		m.retryAt, m.trouble = retryAt(m.failures), err.Error()
-		p.waiting[t.r] = m.retryAt
+		state.failures++
+		state.retryAt = retryAt(state.failures)
+		state.trouble = err.Error()
+		p.waiting[t.r] = state.retryAt
 	}
 	if err != nil {
 		p.log.Debug("background work failed", "range", t.r.ID(), errs.Attr(err))
@@ -295,8 +298,8 @@ func retryAt(failures int) time.Time {
 func (p *planner) trouble(r *store.Range) string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if m := p.memos[r]; m != nil && r.Status().Leading {
-		return m.trouble
+	if state := p.states[r]; state != nil && r.Status().Leading {
+		return state.trouble
 	}
 	return ""
 }

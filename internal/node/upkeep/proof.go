@@ -12,8 +12,10 @@ import (
 // Doubted implements store.Watcher.
 func (u *Upkeep) Doubted(r *store.Range) { u.doubted.add(r) }
 
-// seekProof asks every node who holds the start keys of the doubted replicas.
-// Any answer that proves one gone removes it. The rest are doubted again later.
+// seekProof checks the replicas that their stores suspect have been removed from their
+// ranges. It asks every node for the descriptors that hold their start keys, and passes
+// those to the stores. A store drops each replica that a descriptor proves gone, and
+// reports the others again later. seekProof runs on a goroutine of its own until Close.
 func (u *Upkeep) seekProof() {
 	const perQuestion, rest = 256, 100 * time.Millisecond
 	for {

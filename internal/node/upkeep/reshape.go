@@ -22,9 +22,9 @@ func (p *planner) reshape(r *store.Range, cuts [][]byte) *task {
 	desc := r.Status().Desc
 	size := r.Bytes()
 	policy := p.view.Policy
-	var m memo
-	if known := p.memos[r]; known != nil {
-		m = *known
+	var state rangeState
+	if known := p.states[r]; known != nil {
+		state = *known
 	}
 	t := &task{r: r, kind: splitting}
 	switch {
@@ -32,14 +32,14 @@ func (p *planner) reshape(r *store.Range, cuts [][]byte) *task {
 		t.run = func(ctx context.Context) error {
 			return p.operate(ctx, r, wire.KindSplit, wire.Admin{Keys: cuts}, "policy", size)
 		}
-	case size > policy.MaxRangeBytes && size != m.unsplittable:
+	case size > policy.MaxRangeBytes && size != state.unsplittable:
 		t.run = func(ctx context.Context) error { return p.halve(ctx, r, policy.MaxRangeBytes) }
-	case size >= policy.MinRangeBytes || len(desc.Span.End) == 0 || m.manualEndAt == desc.Generation+1:
+	case size >= policy.MinRangeBytes || len(desc.Span.End) == 0 || state.manualEndAt == desc.Generation+1:
 		return nil
 	case p.view.Directed: // Nothing merges meanwhile, and every range is considered when that ends.
 		return nil
-	case time.Now().Before(m.lookAt):
-		p.waiting[r] = m.lookAt
+	case time.Now().Before(state.lookAt):
+		p.waiting[r] = state.lookAt
 		return nil
 	default:
 		t.kind = merging
@@ -62,17 +62,18 @@ func (p *planner) halve(ctx context.Context, r *store.Range, limit int64) error 
 	}
 	err := p.operate(ctx, r, wire.KindHalve, wire.Admin{Expected: &desc}, "size", size)
 	if errors.Is(err, base.ErrUnsplittable) {
-		p.updateMemo(r, func(m *memo) { m.unsplittable = size })
+		p.updateState(r, func(state *rangeState) { state.unsplittable = size })
 		return nil
 	}
 	return err
 }
 
-// updateMemo is for a task, which runs without the planner's lock.
-func (p *planner) updateMemo(r *store.Range, change func(*memo)) {
+// updateState calls change on r's state with the planner's lock held. It is for a task,
+// which runs without that lock.
+func (p *planner) updateState(r *store.Range, change func(*rangeState)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	change(p.memo(r))
+	change(p.state(r))
 }
 
 // merge has a small range take in its neighbour, if together they stay well under
@@ -86,17 +87,17 @@ func (p *planner) merge(ctx context.Context, r *store.Range, left rangedesc.Desc
 	both := rangedesc.Span{Start: left.Span.Start, End: right.Desc.Span.End}
 	p.mu.Lock()
 	view := p.view
-	m := p.memo(r)
+	state := p.state(r)
 	wait := view.Directed || right.Merging || size > view.MaxRangeBytes/4*3 || !view.AllSound(left) ||
 		len(view.Cuts(both, p.operator.Record)) > 0
 	switch {
 	case right.Manual:
-		m.manualEndAt = left.Generation + 1
+		state.manualEndAt = left.Generation + 1
 	case wait:
-		m.looks++
-		m.lookAt = time.Now().Add(retry.Options{InitialBackoff: passEvery, MaxBackoff: 5 * time.Minute}.Backoff(m.looks))
+		state.looks++
+		state.lookAt = time.Now().Add(retry.Options{InitialBackoff: passEvery, MaxBackoff: 5 * time.Minute}.Backoff(state.looks))
 	default:
-		m.looks = 0
+		state.looks = 0
 	}
 	p.mu.Unlock()
 	if right.Manual || wait {
@@ -108,8 +109,8 @@ func (p *planner) merge(ctx context.Context, r *store.Range, left rangedesc.Desc
 	return p.operate(ctx, r, wire.KindMerge, wire.Admin{Expected: &left}, "size", size)
 }
 
-// neighbour describes the range that follows left. A boundary that a caller made stays
-// so, and if the store's own replica shows one, the leader need not be asked.
+// neighbour describes the range that follows left. A manual split stays manual, so if the
+// store's own replica of that range shows one, its leader need not be asked.
 func (p *planner) neighbour(ctx context.Context, r *store.Range, left rangedesc.Descriptor) (wire.Report, error) {
 	if local := r.Store().Find(left.Span.End); local != nil && local.Status().Manual && bytes.Equal(local.Status().Desc.Span.Start, left.Span.End) {
 		return local.Report(), nil

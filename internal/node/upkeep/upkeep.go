@@ -15,6 +15,7 @@ import (
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/cluster"
 	"github.com/rangekit/rangekit/internal/cluster/route"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/node/admin"
 	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -35,24 +36,21 @@ type Upkeep struct {
 	stopPlanning context.CancelFunc
 
 	sharedIn atomic.Uint64 // The last term of range 1 in which this node shared the record.
-
-	mu       sync.Mutex
-	cleaning map[*store.Range]error // The last failure of each clean-up under way.
 }
 
 // New returns a node's upkeep, which cleans up at once but does no more until Start.
 func New(router *route.Router, operator *admin.Operator, manual bool, log *slog.Logger) *Upkeep {
-	u := &Upkeep{router: router, operator: operator, log: log, doubted: newRangeSet(), changed: newRangeSet(), cleaning: map[*store.Range]error{}}
+	u := &Upkeep{router: router, operator: operator, log: log, doubted: newRangeSet(), changed: newRangeSet()}
 	u.ctx, u.stop = context.WithCancel(context.Background())
 	u.planner = &planner{
 		Upkeep: u, manual: manual,
-		memos: map[*store.Range]*memo{}, waiting: map[*store.Range]time.Time{}, shunned: map[rangedesc.StoreID]lapse{},
+		states: map[*store.Range]*rangeState{}, waiting: map[*store.Range]time.Time{}, backoffs: map[rangedesc.StoreID]storeBackoff{},
 	}
 	u.planner.ctx, u.stopPlanning = context.WithCancel(u.ctx)
 	return u
 }
 
-// Start starts the rest.
+// Start starts the planner, and the search for replicas that have been removed.
 func (u *Upkeep) Start(stores []*store.Store) {
 	u.planner.stores = stores
 	u.tasks.Go(u.planner.run)
@@ -68,25 +66,47 @@ func (u *Upkeep) Close() {
 	u.tasks.Close()
 }
 
+// CleanUp implements store.Watcher.
+func (u *Upkeep) CleanUp(ctx context.Context, r *store.Range) error {
+	if !u.tasks.Enter() {
+		return base.ErrClosed
+	}
+	defer u.tasks.Leave()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(u.ctx, cancel)()
+	err := u.operator.CleanUp(ctx, r)
+	if err != nil && ctx.Err() == nil && r.Abandoned() {
+		u.log.Warn("clean-up failed", "range", r.ID(), errs.Attr(err))
+	}
+	u.changed.add(r) // The planner passed it over while it had an owner.
+	return err
+}
+
 // Changed implements store.Watcher. It is also called when an operation ends.
 func (u *Upkeep) Changed(r *store.Range) {
-	u.cleanUp(r)
 	u.changed.add(r)
-	if st := r.Status(); r.ID() == 1 && st.Leading && u.sharedIn.Swap(st.Term) != st.Term {
+	st := r.Status()
+	if r.ID() != 1 || !st.Leading {
+		return
+	}
+	lastShared := u.sharedIn.Swap(st.Term)
+	if lastShared != st.Term {
 		u.tasks.Go(func() { u.shareRecord(r) })
 	}
 }
 
 // shareRecord puts the cluster record into the heartbeats, in case the node that
-// changed it last did not live to.
+// last changed it stopped before it could.
 func (u *Upkeep) shareRecord(r *store.Range) {
 	ctx, cancel := context.WithTimeout(u.ctx, route.RequestTimeout)
 	defer cancel()
-	if record, err := r.Record(ctx); err == nil {
-		u.router.Directory().Learn(wire.Directory{Record: record})
-	} else {
+	record, err := r.Record(ctx)
+	if err != nil {
 		u.sharedIn.Store(0) // The range's next change, or its next leader, tries again.
+		return
 	}
+	u.router.Directory().Learn(wire.Directory{Record: record})
 }
 
 // Annotate adds to r's report what the background work knows of it.
@@ -99,9 +119,7 @@ func (u *Upkeep) Annotate(r *store.Range, report *wire.Report) {
 		report.Cut = record.Version
 	}
 	report.Unmanaged, report.Trouble = u.planner.manual, u.planner.trouble(r)
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if err := u.cleaning[r]; err != nil {
+	if err := r.Trouble(); err != nil {
 		report.Trouble = "clean-up keeps failing: " + err.Error()
 	}
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
-// reach is what reads and writes share: the span of one request, and the errors
-// that the state machine was given while it ran.
+// reach is what the state machine's reader and writer have in common: the span that
+// one request may touch, and the errors that the machine was given while it ran.
 //
 // The machine may pass such an error on, and a receipt then stores its text. So the
 // text must be the same in every version, and the error is made with package fmt,
@@ -114,7 +114,8 @@ type writer struct {
 
 func (w *writer) Time() time.Time { return time.Unix(0, w.time).UTC() }
 
-// key returns the Pebble key of key, until it is next called.
+// key returns the Pebble key of a user's key. The result is in the Applier's scratch
+// buffer, and the next call overwrites it.
 func (w *writer) key(key []byte) []byte {
 	*w.scratch = keys.AppendData((*w.scratch)[:0], key)
 	return *w.scratch

@@ -11,17 +11,20 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 const (
-	// runBytes of writes end a run, and the next entry starts another.
+	// A run is the entries that one call of Applier.Run applies. It ends once they
+	// have written runBytes, and the next entry starts another.
 	runBytes = 32 << 20
-	// entryBytes of writes end an entry, and its other commands are sent again.
-	// It keeps a run within what one Pebble batch can hold.
+	// Once an entry's commands have written entryBytes, the rest of them fail with
+	// ErrOverloaded and are sent again. That keeps a run within one Pebble batch.
 	entryBytes = 1 << 30
 )
 
@@ -63,16 +66,16 @@ type Applier struct {
 	entry   wire.Entry
 	scratch []byte
 	writers []writer
-	running *writer // While the machine has it.
-	*Range          // During a run.
+	running *writer // The writer that the state machine is using, or nil outside its Apply.
+	*Range          // The range that Run was given, or nil between runs. Run's caller owns it.
 }
 
 // New returns an applier for a machine.
 func New(m base.StateMachine) *Applier { return &Applier{machine: m} }
 
-// Run applies the first n of entries to r, at least one. Where results(i) is not
-// nil, it fills it with the results of entry i. If the last entry asks for a
-// checksum, it returns its name.
+// Run applies a prefix of entries to r, at least one, and returns how many. If
+// results(i) is not nil, Run fills that slice with the results of entry i's commands.
+// An entry that asks for a checksum ends the run, and Run returns that checksum's ID.
 //
 // After an error r must be discarded, and the replica must halt.
 func (a *Applier) Run(r *Range, entries []*raftpb.Entry, results func(i int) []Result) (n int, checksum uint64, err error) {
@@ -80,9 +83,10 @@ func (a *Applier) Run(r *Range, entries []*raftpb.Entry, results func(i int) []R
 	defer func() {
 		clear(a.entry.Commands)
 		if p := recover(); p != nil {
-			n, checksum, err = 0, 0, errors.Newf("panic in Apply: %v\n%s", p, debug.Stack())
+			n, checksum = 0, 0
+			err = errs.Errorf("panic in Apply: %v\n%s", p, debug.Stack())
 		}
-		if w := a.running; w != nil && w.failed != nil { // The machine panicked over it.
+		if w := a.running; w != nil && w.failed != nil { // A storage error caused the panic.
 			err = &StorageError{w.failed}
 		}
 		a.running, a.Range = nil, nil
@@ -103,7 +107,7 @@ func (a *Applier) applyEntry(e *raftpb.Entry, results []Result) error {
 	if err := wire.DecodeWhole(&a.entry, slices.Clone(e.GetData())); err != nil {
 		return errors.Wrapf(err, "decoding entry %d", e.GetIndex())
 	}
-	a.Applied.Last = wire.EntryID{Index: e.GetIndex(), Term: e.GetTerm()}
+	a.Applied.Last = raftgroup.EntryID{Index: e.GetIndex(), Term: e.GetTerm()}
 	written := 0
 	a.writers = slices.Grow(a.writers[:0], len(a.entry.Commands))[:len(a.entry.Commands)]
 	for i := range a.entry.Commands {
@@ -112,7 +116,8 @@ func (a *Applier) applyEntry(e *raftpb.Entry, results []Result) error {
 			w := &a.writers[i]
 			*w = writer{overlay: &a.overlay, scratch: &a.scratch, time: a.entry.Time}
 			var err error
-			if result, err = a.applyCommand(w, &a.entry.Commands[i]); err != nil {
+			result, err = a.applyCommand(w, &a.entry.Commands[i])
+			if err != nil {
 				return err
 			}
 			written += w.written
@@ -150,11 +155,12 @@ func (a *Applier) runMachine(w *writer, cmd *wire.Command) (Result, error) {
 	before := a.overlay.lists[fresh]
 	a.running = w
 	value, err := a.machine.Apply(w, cmd.Payload)
-	if a.running = nil; w.failed != nil {
+	a.running = nil
+	if w.failed != nil {
 		return Result{}, &StorageError{w.failed}
 	}
 	*w = writer{reach: reach{failed: errReturned, refused: w.refused}, written: w.written}
-	if stderrors.Is(err, base.ErrHalt) { // By identity. The other Is also goes by type and text.
+	if stderrors.Is(err, base.ErrHalt) { // The library's errors.Is would also match a look-alike, by type and text.
 		return Result{}, err
 	}
 	result := w.outcome(value, err)
@@ -166,16 +172,18 @@ func (a *Applier) runMachine(w *writer, cmd *wire.Command) (Result, error) {
 
 // SpansRanges is the error for a request that starts in desc and ends beyond it.
 func SpansRanges(span rangedesc.Span, desc rangedesc.Descriptor) error {
-	return errors.Newf("%w: %v goes past the end of %v %v", base.ErrSpansRanges, span, desc.RangeID, desc.Span)
+	return errs.Errorf("%w: %v goes past the end of %v %v", base.ErrSpansRanges, span, desc.RangeID, desc.Span)
 }
 
 func (a *Applier) changeRecord(change *wire.RecordChange) (Result, error) {
 	key := keys.Record.Of(a.Desc.RangeID)
 	value, found, err := a.overlay.get(key)
 	var record wire.Record
-	if err = errors.Join(err, record.Unmarshal(value)); err != nil {
+	err = errs.Join(err, record.Unmarshal(value))
+	if err != nil {
 		return Result{}, &StorageError{err}
-	} else if !found {
+	}
+	if !found {
 		return Result{Err: errors.Newf("%w: %v has no cluster record", base.ErrInvalidRequest, a.Desc.RangeID)}, nil
 	}
 	if err := base.CheckWhole(record.Size(), len(value)); err != nil {
@@ -184,7 +192,8 @@ func (a *Applier) changeRecord(change *wire.RecordChange) (Result, error) {
 	record, err = record.Changed(change)
 	if errors.Is(err, base.ErrHalt) {
 		return Result{}, err
-	} else if err != nil {
+	}
+	if err != nil {
 		return Result{Err: err}, nil
 	}
 	value = wire.Encode(&record)

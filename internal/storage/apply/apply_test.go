@@ -39,7 +39,7 @@ func TestStorageErrorIsLatchedWhateverTheMachineDoes(t *testing.T) {
 			b := newBench(t, disktest.On(t, errorfs.Wrap(vfs.NewMem(), reads)))
 			b.apply = store
 			b.mustRun(commands(put("k", "v", "")))
-			disktest.Check(t, b.disk.Flush())
+			disktest.Check(t, b.engine.FlushMemTable())
 			before := b.Applied.Last
 			b.query = func(r base.Reader) ([]byte, error) { return nil, use(r) }
 			b.apply = func(rw base.ReadWriter, _ []byte) ([]byte, error) {

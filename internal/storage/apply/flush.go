@@ -6,9 +6,9 @@ import (
 	"context"
 	"slices"
 
-	"github.com/cockroachdb/errors"
-
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/disk"
+	"github.com/rangekit/rangekit/internal/storage/engine"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -21,7 +21,7 @@ import (
 // one before, where a write by itself costs two searches from the top. With enough
 // of them, they make a table of their own and need no memtable at all.
 type Flush struct {
-	Applied wire.Applied // Its size is right once it has been written.
+	Applied wire.Applied // Stats.Bytes is as of the previous flush until Write updates it.
 
 	disk   *disk.Disk
 	id     rangedesc.RangeID
@@ -35,7 +35,7 @@ func (r *Range) StartFlush() *Flush {
 	return &Flush{Applied: r.Applied, disk: r.overlay.disk, id: r.Desc.RangeID, span: r.Desc.Span, writes: r.overlay.startFlush()}
 }
 
-// Flushed lets go of what f has written.
+// Flushed frees the writes that f has put on the disk, and takes its count of bytes.
 func (r *Range) Flushed(f *Flush) {
 	r.overlay.endFlush()
 	r.Applied.Stats.Bytes = f.Applied.Stats.Bytes
@@ -43,11 +43,11 @@ func (r *Range) Flushed(f *Flush) {
 
 // Write makes one atomic write. It may run while the range applies more entries.
 // After an error nothing was written, or the disk has failed. The replica must halt.
-func (f *Flush) Write(ctx context.Context) (err error) {
-	if f.writes.spans == 0 && f.disk.WorthIngesting(f.writes.bytes) {
-		err = f.writeTables(ctx)
+func (f *Flush) Write(ctx context.Context, e *engine.Engine) (err error) {
+	if f.writes.spans == 0 && e.WorthIngesting(f.writes.bytes) {
+		err = f.writeTables(ctx, e)
 	} else {
-		err = f.writeBatch()
+		err = f.writeBatch(e)
 	}
 	if err != nil {
 		return &StorageError{err}
@@ -55,21 +55,22 @@ func (f *Flush) Write(ctx context.Context) (err error) {
 	return nil
 }
 
-func (f *Flush) writeBatch() (err error) {
-	b := disk.Batch{Batch: f.disk.NewBatchWithSize(f.writes.bytes + 1<<8)}
-	if f.writes.spans > 0 {
+func (f *Flush) writeBatch(e *engine.Engine) (err error) {
+	b := f.disk.BatchOfSize(f.writes.bytes + 1<<8)
+	switch {
+	case f.writes.spans > 0:
 		err = f.addInOrder(b)
-	} else if f.writes.count > 0 {
+	case f.writes.count > 0:
 		err = f.sorted(func(w write) error { return w.to(b.Batch) })
 	}
 	if err != nil {
-		return errors.Join(err, b.Close())
+		return errs.Join(err, b.Close())
 	}
 	b.PutRecord(keys.Applied.Of(f.id), &f.Applied)
-	return f.disk.Write(b, false)
+	return e.Write(b)
 }
 
-func (f *Flush) writeTables(ctx context.Context) error {
+func (f *Flush) writeTables(ctx context.Context, e *engine.Engine) error {
 	t := f.disk.NewTables(disk.Flushed)
 	defer func() { _ = t.Discard() }() // What it leaves goes when the store is next opened.
 	add := func(w write) error {
@@ -83,19 +84,22 @@ func (f *Flush) writeTables(ctx context.Context) error {
 	}
 	if err := f.sorted(add); err != nil {
 		return err
-	} else if err := t.Next(); err != nil {
-		return err
-	} else if err := t.Set(keys.Applied.Of(f.id), wire.Encode(&f.Applied)); err != nil {
+	}
+	if err := t.Next(); err != nil {
 		return err
 	}
-	return t.Ingest(ctx, keys.Bounds{})
+	if err := t.Set(keys.Applied.Of(f.id), wire.Encode(&f.Applied)); err != nil {
+		return err
+	}
+	return e.Ingest(ctx, t)
 }
 
-// replace accounts for a stored key that a write does away with.
+// replace subtracts from the range's size a stored key that a write overwrites or deletes.
 func (f *Flush) replace(key []byte, valueLen int) {
 	f.Applied.Stats.Bytes -= Count(key, valueLen).Bytes
 }
 
+// keep adds to the range's size what w stores.
 func (f *Flush) keep(w write) {
 	if w.kind == set {
 		f.Applied.Stats.Bytes += Count(w.key(), len(w.value())).Bytes
@@ -104,13 +108,13 @@ func (f *Flush) keep(w write) {
 
 // sorted accounts for the last write of each key and passes it to add, in order of key.
 func (f *Flush) sorted(add func(write) error) (err error) {
-	old, err := disk.Iter(f.disk.DB, keys.DataIn(f.span))
+	old, err := disk.Iter(f.disk.Reader(), keys.DataIn(f.span))
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, old.Close()) }()
-	// A filter spares a lookup the reading of a block, but many writes to each block
-	// are found faster by walking on from the last.
+	defer func() { err = errs.Join(err, old.Close()) }()
+	// SeekPrefixGE uses the Bloom filters, which can save reading a block. But when many
+	// writes fall in each block, SeekGE is faster, as it goes on from the previous key.
 	const manyWrites, bytesApart = 4096, 2 << 10
 	find := old.SeekPrefixGE
 	if n := int64(f.writes.count); n >= manyWrites && f.Applied.Stats.Bytes <= n*bytesApart {
@@ -123,7 +127,8 @@ func (f *Flush) sorted(add func(write) error) (err error) {
 			group[i] = f.writes.at(k.place)
 		}
 		for _, w := range group[:len(order)] {
-			if f.keep(w); w.isData() && find(w.key()) {
+			f.keep(w)
+			if w.isData() && find(w.key()) {
 				value := old.LazyValue()
 				f.replace(w.key(), value.Len())
 			}
@@ -140,8 +145,8 @@ func (f *Flush) sorted(add func(write) error) (err error) {
 
 // addInOrder is for writes that cannot be sorted, as some delete spans.
 func (f *Flush) addInOrder(b disk.Batch) (err error) {
-	replay := f.disk.NewIndexedBatch()
-	defer func() { err = errors.Join(err, replay.Close()) }()
+	replay := f.disk.Overlay()
+	defer func() { err = errs.Join(err, replay.Close()) }()
 	for _, w := range f.writes.all() {
 		if w.isData() {
 			replaced := keys.Bounds{Start: w.key(), End: w.value()}
@@ -153,7 +158,8 @@ func (f *Flush) addInOrder(b disk.Batch) (err error) {
 				return true
 			})
 		}
-		if err = errors.Join(err, w.to(replay)); err != nil {
+		err = errs.Join(err, w.to(replay))
+		if err != nil {
 			return err
 		}
 		f.keep(w)

@@ -5,10 +5,10 @@ import (
 	"context"
 	"slices"
 
-	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -41,7 +41,7 @@ func Divide(d *disk.Disk, whole wire.Stats, parts []rangedesc.Span) (stats []wir
 	return stats, nil
 }
 
-// tally counts one part at a time.
+// tally counts the parts of a split one at a time, from one end towards the other.
 type tally struct {
 	iter       *pebble.Iterator
 	part, step int
@@ -53,10 +53,11 @@ type tally struct {
 func divide(d *disk.Disk, rest wire.Stats, stats []wire.Stats, bounds func(part int) keys.Bounds) (err error) {
 	lo, hi := &tally{step: 1}, &tally{part: len(stats) - 1, step: -1}
 	for _, t := range []*tally{lo, hi} {
-		if t.iter, err = disk.Iter(d.DB, keys.Bounds{}); err != nil {
+		t.iter, err = disk.Iter(d.Reader(), keys.Bounds{})
+		if err != nil {
 			return err
 		}
-		defer func() { err = errors.Join(err, t.iter.Close()) }()
+		defer func() { err = errs.Join(err, t.iter.Close()) }()
 	}
 	for lo.part < hi.part {
 		t := lo
@@ -67,8 +68,11 @@ func divide(d *disk.Disk, rest wire.Stats, stats []wire.Stats, bounds func(part 
 			if err := t.iter.Error(); err != nil {
 				return err
 			}
-			stats[t.part], rest = stats[t.part].Add(t.sum), rest.Sub(t.sum)
-			t.part, t.started, t.sum = t.part+t.step, false, wire.Stats{}
+			stats[t.part] = stats[t.part].Add(t.sum)
+			rest = rest.Sub(t.sum)
+			t.part += t.step
+			t.started = false
+			t.sum = wire.Stats{}
 		}
 	}
 	stats[lo.part] = stats[lo.part].Add(rest)
@@ -90,7 +94,8 @@ func (t *tally) advance(bounds func(part int) keys.Bounds) bool {
 	}
 	value := t.iter.LazyValue()
 	one := Count(t.iter.Key(), value.Len())
-	t.sum, t.read = t.sum.Add(one), t.read+one.Total()+1
+	t.sum = t.sum.Add(one)
+	t.read += one.Total() + 1
 	return true
 }
 
@@ -101,9 +106,10 @@ func Midpoint(ctx context.Context, d *disk.Disk, span rangedesc.Span, size int64
 	var seen, bestAt int64
 	var stop error
 	first := true
-	err := disk.Scan(d.DB, keys.DataIn(span), func(key, value []byte) bool {
+	err := disk.Scan(d.Reader(), keys.DataIn(span), func(key, value []byte) bool {
 		var start []byte
-		if start, stop = record(keys.User(key)); stop != nil {
+		start, stop = record(keys.User(key))
+		if stop != nil {
 			return false
 		}
 		if first || !bytes.Equal(start, current) {
@@ -118,13 +124,16 @@ func Midpoint(ctx context.Context, d *disk.Disk, span rangedesc.Span, size int64
 				}
 			}
 		}
-		first, seen, stop = false, seen+Count(key, len(value)).Bytes, ctx.Err()
+		first = false
+		seen += Count(key, len(value)).Bytes
+		stop = ctx.Err()
 		return stop == nil
 	})
 	if err != nil {
 		return nil, &StorageError{err}
-	} else if stop == nil && best == nil {
-		stop = errors.Newf("%w: %v holds at most one record", base.ErrUnsplittable, span)
+	}
+	if stop == nil && best == nil {
+		stop = errs.Errorf("%w: %v holds at most one record", base.ErrUnsplittable, span)
 	}
 	return slices.Clip(best), stop
 }

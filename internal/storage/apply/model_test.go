@@ -13,6 +13,7 @@ import (
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/storage/disk"
+	"github.com/rangekit/rangekit/internal/storage/engine"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/testing/disktest"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -34,12 +35,14 @@ type bench struct {
 	Range
 	t       *testing.T
 	disk    *disk.Disk
+	engine  *engine.Engine
 	applier *Applier
 }
 
 func newBench(t *testing.T, d *disk.Disk) *bench {
-	m := new(machine)
-	return &bench{machine: m, Range: *NewRange(d, new(Memory), rangedesc.Descriptor{RangeID: 1}, false, wire.Applied{}), t: t, disk: d, applier: New(m)}
+	m, e := new(machine), engine.New(d)
+	t.Cleanup(e.Close)
+	return &bench{machine: m, Range: *NewRange(d, new(Memory), rangedesc.Descriptor{RangeID: 1}, false, wire.Applied{}), t: t, disk: d, engine: e, applier: New(m)}
 }
 
 // run applies entries and flushes them, and returns every command's result. The
@@ -62,17 +65,17 @@ func (b *bench) run(entries ...wire.Entry) ([]Result, error) {
 		}
 		if done += n; first == nil {
 			if first = b.StartFlush(); early {
-				disktest.Check(b.t, first.Write(b.t.Context()))
+				disktest.Check(b.t, first.Write(b.t.Context(), b.engine))
 				stored = first.Applied
 			}
 		}
 	}
 	if !early {
-		disktest.Check(b.t, first.Write(b.t.Context()))
+		disktest.Check(b.t, first.Write(b.t.Context(), b.engine))
 	}
 	b.Flushed(first)
 	rest := b.StartFlush()
-	disktest.Check(b.t, rest.Write(b.t.Context()))
+	disktest.Check(b.t, rest.Write(b.t.Context(), b.engine))
 	b.Flushed(rest)
 	return slices.Concat(results...), nil
 }
@@ -226,7 +229,7 @@ func TestOverlayAgreesWithAMap(t *testing.T) {
 					t.Fatalf("after run %d it has %+v and stored %+v (%v), but the disk holds %+v", run, b.Applied, stored, err, want)
 				}
 				if disktest.Check(t, b.ask()); run%16 == 15 {
-					disktest.Check(t, b.disk.Flush())
+					disktest.Check(t, b.engine.FlushMemTable())
 				}
 			}
 			withSpans += m.withSpans

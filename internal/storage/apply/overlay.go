@@ -19,12 +19,15 @@ import (
 type overlay struct {
 	disk   *disk.Disk
 	memory *Memory
-	lists  [2]writeList // Those being flushed, and those since.
+	lists  [2]writeList // The writes that are being flushed, and the fresh ones made since.
 
-	latest  map[string]write // Of the writes before indexed.
+	// latest has the last write of each key, among the writes before indexed. get uses it.
+	latest  map[string]write
 	indexed cursor
-	view    *pebble.Batch // An indexed batch of the writes before viewed.
-	viewed  cursor
+	// view is an indexed batch of the writes before viewed, or nil. The overlay owns it,
+	// and forgetReads closes it.
+	view   *pebble.Batch
+	viewed cursor
 }
 
 const (
@@ -76,16 +79,16 @@ func (o *overlay) get(key []byte) (value []byte, found bool, err error) {
 	if w, ok := o.latest[string(key)]; ok {
 		return slices.Clone(w.value()), w.kind == set, nil
 	}
-	return disk.Get(o.disk.DB, key)
+	return disk.Get(o.disk.Reader(), key)
 }
 
 // reader returns the disk as the writes so far leave it.
 func (o *overlay) reader() (pebble.Reader, error) {
 	if o.bytes() == 0 {
-		return o.disk.DB, nil
+		return o.disk.Reader(), nil
 	}
 	if o.view == nil {
-		o.view = o.disk.NewIndexedBatch()
+		o.view = o.disk.Overlay()
 	}
 	return o.view, o.advance(&o.viewed, func(w write) error { return w.to(o.view) })
 }
@@ -106,7 +109,7 @@ func (o *overlay) deleteAll(bounds keys.Bounds) error {
 	return err
 }
 
-// undo takes back every write since the fresh list was as before is.
+// undo takes back every write made since before was copied from the fresh list.
 func (o *overlay) undo(before writeList) {
 	if end := before.end(); o.indexed[fresh].after(end) || o.viewed[fresh].after(end) {
 		o.forgetReads()
@@ -118,7 +121,8 @@ func (o *overlay) undo(before writeList) {
 // startFlush returns the writes so far, which stay as they are until endFlush.
 func (o *overlay) startFlush() writeList {
 	o.lists = [2]writeList{flushing: o.lists[fresh]}
-	o.indexed, o.viewed = cursor{flushing: o.indexed[fresh]}, cursor{flushing: o.viewed[fresh]}
+	o.indexed = cursor{flushing: o.indexed[fresh]}
+	o.viewed = cursor{flushing: o.viewed[fresh]}
 	return o.lists[flushing]
 }
 
@@ -133,5 +137,8 @@ func (o *overlay) forgetReads() {
 	if o.view != nil {
 		_ = o.view.Close() // It fails only when closed twice.
 	}
-	o.latest, o.indexed, o.view, o.viewed = nil, cursor{}, nil, cursor{}
+	o.latest = nil
+	o.indexed = cursor{}
+	o.view = nil
+	o.viewed = cursor{}
 }

@@ -17,19 +17,19 @@ import (
 // an open iterator, since a Pebble snapshot would lose data to an excise.
 type View struct {
 	reach
-	iter *disk.Loan
+	iter *disk.PooledIter
 	key  []byte
 }
 
 // NewView takes a view of span. The caller must Close it.
 func NewView(d *disk.Disk, span rangedesc.Span) (*View, error) {
-	iter, err := d.Borrow()
+	iter, err := d.AcquireIter()
 	return &View{reach: reach{span: span}, iter: iter}, err
 }
 
 // Close releases the view.
 func (v *View) Close() {
-	v.iter.Return()
+	v.iter.Release()
 	v.failed = errReturned
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -27,7 +28,8 @@ func (a *Applier) applyOnce(w *writer, cmd *wire.Command) (Result, error) {
 	key := keys.Receipt(cmd.Start, cmd.ID)
 	value, found, err := a.overlay.get(key)
 	var receipt wire.Receipt
-	switch err = errors.Join(err, receipt.Unmarshal(value)); {
+	err = errs.Join(err, receipt.Unmarshal(value))
+	switch {
 	case err != nil:
 		return Result{}, &StorageError{err}
 	case found:
@@ -54,7 +56,7 @@ func (a *Applier) applyOnce(w *writer, cmd *wire.Command) (Result, error) {
 // there are no digests to compare.
 func repeat(cmd *wire.Command, receipt *wire.Receipt) Result {
 	if len(cmd.Digest) > 0 && len(receipt.Digest) > 0 && !bytes.Equal(cmd.Digest, receipt.Digest) {
-		return Result{Err: errors.Newf("%w: a write to %s with the ID %s had another payload or span, and this one was not applied",
+		return Result{Err: errs.Errorf("%w: a write to %s with the ID %s had another payload or span, and this one was not applied",
 			base.ErrIDReused, rangedesc.FormatKey(cmd.Start), rangedesc.FormatKey(cmd.ID))}
 	}
 	return Result{receipt.Value, receipt.Error.Err()}
@@ -83,15 +85,18 @@ func (a *Applier) sweep() error {
 			a.Applied.Cursor = slices.Clone(key)
 			return false
 		}
-		seen, size = seen+1, size+len(value)
+		seen++
+		size += len(value)
 		var receipt wire.Receipt
-		if damage = receipt.Unmarshal(value); damage == nil && a.entry.Time-receipt.Time > int64(base.IDRetention) {
+		damage = receipt.Unmarshal(value)
+		if damage == nil && a.entry.Time-receipt.Time > int64(base.IDRetention) {
 			a.overlay.add(del, key, nil)
 			a.Applied.Stats.ReceiptBytes -= int64(len(key) + len(value))
 		}
 		return damage == nil
 	})
-	if err = errors.Join(err, damage); err != nil {
+	err = errs.Join(err, damage)
+	if err != nil {
 		return &StorageError{err}
 	}
 	if a.Applied.Cursor == nil {

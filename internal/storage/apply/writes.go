@@ -16,8 +16,9 @@ const (
 	writeOverhead = 32 // What a write is taken to cost beyond its bytes.
 )
 
-// Memory is what a store's ranges keep their writes in, and reuse. It is safe for
-// concurrent use, and the zero value is ready.
+// Memory is a pool of the chunks in which a store's ranges buffer their writes. A
+// range owns a chunk from get until its flush ends. Memory is safe for concurrent use,
+// and the zero value is ready.
 type Memory struct{ chunks sync.Pool }
 
 type chunk = [chunkBytes]byte
@@ -40,7 +41,8 @@ func (m *Memory) put(chunks [][]byte) {
 	}
 }
 
-// write is a key and then its value. Of a span deletion, those are its bounds.
+// write is one buffered write. data[:cut] is its key and data[cut:] its value. For a
+// span deletion, they are the start and the end of the span.
 type write struct {
 	data []byte
 	cut  uint32
@@ -75,7 +77,7 @@ func (w write) to(b *pebble.Batch) error {
 // original grows.
 type writeList struct {
 	chunks [][]byte
-	used   int // Of the last chunk.
+	used   int // How many bytes of the last chunk are filled.
 	count  int
 	bytes  int
 	spans  int // How many delete a span.
@@ -106,7 +108,8 @@ func (l *writeList) end() place {
 }
 
 func (l *writeList) add(m *Memory, kind writeKind, key, value []byte) {
-	size, room := packedHeader+len(key)+len(value), []byte(nil)
+	size := packedHeader + len(key) + len(value)
+	var room []byte
 	if n := len(l.chunks); n > 0 {
 		room = l.chunks[n-1][l.used:]
 	}
@@ -119,13 +122,16 @@ func (l *writeList) add(m *Memory, kind writeKind, key, value []byte) {
 		} else {
 			room = m.get(min(2*(l.bytes+size), chunkBytes))
 		}
-		l.chunks, l.used = append(l.chunks, room), 0
+		l.chunks = append(l.chunks, room)
+		l.used = 0
 	}
 	room[0] = byte(kind)
 	binary.LittleEndian.PutUint32(room[1:], uint32(len(key)))
 	binary.LittleEndian.PutUint32(room[5:], uint32(len(key)+len(value)))
 	copy(room[packedHeader+copy(room[packedHeader:], key):], value)
-	l.used, l.count, l.bytes = l.used+size, l.count+1, l.bytes+len(key)+len(value)+writeOverhead
+	l.used += size
+	l.count++
+	l.bytes += len(key) + len(value) + writeOverhead
 	if kind == delSpan {
 		l.spans++
 	}

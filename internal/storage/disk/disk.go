@@ -38,30 +38,32 @@ type Options struct {
 	MemTableBytes uint64 // Zero is 64 MiB.
 	CacheBytes    int64  // Zero is 256 MiB. It includes the memtables.
 	IngestBytes   int    // The least that is worth ingesting. Zero is 4 MiB.
-	VirtualTime   bool   // It runs in a testing/synctest bubble.
-	ReadOnly      bool
+	// NoDelayedFlush stops Pebble from flushing, ten seconds after a span is deleted,
+	// to get the space back. That flush is the one write that the caller does not make.
+	NoDelayedFlush bool
+	ReadOnly       bool
 	// Check, if set, looks for missing files that this package does not know of. It is
 	// given a store that has run, read-only and before anything has changed, and must
 	// not keep it. Its error fails Open.
 	Check func(*Disk) error
 }
 
-// Disk is an open store directory.
+// Disk is an open store directory. Any goroutine may read it. While its store runs,
+// only the store's engine writes to it.
 type Disk struct {
-	*pebble.DB
 	*latch
 	ingests
-	FS  vfs.FS // Not latched: an error is its caller's alone.
+	FS  vfs.FS // An error from it goes to its caller, and does not fail the disk.
 	Dir string
 
+	db          *pebble.DB
 	options     *pebble.Options
 	ingestBytes int
 	lock        *pebble.Lock
 	files       []vfs.File
-	recentLogs  *recentLogs   // Nil if the disk is read-only.
-	turn        chan struct{} // Nil in real time.
-	pieces      sync.Pool     // Of *piece.
-	loans       loans
+	recentLogs  *recentLogs // Nil if the disk is read-only.
+	pieces      sync.Pool   // Of *piece.
+	iters       iterPool
 	closing     sync.Once
 }
 
@@ -70,7 +72,7 @@ type Disk struct {
 func Open(o Options) (*Disk, error) {
 	d := newDisk(o)
 	if err := d.open(o); err != nil {
-		return nil, errors.Wrapf(errors.Join(err, d.Close()), "opening %q", o.Dir)
+		return nil, errs.Wrapf(errs.Join(err, d.Close()), "opening %q", o.Dir)
 	}
 	return d, nil
 }
@@ -89,7 +91,8 @@ func (d *Disk) open(o Options) (err error) {
 	if err != nil {
 		return err
 	}
-	if d.lock, err = pebble.LockDirectory(name, o.FS); err != nil {
+	d.lock, err = pebble.LockDirectory(name, o.FS)
+	if err != nil {
 		return errors.Wrap(err, "the directory is locked, so another node may be using it")
 	}
 	names, err := o.FS.List(o.Dir)
@@ -105,14 +108,15 @@ func (d *Disk) open(o Options) (err error) {
 	d.options = d.pebbleOptions(o)
 	d.options.ErrorIfNotExists = hasRun
 	if !o.ReadOnly {
-		if err := errors.Join(upgrade(o.FS, o.Dir), o.FS.RemoveAll(d.Staging()), o.FS.MkdirAll(d.Staging(), 0o700)); err != nil {
+		if err := errs.Join(upgrade(o.FS, o.Dir), o.FS.RemoveAll(d.Staging()), o.FS.MkdirAll(d.Staging(), 0o700)); err != nil {
 			return err
 		}
 		if err := d.recordLogs(d.options.EventListener); err != nil {
 			return err
 		}
 	}
-	if d.DB, err = pebble.Open(o.Dir, d.options); err != nil {
+	d.db, err = pebble.Open(o.Dir, d.options)
+	if err != nil {
 		return err
 	}
 	d.count.Store(0) // Opening has flushed what was queued before.
@@ -153,10 +157,6 @@ func (d *Disk) pebbleOptions(o Options) *pebble.Options {
 			BackgroundError: func(err error) { d.Fail(errors.Wrap(err, "background work")) },
 		},
 	}
-	// The default scheduler wakes ten times a second, which is half of what an idle
-	// store costs, to see whether it may run more compactions. Here that never changes.
-	p.CompactionConcurrencyRange = func() (lower, upper int) { return 1, 1 }
-	p.Experimental.CompactionScheduler = pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest()
 	d.listen(p.EventListener)
 	if o.MemTableBytes != 0 {
 		p.MemTableSize = o.MemTableBytes
@@ -164,8 +164,8 @@ func (d *Disk) pebbleOptions(o Options) *pebble.Options {
 	if o.CacheBytes != 0 {
 		p.CacheSize = o.CacheBytes
 	}
-	if o.VirtualTime {
-		d.turn, p.FlushDelayDeleteRange = make(chan struct{}, 1), 0 // That flush would take no turn.
+	if o.NoDelayedFlush {
+		p.FlushDelayDeleteRange = 0
 	}
 	p.TargetFileSizes[0] = tableBytes
 	for i := range p.Levels {
@@ -176,6 +176,17 @@ func (d *Disk) pebbleOptions(o Options) *pebble.Options {
 	}
 	p.EnsureDefaults()
 	return p
+}
+
+// AsyncFlush starts to flush the memtable, and closes the channel when it has.
+func (d *Disk) AsyncFlush() (<-chan struct{}, error) { return d.db.AsyncFlush() }
+
+// Metrics returns Pebble's metrics.
+func (d *Disk) Metrics() *pebble.Metrics { return d.db.Metrics() }
+
+// CompactionsBehind reports whether Pebble is stalling writes until compactions catch up.
+func (d *Disk) CompactionsBehind() bool {
+	return int(d.Metrics().Levels[0].Sublevels) >= d.options.L0StopWritesThreshold
 }
 
 // Staging is the directory for tables that are being built. Open empties it.
@@ -199,15 +210,16 @@ func (d *Disk) Close() (err error) {
 
 func (d *Disk) close() error {
 	var err error
-	if d.loans.recall(); d.DB != nil {
-		err = d.DB.Close()
+	d.iters.expire()
+	if d.db != nil {
+		err = d.db.Close()
 	}
 	d.recentLogs.sync()
 	for _, f := range d.files {
-		err = errors.Join(err, f.Close())
+		err = errs.Join(err, f.Close())
 	}
 	if d.lock != nil {
-		err = errors.Join(err, d.lock.Close())
+		err = errs.Join(err, d.lock.Close())
 	}
 	return err
 }

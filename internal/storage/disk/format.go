@@ -8,6 +8,8 @@ import (
 
 	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/rangekit/rangekit/internal/errs"
 )
 
 // Format is the version of all that a store holds.
@@ -37,14 +39,15 @@ func IsStore(files vfs.FS, dir string) (bool, error) {
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return name == "lost+found" || name == markerTemp })
 	if len(names) > 0 {
-		return false, errors.Newf("the directory is foreign: it is not empty (it has %q) and is not a rangekit store", slices.Min(names))
+		return false, errs.Errorf("the directory is foreign: it is not empty (it has %q) and is not a rangekit store", slices.Min(names))
 	}
 	return false, nil
 }
 
 // claim checks that dir is a store. With create, it makes one of an empty directory.
 func claim(files vfs.FS, dir string, create bool) error {
-	switch isStore, err := IsStore(files, dir); {
+	isStore, err := IsStore(files, dir)
+	switch {
 	case isStore || err != nil:
 		return err
 	case !create:
@@ -60,8 +63,9 @@ func readMarker(files vfs.FS, dir string) (format int, err error) {
 		return 0, err
 	}
 	_, err = fmt.Fscanf(io.LimitReader(f, 64), markerText, &format)
-	if err = errors.Join(err, f.Close()); err != nil || format < 1 {
-		return 0, errors.Join(errors.Newf("the directory is foreign: its %s file names no store format", marker), err)
+	err = errs.Join(err, f.Close())
+	if err != nil || format < 1 {
+		return 0, errs.Join(errs.Errorf("the directory is foreign: its %s file names no store format", marker), err)
 	}
 	if format > Format {
 		return 0, errors.Newf("the store has the newer format %d, and this version reads up to format %d: upgrade rangekit", format, Format)
@@ -69,8 +73,9 @@ func readMarker(files vfs.FS, dir string) (format int, err error) {
 	return format, nil
 }
 
-// upgrade needs the directory's lock. Each format only adds to the one before, so
-// only the marker changes. It keeps out the versions that would not read the rest.
+// upgrade brings a store to Format. The caller holds the directory's lock. Each format
+// only adds to the one before, so only the marker changes. The new marker keeps out
+// older versions, which would not read what this one adds.
 func upgrade(files vfs.FS, dir string) error {
 	if format, err := readMarker(files, dir); err != nil || format == Format {
 		return err
@@ -96,7 +101,8 @@ func writeMarker(files vfs.FS, dir string) error {
 		return err
 	}
 	_, err = fmt.Fprintf(f, markerText, Format)
-	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
+	err = errs.Join(err, f.Sync(), f.Close())
+	if err != nil {
 		return err
 	}
 	if err := files.Rename(temp, files.PathJoin(dir, marker)); err != nil {
@@ -112,7 +118,7 @@ func SyncDirs(files vfs.FS, dirs ...string) error {
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(d.Sync(), d.Close()); err != nil {
+		if err := errs.Join(d.Sync(), d.Close()); err != nil {
 			return err
 		}
 	}

@@ -10,14 +10,19 @@ import (
 	"github.com/rangekit/rangekit/internal/storage/keys"
 )
 
-// ingests lets one ingest happen at a time.
+// ingests is a slot that lets one ingest happen at a time.
 //
-// One that overlaps the memtable returns at once, but is queued behind it. A later
-// one would wait inside Pebble for that queue, which holds up every write, and
-// never ends if the disk fails. So the turn lasts until the queue is past it.
+// If an ingest overlaps the memtable, Pebble returns at once and queues the ingest
+// behind that memtable's flush. A later ingest would wait for the queue inside Pebble.
+// That wait holds up every write, and never ends if the disk fails. So the slot stays
+// taken until Pebble has flushed the queued ingest.
 type ingests struct {
-	first atomic.Int32 // How many are to have the turn before any that waits in Ingest.
-	count atomic.Int32 // The one that has the turn, and one that is queued.
+	// first counts the Tables that have priority by GoFirst. AwaitSlot waits while any do.
+	first atomic.Int32
+	// count is one for the Tables that has the slot, plus one for an ingest that Pebble
+	// has queued. The slot is free at zero.
+	count atomic.Int32
+	// ended wakes AwaitSlot when count or first falls.
 	ended base.Signal
 	// IngestEnded rings when Tables.Reserve may succeed where it has failed.
 	IngestEnded base.Bell
@@ -42,15 +47,15 @@ func (i *ingests) listen(l *pebble.EventListener) {
 	}
 }
 
-// Reserve reports whether it has the turn, so that Ingest will not wait for one.
+// Reserve takes the slot if it is free, and reports whether t has it.
 func (t *Tables) Reserve() bool {
 	t.reserved = t.reserved || t.disk.count.CompareAndSwap(0, 1)
 	return t.reserved
 }
 
-// GoFirst says whether those that wait in Ingest must leave the turn for Reserve.
-// They would otherwise always be quicker. Nothing that the caller waits for may
-// need an ingest meanwhile.
+// GoFirst gives t priority for the slot, or takes it away. While t has priority, the
+// goroutines in AwaitSlot leave the slot free for t's Reserve, which they would
+// otherwise always beat. Nothing that the caller waits for may need an ingest meanwhile.
 func (t *Tables) GoFirst(first bool) {
 	if first && !t.first {
 		t.disk.first.Add(1)
@@ -62,14 +67,20 @@ func (t *Tables) GoFirst(first bool) {
 }
 
 func (t *Tables) release() {
-	if t.GoFirst(false); t.reserved {
+	t.GoFirst(false)
+	if t.reserved {
 		t.reserved = false
 		t.disk.end()
 	}
 }
 
-func (t *Tables) awaitTurn(ctx context.Context) error {
-	for ended := t.disk.ended.Next(); !t.reserved && (t.disk.first.Load() > 0 || !t.Reserve()); ended = t.disk.ended.Next() {
+// AwaitSlot returns once Reserve has succeeded.
+func (t *Tables) AwaitSlot(ctx context.Context) error {
+	for {
+		ended := t.disk.ended.Next()
+		if t.reserved || t.disk.first.Load() == 0 && t.Reserve() {
+			return nil
+		}
 		select {
 		case <-ended:
 		case <-t.disk.Failed():
@@ -78,23 +89,30 @@ func (t *Tables) awaitTurn(ctx context.Context) error {
 			return ctx.Err()
 		}
 	}
-	return nil
 }
 
-// Ingest makes the write, atomically and durably. If wipe is not zero, all that
-// was within it goes.
+// Ingest makes the write, atomically and durably, once it has the slot. If wipe is not
+// zero, all that was within it goes. Earlier writes do not become durable with it.
 func (t *Tables) Ingest(ctx context.Context, wipe keys.Bounds) error {
 	defer t.release()
 	if err := t.Finish(); err != nil {
 		return err
-	} else if err := t.awaitTurn(ctx); err != nil {
+	}
+	if err := t.AwaitSlot(ctx); err != nil {
 		return err
 	}
-	// An ingest is no barrier for the log of writes, and must not outlive any
-	// write that came before it.
-	if err := t.disk.Write(t.disk.Batch(), true); err != nil {
+	if err := t.disk.Err(); err != nil {
 		return err
 	}
 	t.disk.Fail(t.disk.ingest(ctx, t.paths, wipe)) // There is no telling how much of it happened.
 	return t.disk.Err()
+}
+
+func (d *Disk) ingest(ctx context.Context, tables []string, wipe keys.Bounds) error {
+	defer d.iters.writes.Add(1)
+	if wipe.Start == nil {
+		return d.db.Ingest(ctx, tables)
+	}
+	_, err := d.db.IngestAndExcise(ctx, tables, nil, nil, pebble.KeyRange(wipe))
+	return err
 }

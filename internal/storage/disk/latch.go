@@ -118,14 +118,20 @@ type latchedFile struct {
 }
 
 func (f *latchedFile) Write(p []byte) (int, error) {
-	return len(p), f.change(func() error { _, err := f.File.Write(p); return err })
+	return len(p), f.change(func() error {
+		_, err := f.File.Write(p)
+		return err
+	})
 }
 
 func (f *latchedFile) Sync() error     { return f.change(f.File.Sync) }
 func (f *latchedFile) SyncData() error { return f.change(f.File.SyncData) }
 
 func (f *latchedFile) SyncTo(length int64) (full bool, _ error) {
-	err := f.change(func() (err error) { full, err = f.File.SyncTo(length); return err })
+	err := f.change(func() (err error) {
+		full, err = f.File.SyncTo(length)
+		return err
+	})
 	return full, err
 }
 

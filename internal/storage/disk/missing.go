@@ -8,6 +8,8 @@ import (
 	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/atomicfs"
+
+	"github.com/rangekit/rangekit/internal/errs"
 )
 
 // Pebble takes a directory without a manifest marker for a new one, and deletes its
@@ -26,7 +28,7 @@ func Missing(names ...string) error {
 	if len(names) > most {
 		what += fmt.Sprintf(" and %d more", len(names)-most)
 	}
-	return errors.Newf("the store is missing %s, and was left as it is. %s", what, missingRemedy)
+	return errs.Errorf("the store is missing %s, and was left as it is. %s", what, missingRemedy)
 }
 
 // missingMarker is Missing for an empty file. If standIn is not "", a new file of
@@ -35,7 +37,7 @@ func missingMarker(prefix, standIn string) error {
 	if standIn == "" {
 		return Missing(prefix + "*")
 	}
-	return errors.Newf("the store is missing %s*, and was left as it is. If nothing else is lost, an empty file named %s stands in for it. %s",
+	return errs.Errorf("the store is missing %s*, and was left as it is. If nothing else is lost, an empty file named %s stands in for it. %s",
 		prefix, standIn, missingRemedy)
 }
 

@@ -147,7 +147,7 @@ func afterFlushes(t *testing.T) (files *vfs.MemFS, live string) {
 	files = afterRuns(t, "a")
 	d, err := open(files)
 	check(t, err)
-	check(t, errors.Join(put(d, "b"), d.Flush(), put(d, "c"), d.Flush(), put(d, "d"), d.Close()))
+	check(t, errors.Join(put(d, "b"), d.db.Flush(), put(d, "c"), d.db.Flush(), put(d, "d"), d.Close()))
 	files = files.CrashClone(vfs.CrashCloneCfg{}) // What Close has not synced is lost.
 	return files, logName(slices.Max(list(t, files).numbers("", ".log")))
 }
@@ -293,7 +293,7 @@ func TestPowerCutNeverLooksLikeAMissingFile(t *testing.T) {
 					}
 				}
 				for i := range flushes {
-					check(t, errors.Join(put(d, fmt.Sprint("new", i)), d.Flush()))
+					check(t, errors.Join(put(d, fmt.Sprint("new", i)), d.db.Flush()))
 				}
 				check(t, d.Close())
 			}

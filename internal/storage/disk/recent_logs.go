@@ -9,6 +9,8 @@ import (
 	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/rangekit/rangekit/internal/errs"
 )
 
 // The file has the numbers of the logs, newest first and padded with zeros, and then
@@ -72,11 +74,12 @@ func readRecentLogs(files vfs.FS, dir string) (logs []uint64, err error) {
 	f, err := files.Open(files.PathJoin(dir, recentLogsFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	data, err := io.ReadAll(io.LimitReader(f, recentLogsBytes))
-	err = errors.Join(err, f.Close())
+	err = errs.Join(err, f.Close())
 	if err != nil || len(data) < recentLogsBytes {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2"
 
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/wire"
 )
@@ -15,7 +16,16 @@ import (
 type Batch struct{ *pebble.Batch }
 
 // Batch returns an empty write.
-func (d *Disk) Batch() Batch { return Batch{d.NewBatch()} }
+func (d *Disk) Batch() Batch { return Batch{d.db.NewBatch()} }
+
+// BatchOfSize is Batch with room for so many bytes.
+func (d *Disk) BatchOfSize(bytes int) Batch { return Batch{d.db.NewBatchWithSize(bytes)} }
+
+// Reader returns what is on the disk, for Get, Iter and Scan.
+func (d *Disk) Reader() pebble.Reader { return d.db }
+
+// Overlay returns an empty batch through which the disk can be read. It is never committed.
+func (d *Disk) Overlay() *pebble.Batch { return d.db.NewIndexedBatch() }
 
 // Reserve adds key with a value of this size, which the caller must fill in
 // before it uses the batch again.
@@ -44,12 +54,23 @@ func (b Batch) DropAll(bounds keys.Bounds) { _ = b.DeleteRange(bounds.Start, bou
 func (d *Disk) Write(b Batch, sync bool) error {
 	var err error
 	if !sync {
-		err = d.Apply(b.Batch, pebble.NoSync)
-	} else if err = d.StartSync(b); err == nil {
-		err = b.SyncWait()
+		err = d.db.Apply(b.Batch, pebble.NoSync)
+		d.iters.writes.Add(1)
+	} else {
+		err = d.StartSync(b)
+		if err == nil {
+			err = b.SyncWait()
+		}
 	}
-	d.Fail(errors.Join(err, b.Close()))
+	d.Fail(errs.Join(err, b.Close()))
 	return d.Err()
+}
+
+// StartSync commits b and starts to sync. The caller must call its SyncWait.
+func (d *Disk) StartSync(b Batch) error {
+	defer d.iters.writes.Add(1)
+	_ = b.LogData(nil, nil) // Pebble skips an empty batch.
+	return d.db.ApplyNoSyncWait(b.Batch, pebble.Sync)
 }
 
 // Get returns a copy of key's value in r.
@@ -57,7 +78,8 @@ func Get(r pebble.Reader, key []byte) (value []byte, found bool, err error) {
 	value, closer, err := r.Get(key)
 	if errors.Is(err, pebble.ErrNotFound) {
 		return nil, false, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, false, err
 	}
 	return slices.Clone(value), true, closer.Close()
@@ -65,7 +87,7 @@ func Get(r pebble.Reader, key []byte) (value []byte, found bool, err error) {
 
 // Record decodes key's value into m, which it leaves alone if there is none.
 func (d *Disk) Record(key []byte, m wire.Message) (found bool, err error) {
-	value, found, err := Get(d.DB, key)
+	value, found, err := Get(d.db, key)
 	if found && err == nil {
 		err = m.Unmarshal(value)
 	}
@@ -77,10 +99,11 @@ func (d *Disk) Record(key []byte, m wire.Message) (found bool, err error) {
 
 // Number returns what PutNumber set key to, or zero.
 func (d *Disk) Number(key []byte) (uint64, error) {
-	value, found, err := Get(d.DB, key)
+	value, found, err := Get(d.db, key)
 	if err != nil || !found {
 		return 0, err
-	} else if len(value) != 8 {
+	}
+	if len(value) != 8 {
 		return 0, errors.Newf("record %x is not a number", key)
 	}
 	return binary.BigEndian.Uint64(value), nil
@@ -91,7 +114,8 @@ func Iter(r pebble.Reader, bounds keys.Bounds) (*pebble.Iterator, error) {
 	return r.NewIter(&pebble.IterOptions{LowerBound: bounds.Start, UpperBound: bounds.End, UseL6Filters: true})
 }
 
-// Walk visits the keys that it has in bounds, until visit returns false.
+// Walk visits the keys in bounds, until visit returns false. It resets the bounds of
+// the iterator, which the caller still owns.
 func Walk(it *pebble.Iterator, bounds keys.Bounds, visit func(key, value []byte) bool) error {
 	it.SetBounds(bounds.Start, bounds.End)
 	for ok := it.First(); ok; ok = it.Next() {
@@ -109,7 +133,7 @@ func Scan(r pebble.Reader, bounds keys.Bounds, visit func(key, value []byte) boo
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, it.Close()) }()
+	defer func() { err = errs.Join(err, it.Close()) }()
 	return Walk(it, bounds, visit)
 }
 
@@ -120,7 +144,8 @@ func Few(r pebble.Reader, bounds keys.Bounds) (found [][]byte, few bool, err err
 	const mostKeys, mostBytes = 1024, 1 << 20
 	size, few := 0, true
 	err = Scan(r, bounds, func(key, value []byte) bool {
-		found, size = append(found, slices.Clone(key)), size+len(key)+len(value)
+		found = append(found, slices.Clone(key))
+		size += len(key) + len(value)
 		few = len(found) <= mostKeys && size <= mostBytes
 		return few
 	})
@@ -131,7 +156,7 @@ func Few(r pebble.Reader, bounds keys.Bounds) (found [][]byte, few bool, err err
 // It needs no read to succeed, so a replica with corrupt data can be removed.
 func (d *Disk) Clear(b Batch, all ...keys.Bounds) {
 	for _, bounds := range all {
-		found, few, err := Few(d.DB, bounds)
+		found, few, err := Few(d.db, bounds)
 		if err != nil || !few {
 			b.DropAll(bounds)
 			continue

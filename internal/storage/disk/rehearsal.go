@@ -5,11 +5,12 @@ import (
 	"io"
 	"slices"
 
-	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/batchrepr"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/wal"
+
+	"github.com/rangekit/rangekit/internal/errs"
 )
 
 // rehearse opens the store read-only, to learn which logs and tables it needs, and
@@ -31,10 +32,10 @@ func rehearse(o Options, lock *pebble.Lock, names listing, manifest uint64) (err
 	d.options.DisableConsistencyCheck = true // Its error names a table only in its text.
 
 	var tables []uint64
-	d.DB, err = pebble.Open(o.Dir, d.options)
-	defer func() { err = errors.Join(err, d.Close()) }()
+	d.db, err = pebble.Open(o.Dir, d.options)
+	defer func() { err = errs.Join(err, d.Close()) }()
 	if err == nil {
-		tables = liveTables(d.DB)
+		tables = liveTables(d.db)
 	} else if len(files.replayed) > 0 {
 		tables = queuedTables(files.FS, o.Dir, files.replayed[len(files.replayed)-1])
 	}

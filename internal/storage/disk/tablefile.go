@@ -3,13 +3,15 @@ package disk
 import (
 	"unsafe"
 
-	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/rangekit/rangekit/internal/errs"
 )
 
-// piece is what a table is written in. Its size and its address suit a write that
-// bypasses the page cache.
+// piece is a buffer for writing a table. Its size and its address are aligned for a write
+// that bypasses the page cache. A tableFile owns it while it fills, and the goroutine
+// that writes it out then returns it to the disk's pool.
 type piece = [1 << 20]byte
 
 func (d *Disk) spare() *piece {
@@ -45,7 +47,9 @@ func (t *tableFile) Write(p []byte) error {
 			t.piece = t.disk.spare()
 		}
 		n := copy(t.piece[t.used:], p)
-		if p, t.used = p[n:], t.used+n; t.used == len(t.piece) {
+		p = p[n:]
+		t.used += n
+		if t.used == len(t.piece) {
 			t.flush()
 		}
 	}
@@ -69,11 +73,15 @@ func (t *tableFile) Finish() error {
 	if t.piece != nil {
 		t.flush()
 	}
-	err := errors.Join(t.writing.Wait(), t.file.Sync())
+	err := errs.Join(t.writing.Wait(), t.file.Sync())
 	if t.cold {
 		Uncache(t.file)
 	}
-	return errors.Join(err, t.file.Close())
+	return errs.Join(err, t.file.Close())
 }
 
-func (t *tableFile) Abort() { _, _ = t.writing.Wait(), t.file.Close() } // The table is not wanted.
+// Abort ignores errors, since the table is not wanted.
+func (t *tableFile) Abort() {
+	_ = t.writing.Wait()
+	_ = t.file.Close()
+}

@@ -9,6 +9,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/rangekit/rangekit/internal/errs"
 )
 
 // tableBytes is the size at which a table should end.
@@ -18,16 +20,16 @@ const tableBytes = 16 << 20
 // whole, so that it passes through neither Pebble's log nor a memtable. Its tables
 // must not overlap.
 type Tables struct {
-	*sstable.Writer // Of the table that is open.
+	*sstable.Writer // Writes the open table. It is nil if none is open.
 
 	disk     *Disk
 	source   Source
 	name     uint64
 	paths    []string
-	kind     byte // Of the keys that the open table takes by Fit, or zero.
-	room     int
-	reserved bool
-	first    bool
+	kind     byte           // The first byte of the keys that Fit last opened a table for, or zero.
+	room     int            // How many more bytes Fit lets into the open table.
+	reserved bool           // It holds the disk's ingest slot.
+	first    bool           // It has priority for that slot: see GoFirst.
 	closing  errgroup.Group // Full tables are synced while the next one fills.
 }
 
@@ -36,7 +38,7 @@ type Source string
 
 const (
 	// Received tables stay out of the page cache, as nobody is about to read them.
-	// An error in writing them fails only their snapshot.
+	// An error in writing them does not by itself fail the disk.
 	Received Source = "snapshot"
 	// Flushed tables are the store's own writes, so an error fails the disk.
 	Flushed Source = "flush"
@@ -44,16 +46,6 @@ const (
 
 // Large reports whether a write of this size takes long.
 func (d *Disk) Large(size int) bool { return size >= d.ingestBytes }
-
-// WorthIngesting reports whether a write of this size should be made as Tables.
-// Pebble holds back only other writes when its compactions fall behind, so then none is.
-func (d *Disk) WorthIngesting(size int) bool {
-	if !d.Large(size) {
-		return false
-	}
-	defer d.takeTurn()()
-	return int(d.Metrics().Levels[0].Sublevels) < d.options.L0StopWritesThreshold
-}
 
 // NewTables returns an empty write, which the caller must Discard.
 func (d *Disk) NewTables(source Source) *Tables {
@@ -66,15 +58,17 @@ func (d *Disk) NewTables(source Source) *Tables {
 // none spans the keys of other ranges.
 func (t *Tables) Fit(key, value []byte) (err error) {
 	if t.room <= 0 || key[0] != t.kind {
-		// For each large value, the columnar writer leaves as much garbage.
+		// The columnar writer makes garbage of each large value's size, so those get the row format.
 		const largeValue = 128 << 10
-		format := t.disk.TableFormat()
+		format := t.disk.db.TableFormat()
 		if len(value) >= largeValue {
 			format = sstable.TableFormatPebblev4
 		}
 		err = t.open(format)
-		if t.kind, t.room = key[0], tableBytes; t.source == Flushed {
-			t.room *= 2 // Most flushes then make one.
+		t.kind = key[0]
+		t.room = tableBytes
+		if t.source == Flushed {
+			t.room *= 2 // So that most flushes make only one table.
 		}
 	}
 	t.room -= len(key) + len(value)
@@ -82,7 +76,7 @@ func (t *Tables) Fit(key, value []byte) (err error) {
 }
 
 // Next ends the open table, if there is one, and opens another, of any size.
-func (t *Tables) Next() error { return t.open(t.disk.TableFormat()) }
+func (t *Tables) Next() error { return t.open(t.disk.db.TableFormat()) }
 
 func (t *Tables) open(format sstable.TableFormat) error {
 	t.seal()
@@ -118,11 +112,11 @@ func (t *Tables) Finish() error {
 func (t *Tables) Discard() error {
 	t.release()
 	_ = t.Finish() // The tables are not wanted, or it has been reported.
-	var errs []error
+	var failures []error
 	for _, path := range t.paths {
 		if err := t.disk.FS.Remove(path); !errors.Is(err, fs.ErrNotExist) {
-			errs = append(errs, err)
+			failures = append(failures, err)
 		}
 	}
-	return errors.Join(errs...)
+	return errs.Join(failures...)
 }

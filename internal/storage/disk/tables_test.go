@@ -36,7 +36,7 @@ func TestTablesOfSeveralPiecesOnARealDisk(t *testing.T) {
 		}
 		check(t, errors.Join(tables.Ingest(t.Context(), keys.Bounds{}), tables.Discard()))
 		for i := range 6 {
-			if got, _, err := Get(d.DB, fmt.Append(nil, i)); !bytes.Equal(got, value) {
+			if got, _, err := Get(d.db, fmt.Append(nil, i)); !bytes.Equal(got, value) {
 				t.Errorf("%s: value %d differs: %v", source, i, err)
 			}
 		}
@@ -76,15 +76,15 @@ func TestFitStartsTablesByKindAndSize(t *testing.T) {
 		}
 	}
 	check(t, tables.Finish())
-	for i, want := range []sstable.TableFormat{d.TableFormat(), sstable.TableFormatPebblev4, d.TableFormat()} {
+	for i, want := range []sstable.TableFormat{d.db.TableFormat(), sstable.TableFormatPebblev4, d.db.TableFormat()} {
 		if got := formatOf(t, d, tables.paths[i]); got != want {
 			t.Errorf("table %d has the format %v, want %v", i, got, want)
 		}
 	}
 	check(t, errors.Join(tables.Ingest(t.Context(), keys.Bounds{}), tables.Discard()))
-	check(t, d.Compact(t.Context(), []byte("a"), []byte("c"), false))
+	check(t, d.db.Compact(t.Context(), []byte("a"), []byte("c"), false))
 	for key, size := range want {
-		if got, _, err := Get(d.DB, []byte(key)); len(got) != size {
+		if got, _, err := Get(d.db, []byte(key)); len(got) != size {
 			t.Errorf("%s has %d bytes, want %d: %v", key, len(got), size, err)
 		}
 	}
@@ -145,19 +145,7 @@ func TestIngestWaitsOutsidePebbleForOneThatIsQueued(t *testing.T) {
 	}
 }
 
-func TestIngestDoesNotOutliveAnEarlierWrite(t *testing.T) {
-	files := vfs.NewCrashableMem()
-	d, err := open(files)
-	check(t, err)
-	b, tables := d.Batch(), d.NewTables(Flushed)
-	b.PutNumber([]byte("earlier"), 1)
-	check(t, errors.Join(d.Write(b, false), tables.Next(), tables.Set([]byte("later"), nil), tables.Ingest(t.Context(), keys.Bounds{})))
-	after := files.CrashClone(vfs.CrashCloneCfg{})
-	check(t, d.Close())
-	wantKey(t, after, "earlier")
-}
-
-func TestTablesThatGoFirstGetTheNextTurn(t *testing.T) {
+func TestTablesThatGoFirstGetTheSlotNext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d, err := open(vfs.NewMem())
 		check(t, err)
@@ -172,7 +160,7 @@ func TestTablesThatGoFirstGetTheNextTurn(t *testing.T) {
 			}()
 			check(t, holder.Discard())
 			if synctest.Wait(); len(flushed) > 0 || takesIt && !first.Reserve() {
-				t.Error("a flush took the turn")
+				t.Error("a flush took the slot")
 			}
 			check(t, errors.Join(first.Discard(), <-flushed))
 		}

@@ -104,7 +104,8 @@ func ReceiptsIn(span rangedesc.Span) Bounds { return Receipts.in(span, appendEsc
 func appendEscaped(buf, key []byte) []byte {
 	buf = append(buf, byte(Receipts))
 	for _, b := range key {
-		if buf = append(buf, b); b == 0 {
+		buf = append(buf, b)
+		if b == 0 {
 			buf = append(buf, 1)
 		}
 	}
@@ -120,5 +121,5 @@ func (k Kind) in(span rangedesc.Span, encode func(buf, key []byte) []byte) Bound
 	return Bounds{buf[:n:n], encode(buf[n:], span.End)}
 }
 
-// In returns the bounds of all that follows the keys of span, in key order.
+// In returns the bounds of the receipts and of the data of span, in that order.
 func In(span rangedesc.Span) [2]Bounds { return [2]Bounds{ReceiptsIn(span), DataIn(span)} }

@@ -10,8 +10,8 @@ import (
 
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/testing/disktest"
-	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 const testSegmentBytes = 3 * pageBytes
@@ -72,7 +72,7 @@ func (b *bench) crash() {
 
 // create makes a log, durably.
 func (b *bench) create(id rangedesc.RangeID) *Log {
-	l := New(b.disk, id, wire.HardState{Replica: 1, Term: Origin().Term}, Origin())
+	l := New(b.disk, id, raftgroup.HardState{Replica: 1, Term: Origin().Term}, Origin())
 	l.SaveStart(b.batch)
 	b.syncDisk()
 	b.logs = append(b.logs, l)

@@ -8,17 +8,18 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"go.etcd.io/raft/v3/raftpb"
 
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 const (
-	// Segments is how many files the journal goes round.
+	// Segments is the number of files in the journal's ring.
 	Segments = 8
 	// A frame starts on a page of its own, so a torn write harms no earlier frame.
 	pageBytes = 4 << 10
@@ -36,13 +37,13 @@ const (
 type Journal struct {
 	disk  *disk.Disk
 	head  wire.JournalHead
-	moved bool // The head has, since it was saved.
+	moved bool // head has changed since saveHead last wrote it.
 	files [Segments]*segmentFile
 
-	open    Frame
-	entries []wire.RaftEntry // Backs those of the open frame's records.
-	zeros   []byte
-	buffers sync.Pool // Of *[]byte.
+	open    Frame             // The frame that add appends to, until Seal.
+	entries []raftgroup.Entry // The open frame's records slice their entries from it.
+	zeros   []byte            // Frame.Write extends a file with these. They are never changed.
+	buffers sync.Pool         // Of *[]byte.
 }
 
 type position struct {
@@ -61,7 +62,8 @@ func segmentPath(d *disk.Disk, segment uint64) string {
 	return d.FS.PathJoin(journalDir(d), strconv.FormatUint(segment%Segments, 10)+".log")
 }
 
-// stamp tells a frame from whatever an earlier lap or run left in its place.
+// stamp returns the number that a frame at this position starts with. It tells the
+// frame from one that an earlier pass over the ring, or an earlier process, left there.
 func stamp(head wire.JournalHead, at position) uint64 {
 	return head.Salt ^ at.segment<<24 ^ uint64(at.offset/pageBytes)
 }
@@ -83,7 +85,7 @@ func StartJournal(d *disk.Disk, b disk.Batch, logs []*Log, segmentBytes int64) (
 	j.buffers.New = func() any { return new([]byte) }
 	j.head = wire.JournalHead{Salt: rand.Uint64(), First: 1, SegmentBytes: segmentBytes}
 	if err := j.openFiles(); err != nil {
-		return nil, errors.Join(err, b.Close())
+		return nil, errs.Join(err, b.Close())
 	}
 	for _, l := range logs {
 		l.Spill(b, AllSegments)
@@ -115,7 +117,7 @@ func (j *Journal) openFiles() error {
 // add puts r with entries in the open frame, and returns the segment that it is in.
 func (j *Journal) add(r wire.LogRecord, entries []*raftpb.Entry) uint64 {
 	f, from := &j.open, len(j.entries)
-	j.entries = wire.AppendEntries(j.entries, entries)
+	j.entries = raftgroup.AppendEntries(j.entries, entries)
 	r.Entries = j.entries[from:]
 	f.records = append(f.records, r)
 	f.size += (&wire.JournalFrame{Records: f.records[len(f.records)-1:]}).Size()
@@ -132,7 +134,7 @@ type Frame struct {
 	number  uint64 // Counts from one.
 	stamp   uint64
 	records []wire.LogRecord
-	size    int // Of their encoding.
+	size    int // The length of the encoded records.
 }
 
 // Seal ends the open frame. It must be written before the next is sealed.
@@ -146,16 +148,17 @@ func (j *Journal) Seal() (f Frame, reclaim uint64) {
 	f.size += (&wire.JournalFrame{Number: f.number}).Size()
 	next := position{f.at.segment, f.at.offset + frameBytes(f.size)}
 	if next.offset >= j.head.SegmentBytes {
-		if next = (position{segment: next.segment + 1}); next.segment >= Segments {
+		next = position{segment: next.segment + 1}
+		if next.segment >= Segments {
 			reclaim = next.segment + 1 - Segments
 		}
 	}
 	j.open = Frame{at: next, number: f.number + 1, records: make([]wire.LogRecord, 0, len(f.records))}
-	j.entries = make([]wire.RaftEntry, 0, len(j.entries))
+	j.entries = make([]raftgroup.Entry, 0, len(j.entries))
 	return f, reclaim
 }
 
-// Reclaimed adds to b that the segments up to this one no longer count.
+// Reclaimed adds to b a new head, by which Load skips the segments up to this one.
 func (j *Journal) Reclaimed(b disk.Batch, segment uint64) {
 	j.head.First = segment + 1
 	j.saveHead(b)
@@ -163,7 +166,9 @@ func (j *Journal) Reclaimed(b disk.Batch, segment uint64) {
 
 // Synced says that the last frame to be sealed is durable.
 func (j *Journal) Synced() {
-	j.head.SyncedSegment, j.head.SyncedOffset, j.moved = j.open.at.segment, j.open.at.offset, true
+	j.head.SyncedSegment = j.open.at.segment
+	j.head.SyncedOffset = j.open.at.offset
+	j.moved = true
 }
 
 // SaveEnd writes how far the journal is durable, if that has moved. A journal that
@@ -191,7 +196,8 @@ func (f Frame) Write() error {
 	if end > file.size && err == nil {
 		// A sync that lengthens a file must write its size too. So a small frame that has
 		// to do that makes room for those after it.
-		if file.size = end; 4*size < int64(len(j.zeros)) {
+		file.size = end
+		if 4*size < int64(len(j.zeros)) {
 			_, err = file.WriteAt(j.zeros, end)
 			file.size += int64(len(j.zeros))
 		}

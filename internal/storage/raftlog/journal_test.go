@@ -13,13 +13,13 @@ import (
 
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/testing/disktest"
-	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 // version is a log as one Save left it.
 type version struct {
-	hard    wire.HardState
+	hard    raftgroup.HardState
 	entries []*raftpb.Entry // All since the origin.
 	// It is acknowledged once the journal and Pebble have each been synced so often.
 	frames, syncs int
@@ -68,7 +68,7 @@ func (p *promises) save(i int) {
 // that is no older than the one acknowledged, and commit nothing that it lacks.
 func (p *promises) judge(i int) {
 	l, acked, newest := p.logs[i], p.versions[i][0], p.versions[i][len(p.versions[i])-1]
-	got, err := l.Entries(l.Truncated()+1, l.Last()+1, math.MaxUint64)
+	got, err := l.ReadEntries(l.Truncated()+1, l.Last()+1, math.MaxUint64)
 	disktest.Check(p.t, err)
 	hard, skip := l.Hard(), l.Truncated()-Origin().Index
 	at := slices.IndexFunc(p.versions[i], func(v version) bool { return same(got, v.entries[skip:]) })
@@ -174,7 +174,7 @@ func TestReplayDoesNotTakeBackALaterVote(t *testing.T) {
 	b := newBench(t, 0)
 	l := b.create(1)
 	b.appendFrames(l, 1)
-	voted := wire.HardState{Replica: 1, Term: l.Hard().Term + 1, Vote: 2}
+	voted := raftgroup.HardState{Replica: 1, Term: l.Hard().Term + 1, Vote: 2}
 	l.Save(b, voted, b.entries(l.Last()+1, 1, voted.Term))
 	b.spill(AllSegments) // It overtakes the journal.
 	b.syncDisk()

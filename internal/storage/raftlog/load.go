@@ -10,10 +10,12 @@ import (
 	"github.com/cockroachdb/errors"
 	"go.etcd.io/raft/v3/raftpb"
 
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 // Load reads the logs of these ranges, from Pebble and then from the journal. It
@@ -49,27 +51,28 @@ func (l *Log) load() error {
 	var start wire.LogStart
 	_, err1 := l.disk.Record(keys.HardState.Of(l.id), &l.hard)
 	_, err2 := l.disk.Record(keys.Truncated.Of(l.id), &start)
-	if err := errors.Join(err1, err2); err != nil {
+	if err := errs.Join(err1, err2); err != nil {
 		return err
 	}
-	l.truncated, l.epoch = wire.EntryID{Index: start.Index, Term: start.Term}, start.Epoch
-	err := l.scan(l.truncated.Index+1, keys.Log.AllOf(l.id).End, func(_, term uint64, _ byte, data []byte) bool {
+	l.truncated, l.epoch = raftgroup.EntryID{Index: start.Index, Term: start.Term}, start.Epoch
+	err := scan(l.disk, l.id, l.truncated.Index+1, keys.Log.AllOf(l.id).End, func(_, term uint64, _ byte, data []byte) {
 		l.note(term, data, 0)
-		return true
 	})
 	l.spilled = l.Last()
 	return err
 }
 
-// replay adds what a record has and the log lacks. Either may be the newer.
+// replay adds to the log what a journal record has and the log lacks. The log was
+// loaded from Pebble, so it may be either ahead of the record or behind it.
 func (l *Log) replay(segment uint64, r *wire.LogRecord) error {
 	if r.Index > l.Last()+1 {
-		return l.missing(l.Last() + 1)
+		return missing(l.id, l.Last()+1)
 	}
 	if h := r.Hard; h.Term > l.hard.Term || h.Term == l.hard.Term && h.Vote != 0 {
 		l.hard.Term, l.hard.Vote = h.Term, h.Vote
 	}
-	l.hard.Commit, l.journaled = max(l.hard.Commit, r.Hard.Commit), segment
+	l.hard.Commit = max(l.hard.Commit, r.Hard.Commit)
+	l.journaled = segment
 	for i, e := range r.Entries {
 		if index := r.Index + uint64(i); index > l.Last() {
 			l.note(e.Term, e.Data, segment)
@@ -97,16 +100,19 @@ func readJournal(d *disk.Disk, visit func(segment uint64, frame *wire.JournalFra
 	var end *position
 	for segment := head.First; segment < head.First+Segments; segment++ {
 		var err error
-		if data, err = readFile(d, segmentPath(d, segment), data); errors.Is(err, fs.ErrNotExist) {
-			return errors.Newf("the journal has lost %s: %s", segmentPath(d, segment), remedy)
-		} else if err != nil {
+		data, err = readFile(d, segmentPath(d, segment), data)
+		if errors.Is(err, fs.ErrNotExist) {
+			return errs.Errorf("the journal has lost %s: %s", segmentPath(d, segment), remedy)
+		}
+		if err != nil {
 			return errors.Wrap(err, "reading the journal")
 		}
 		for at := (position{segment: segment}); at.offset < head.SegmentBytes; {
 			records, whole := frameAt(data[min(at.offset, int64(len(data))):], stamp(head, at))
 			switch {
 			case !whole && end == nil:
-				if end = new(at); cmp.Or(cmp.Compare(at.segment, head.SyncedSegment), cmp.Compare(at.offset, head.SyncedOffset)) < 0 {
+				end = new(at)
+				if cmp.Or(cmp.Compare(at.segment, head.SyncedSegment), cmp.Compare(at.offset, head.SyncedOffset)) < 0 {
 					return damagedAt(d, at)
 				}
 			case !whole:
@@ -131,7 +137,7 @@ func readJournal(d *disk.Disk, visit func(segment uint64, frame *wire.JournalFra
 const remedy = "wipe this store's directory to have it join as a new store, and drain the old one"
 
 func damagedAt(d *disk.Disk, at position) error {
-	return errors.Newf("the journal is damaged at byte %d of %s: %s", at.offset, segmentPath(d, at.segment), remedy)
+	return errs.Errorf("the journal is damaged at byte %d of %s: %s", at.offset, segmentPath(d, at.segment), remedy)
 }
 
 func frameAt(data []byte, stamp uint64) (records []byte, whole bool) {
@@ -151,7 +157,7 @@ func readFile(d *disk.Disk, path string, buf []byte) (_ []byte, err error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, f.Close()) }()
+	defer func() { err = errs.Join(err, f.Close()) }()
 	info, err := f.Stat()
 	if err != nil {
 		return nil, err

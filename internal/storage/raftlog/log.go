@@ -16,19 +16,18 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/cockroachdb/errors"
-	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 // Origin is where the log of every new range begins. It is above zero so that a
 // replica with no state needs a snapshot, and is never sent the log instead.
-func Origin() wire.EntryID { return wire.EntryID{Index: 10, Term: 5} }
+func Origin() raftgroup.EntryID { return raftgroup.EntryID{Index: 10, Term: 5} }
 
 const (
 	headerBytes = 9   // The entry's type and term.
@@ -45,19 +44,21 @@ type Log struct {
 	disk      *disk.Disk
 	id        rangedesc.RangeID
 	epoch     uint64
-	hard      wire.HardState
-	truncated wire.EntryID
-	metas     []meta          // Of every entry after truncated.
-	dropped   int64           // The sum of the costs of the entries before those.
+	hard      raftgroup.HardState
+	truncated raftgroup.EntryID
+	metas     []meta          // One for each entry after truncated, in order.
+	dropped   int64           // The total cost of the entries that have been truncated.
 	spilled   uint64          // The last index that does not depend on the journal.
-	journaled uint64          // The segment of its last record, or zero if that is spilled.
+	journaled uint64          // The segment of the log's last journal record, or zero if that is spilled.
 	tail      []*raftpb.Entry // The last entries: at least those after spilled.
 }
 
+// meta is what a log keeps in memory of each entry. An entry's cost is the length of its
+// data plus overhead.
 type meta struct {
 	term    uint64
-	sum     int64  // Of its cost and of all before it.
-	segment uint64 // Where the journal has it.
+	sum     int64  // The total cost of this entry and of all before it.
+	segment uint64 // The segment of the journal that the entry was written to.
 }
 
 // Writes is where a log's writes go.
@@ -68,27 +69,8 @@ type Writes interface {
 }
 
 // New returns an empty log that follows start. If that is zero, it can only vote.
-func New(d *disk.Disk, id rangedesc.RangeID, hard wire.HardState, start wire.EntryID) *Log {
+func New(d *disk.Disk, id rangedesc.RangeID, hard raftgroup.HardState, start raftgroup.EntryID) *Log {
 	return &Log{disk: d, id: id, epoch: rand.Uint64(), hard: hard, truncated: start, spilled: start.Index}
-}
-
-// scan visits the stored entries from lo on, and checks that none is missing.
-func (l *Log) scan(lo uint64, end []byte, visit func(index, term uint64, kind byte, data []byte) bool) error {
-	var damage error
-	next := lo
-	err := disk.Scan(l.disk.DB, keys.Bounds{Start: keys.Log.At(l.id, lo), End: end}, func(key, value []byte) bool {
-		if !slices.Equal(key, keys.Log.At(l.id, next)) || len(value) < headerBytes {
-			damage = l.missing(next)
-			return false
-		}
-		next++
-		return visit(next-1, binary.BigEndian.Uint64(value[1:]), value[0], value[headerBytes:])
-	})
-	return errors.Join(err, damage)
-}
-
-func (l *Log) missing(index uint64) error {
-	return errors.Newf("entry %d of %v's log is missing or damaged", index, l.id)
 }
 
 func (l *Log) note(term uint64, data []byte, segment uint64) {
@@ -108,7 +90,7 @@ func (l *Log) sum(index uint64) int64 {
 func (l *Log) firstCached() uint64 { return l.Last() + 1 - uint64(len(l.tail)) }
 
 // Hard returns the hard state as last saved.
-func (l *Log) Hard() wire.HardState { return l.hard }
+func (l *Log) Hard() raftgroup.HardState { return l.hard }
 
 // Truncated returns the index of the last entry that was dropped.
 func (l *Log) Truncated() uint64 { return l.truncated.Index }
@@ -122,16 +104,13 @@ func (l *Log) BytesAfter(index uint64) int64 { return l.sum(l.Last()) - l.sum(in
 // Bytes is BytesAfter for the whole log.
 func (l *Log) Bytes() int64 { return l.BytesAfter(0) }
 
-// Cached returns how many of those bytes are in memory too.
+// Cached returns how many of the log's Bytes are in memory too.
 func (l *Log) Cached() int64 { return l.BytesAfter(l.firstCached() - 1) }
 
-// Holds reports whether the log has, or ends its truncation at, this entry.
-func (l *Log) Holds(e wire.EntryID) bool {
-	term, err := l.Term(e.Index)
-	return err == nil && term == e.Term
-}
+// Journaled reports whether the journal has records of the log that are not spilled.
+func (l *Log) Journaled() bool { return l.journaled != 0 }
 
-// SaveStart writes all there is of a new log.
+// SaveStart adds to b a new log's hard state and starting point.
 func (l *Log) SaveStart(b disk.Batch) {
 	b.PutRecord(keys.HardState.Of(l.id), &l.hard)
 	l.saveTruncated(b)
@@ -143,8 +122,9 @@ func (l *Log) saveTruncated(b disk.Batch) {
 
 // Save writes the hard state, and entries in place of any from their first index
 // on. It reports whether that went to Pebble, and not to the journal.
-func (l *Log) Save(w Writes, hard wire.HardState, entries []*raftpb.Entry) (toPebble bool) {
-	switch l.hard = hard; {
+func (l *Log) Save(w Writes, hard raftgroup.HardState, entries []*raftpb.Entry) (toPebble bool) {
+	l.hard = hard
+	switch {
 	case l.truncated.Index == 0:
 		w.Batch().PutRecord(keys.HardState.Of(l.id), &l.hard)
 		return true
@@ -152,7 +132,8 @@ func (l *Log) Save(w Writes, hard wire.HardState, entries []*raftpb.Entry) (toPe
 		l.replace(w.Batch(), entries)
 		return true
 	}
-	l.extend(entries, w.Journal().add(wire.LogRecord{Range: l.id, Epoch: l.epoch, Hard: hard, Index: l.Last() + 1}, entries))
+	segment := w.Journal().add(wire.LogRecord{Range: l.id, Epoch: l.epoch, Hard: hard, Index: l.Last() + 1}, entries)
+	l.extend(entries, segment)
 	return false
 }
 
@@ -160,7 +141,8 @@ func (l *Log) extend(entries []*raftpb.Entry, segment uint64) {
 	for _, e := range entries {
 		l.note(e.GetTerm(), e.GetData(), segment)
 	}
-	l.tail, l.journaled = append(l.tail, entries...), segment
+	l.tail = append(l.tail, entries...)
+	l.journaled = segment
 }
 
 func (l *Log) replace(b disk.Batch, entries []*raftpb.Entry) {
@@ -168,7 +150,9 @@ func (l *Log) replace(b disk.Batch, entries []*raftpb.Entry) {
 	l.drop(b, keep+1+uint64(len(entries)), l.spilled+1)
 	// Raft may still hold slices of the tail, so it must not be overwritten.
 	l.tail = slices.Clip(l.tail[:max(keep+1, l.firstCached())-l.firstCached()])
-	l.metas, l.spilled, l.epoch = l.metas[:keep-l.truncated.Index], min(l.spilled, keep), rand.Uint64()
+	l.metas = l.metas[:keep-l.truncated.Index]
+	l.spilled = min(l.spilled, keep)
+	l.epoch = rand.Uint64()
 	l.extend(entries, AllSegments)
 	l.Spill(b, AllSegments)
 	l.saveTruncated(b)
@@ -188,12 +172,14 @@ func (l *Log) Spill(b disk.Batch, segment uint64) {
 	}
 	hard := l.hard
 	hard.Commit = min(hard.Commit, l.spilled) // The entries after that may not be durable yet.
-	if b.PutRecord(keys.HardState.Of(l.id), &hard); l.journaled <= segment {
+	b.PutRecord(keys.HardState.Of(l.id), &hard)
+	if l.journaled <= segment {
 		l.journaled = 0
 	}
 }
 
-// Release lets the spilled entries leave memory. Their batches must have been written.
+// Release lets the spilled entries leave memory. They can be read back once their
+// batches have been written.
 func (l *Log) Release() { l.releaseTo(l.spilled) }
 
 func (l *Log) releaseTo(index uint64) {
@@ -208,7 +194,9 @@ func (l *Log) Truncate(b disk.Batch, index uint64) {
 	l.releaseTo(index)
 	last := l.meta(index)
 	l.metas = append([]meta(nil), l.metas[index-l.truncated.Index:]...)
-	l.truncated, l.dropped, l.spilled = wire.EntryID{Index: index, Term: last.term}, last.sum, max(l.spilled, index)
+	l.truncated = raftgroup.EntryID{Index: index, Term: last.term}
+	l.dropped = last.sum
+	l.spilled = max(l.spilled, index)
 	l.saveTruncated(b)
 }
 
@@ -226,60 +214,10 @@ func (l *Log) drop(b disk.Batch, lo, hi uint64) {
 	}
 }
 
-// Entries implements raft.Storage. Raft compares its errors with ==, so they
-// go back bare.
-func (l *Log) Entries(lo, hi, maxSize uint64) ([]*raftpb.Entry, error) {
-	if lo <= l.truncated.Index {
-		return nil, raft.ErrCompacted
-	} else if hi > l.Last()+1 {
-		return nil, raft.ErrUnavailable
+// Term returns the term of an entry from Truncated to Last.
+func (l *Log) Term(index uint64) uint64 {
+	if index == l.truncated.Index {
+		return l.truncated.Term
 	}
-	for i := lo + 1; i < hi; i++ {
-		if uint64(l.sum(i)-l.sum(lo-1)) > maxSize {
-			hi = i
-		}
-	}
-	cached := l.firstCached()
-	if lo >= cached {
-		return slices.Clip(l.tail[lo-cached : hi-cached]), nil
-	}
-	entries := make([]*raftpb.Entry, 0, hi-lo)
-	err := l.scan(lo, keys.Log.At(l.id, min(hi, cached)), func(index, term uint64, kind byte, data []byte) bool {
-		entries = append(entries, newEntry(index, term, raftpb.EntryType(kind), data))
-		return true
-	})
-	if hi > cached {
-		entries = append(entries, l.tail[:hi-cached]...)
-	}
-	if err == nil && uint64(len(entries)) != hi-lo {
-		err = errors.AssertionFailedf("entries %d to %d of %v's log are not all there", lo, hi-1, l.id)
-	}
-	return entries, err
-}
-
-// Term implements raft.Storage.
-func (l *Log) Term(i uint64) (uint64, error) {
-	switch {
-	case i < l.truncated.Index:
-		return 0, raft.ErrCompacted
-	case i == l.truncated.Index:
-		return l.truncated.Term, nil
-	case i > l.Last():
-		return 0, raft.ErrUnavailable
-	default:
-		return l.meta(i).term, nil
-	}
-}
-
-// FirstIndex implements raft.Storage.
-func (l *Log) FirstIndex() (uint64, error) { return l.truncated.Index + 1, nil }
-
-// LastIndex implements raft.Storage.
-func (l *Log) LastIndex() (uint64, error) { return l.Last(), nil }
-
-// Snapshot implements raft.Storage. Raft never gets one: the store sees who has
-// fallen behind the log and sends its own. So a follower never enters Raft's
-// snapshot state, which has no timeout.
-func (l *Log) Snapshot() (*raftpb.Snapshot, error) {
-	return nil, raft.ErrSnapshotTemporarilyUnavailable
+	return l.meta(index).term
 }

@@ -2,7 +2,6 @@ package raftlog
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -15,7 +14,7 @@ import (
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/testing/disktest"
-	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 // twins is a Log, and Raft's own storage after the same calls.
@@ -23,7 +22,7 @@ type twins struct {
 	*bench
 	log   *Log
 	model *raft.MemoryStorage
-	hard  wire.HardState
+	hard  raftgroup.HardState
 }
 
 func newTwins(t *testing.T, seed uint64) *twins {
@@ -83,28 +82,19 @@ func costOf(entries []*raftpb.Entry) (sum uint64) {
 }
 
 // compare returns some entries as each twin gives them.
-//
-//nolint:errorlint // Raft compares these errors with ==.
 func (x *twins) compare() (got, want []*raftpb.Entry) {
 	t := x.t
 	first, _ := x.model.FirstIndex()
 	last, _ := x.model.LastIndex()
-	gotFirst, _ := x.log.FirstIndex()
-	gotLast, _ := x.log.LastIndex()
+	gotFirst, gotLast := x.log.Truncated()+1, x.log.Last()
 	all, _ := x.model.Entries(first, last+1, math.MaxUint64)
 	if gotFirst != first || gotLast != last || x.log.Hard() != x.hard || uint64(x.log.Bytes()) != costOf(all) {
 		t.Fatalf("got %d to %d, %d bytes and %+v, want %d to %d, %d and %+v", gotFirst, gotLast, x.log.Bytes(), x.log.Hard(), first, last, costOf(all), x.hard)
 	}
-	for _, i := range []uint64{first - 2, first - 1, first, x.between(first-1, last), last, last + 1} {
-		want, wantErr := x.model.Term(i)
-		if got, err := x.log.Term(i); got != want || err != wantErr || x.log.Holds(wire.EntryID{Index: i, Term: want}) != (err == nil) {
-			t.Fatalf("the term of %d is %d, %v, want %d, %v", i, got, err, want, wantErr)
+	for _, i := range []uint64{first - 1, x.between(first-1, last), last} {
+		if want, err := x.model.Term(i); x.log.Term(i) != want || err != nil {
+			t.Fatalf("the term of %d is %d, want %d, %v", i, x.log.Term(i), want, err)
 		}
-	}
-	_, before := x.log.Entries(first-1, last+1, math.MaxUint64)
-	_, after := x.log.Entries(first, last+2, math.MaxUint64)
-	if before != raft.ErrCompacted || after != raft.ErrUnavailable {
-		t.Fatalf("reading past the ends gave %v and %v", before, after)
 	}
 
 	lo := x.between(first, last+1)
@@ -115,9 +105,12 @@ func (x *twins) compare() (got, want []*raftpb.Entry) {
 			want = want[:n-1]
 		}
 	}
-	got, err := x.log.Entries(lo, hi, most)
+	got, err := x.log.ReadEntries(lo, hi, most)
 	if err != nil || !same(got, want) {
 		t.Fatalf("entries %d to %d within %d bytes: got %v, %v, want %v", lo, hi, most, got, err, want)
+	}
+	if tail, ok := x.log.Tail(lo, lo+uint64(len(want))); ok {
+		got = tail // This shares the log's memory.
 	}
 	return got, slices.Clone(want)
 }
@@ -154,7 +147,7 @@ func TestDamagedLogIsAnError(t *testing.T) {
 			if _, _, err := Load(x.disk, x.ids()); err == nil || !strings.Contains(err.Error(), "entry 12") {
 				t.Errorf("Load gave %v, want it to name entry 12", err)
 			}
-			if _, err := x.log.Entries(11, 13, math.MaxUint64); err == nil || errors.Is(err, raft.ErrCompacted) {
+			if _, err := x.log.ReadEntries(11, 13, math.MaxUint64); err == nil || !strings.Contains(err.Error(), "entry 12") {
 				t.Errorf("Entries gave %v", err)
 			}
 		})

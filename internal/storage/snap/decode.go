@@ -6,6 +6,7 @@ import (
 
 	"github.com/cockroachdb/errors"
 
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/apply"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -33,7 +34,8 @@ func (d *Decoder) Chunk(chunk []byte, put func(key, value []byte) error) error {
 		var lengths [2]uint64
 		for i := range lengths {
 			var n int
-			if lengths[i], n = binary.Uvarint(chunk); n <= 0 || lengths[i] > uint64(len(chunk)) {
+			lengths[i], n = binary.Uvarint(chunk)
+			if n <= 0 || lengths[i] > uint64(len(chunk)) {
 				return errTorn
 			}
 			chunk = chunk[n:]
@@ -44,12 +46,13 @@ func (d *Decoder) Chunk(chunk []byte, put func(key, value []byte) error) error {
 		}
 		key, value := chunk[:lengths[0]], chunk[lengths[0]:end]
 		if bytes.Compare(key, last) <= 0 || !d.inBounds(key) {
-			return errors.Newf("malformed snapshot: key %s is out of order or outside the range", rangedesc.FormatKey(key))
+			return errs.Errorf("malformed snapshot: key %s is out of order or outside the range", rangedesc.FormatKey(key))
 		}
 		if keys.Kind(key[0]) == keys.Receipts && new(wire.Receipt).Unmarshal(value) != nil {
-			return errors.Newf("malformed snapshot: the receipt %s does not decode", rangedesc.FormatKey(key))
+			return errs.Errorf("malformed snapshot: the receipt %s does not decode", rangedesc.FormatKey(key))
 		}
-		if d.got = d.got.Add(apply.Count(key, len(value))); d.got.Total() > d.want.Total() {
+		d.got = d.got.Add(apply.Count(key, len(value)))
+		if d.got.Total() > d.want.Total() {
 			return d.End()
 		}
 		if err := put(key, value); err != nil {
@@ -71,7 +74,7 @@ func (d *Decoder) inBounds(key []byte) bool {
 // End checks that the chunks added up to what was claimed.
 func (d *Decoder) End() error {
 	if d.got != d.want {
-		return errors.Newf("malformed snapshot: it carries %+v, but claims %+v", d.got, d.want)
+		return errs.Errorf("malformed snapshot: it carries %+v, but claims %+v", d.got, d.want)
 	}
 	return nil
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/cockroachdb/errors"
 )
 
-// maxWaiting is the longest queue that a snapshot joins. An urgent one counts
-// only the urgent, so at most twice as many wait in all.
+// maxWaiting is the longest queue that a snapshot joins. An urgent snapshot counts
+// only the urgent ones ahead of it, so at most twice as many wait in all.
 const maxWaiting = 256
 
 // Slots limits how many large snapshots a store works on at once. Urgent ones

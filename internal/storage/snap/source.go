@@ -14,50 +14,62 @@ import (
 	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2"
 
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/apply"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica"
 )
 
 // Source is a replica at one log index. It is one open iterator, since a
 // Pebble snapshot would lose data to an excise.
 type Source struct {
 	Image wire.Image
+	Desc  rangedesc.Descriptor // Decoded from Image.State.
 	// Spare returns an empty buffer for a chunk.
 	Spare func(n int) []byte
 	iter  *pebble.Iterator
-	span  rangedesc.Span
 }
 
-// Open returns the range as the disk now has it. The caller must Close it.
-func Open(d *disk.Disk, desc rangedesc.Descriptor) (*Source, error) {
-	iter, err := disk.Iter(d.DB, keys.Bounds{})
+// Open returns a range as the disk now has it. The caller must Close it. If the disk
+// has no replica of the range, the error is of class ErrNotLeader.
+func Open(d *disk.Disk, id rangedesc.RangeID) (*Source, error) {
+	iter, err := disk.Iter(d.Reader(), keys.Bounds{})
 	if err != nil {
 		return nil, err
 	}
-	s := &Source{iter: iter, span: desc.Span, Spare: func(n int) []byte { return make([]byte, 0, n) }}
+	s := &Source{iter: iter, Spare: func(n int) []byte { return make([]byte, 0, n) }}
 	get := func(kind keys.Kind) (value []byte) {
-		err = errors.Join(err, disk.Walk(iter, kind.AllOf(desc.RangeID), func(_, v []byte) bool {
+		err = errs.Join(err, disk.Walk(iter, kind.AllOf(id), func(_, v []byte) bool {
 			value = slices.Clone(v)
 			return false
 		}))
 		return value
 	}
 	s.Image.State, s.Image.Record = get(keys.State), get(keys.Record)
-	damage := s.Image.Applied.Unmarshal(get(keys.Applied))
-	if err = errors.Join(err, damage); err == nil {
-		s.Image.History, err = history(iter, desc.RangeID, s.Image.Applied.History)
+	var state replica.State
+	damage := errs.Join(state.Unmarshal(s.Image.State), s.Image.Applied.Unmarshal(get(keys.Applied)))
+	err = errs.Join(err, damage)
+	if err == nil {
+		s.Image.History, err = history(iter, id, s.Image.Applied.History)
 	}
 	if err != nil {
 		s.Close()
 		return nil, &apply.StorageError{Err: err}
 	}
+	if s.Image.State == nil {
+		s.Close()
+		return nil, errors.Newf("%w: its replica of %v has gone", base.ErrNotLeader, id)
+	}
+	s.Desc = state.Desc
 	return s, nil
 }
 
-// history returns the latest of the so many records that a range has had, oldest first.
+// history returns the history records that a range still keeps, oldest first. count is
+// how many it has ever had, which says where the ring of slots starts.
 func history(iter *pebble.Iterator, id rangedesc.RangeID, count uint64) (slots [][]byte, err error) {
 	err = disk.Walk(iter, keys.History.AllOf(id), func(_, value []byte) bool {
 		slots = append(slots, slices.Clone(value))
@@ -71,16 +83,18 @@ func history(iter *pebble.Iterator, id rangedesc.RangeID, count uint64) (slots [
 func (s *Source) Close() { _ = s.iter.Close() } // It only repeats the errors of reads.
 
 // Chunks passes each chunk to emit, with what it adds to the range's stats.
-// emit returns an empty buffer for the next chunk, or nil for a new one.
+// emit then owns the chunk. It returns an empty buffer for the next chunk, or nil to
+// have Chunks take one from Spare.
 func (s *Source) Chunks(emit func(chunk []byte, adds wire.Stats) ([]byte, error)) error {
 	var chunk []byte
 	var adds wire.Stats
 	var stop error
-	for _, bounds := range keys.In(s.span) {
+	for _, bounds := range keys.In(s.Desc.Span) {
 		err := disk.Walk(s.iter, bounds, func(key, value []byte) bool {
 			size := len(key) + len(value) + 2*binary.MaxVarintLen32
 			if len(chunk) > 0 && len(chunk)+size > wire.ChunkBytes {
-				if chunk, stop = emit(chunk, adds); stop != nil {
+				chunk, stop = emit(chunk, adds)
+				if stop != nil {
 					return false
 				}
 				adds = wire.Stats{}
@@ -89,12 +103,14 @@ func (s *Source) Chunks(emit func(chunk []byte, adds wire.Stats) ([]byte, error)
 				chunk = s.Spare(max(size, int(min(wire.ChunkBytes, 2*s.Image.Applied.Stats.Total()))))
 			}
 			chunk = binary.AppendUvarint(binary.AppendUvarint(chunk, uint64(len(key))), uint64(len(value)))
-			chunk, adds = append(append(chunk, key...), value...), adds.Add(apply.Count(key, len(value)))
+			chunk = append(append(chunk, key...), value...)
+			adds = adds.Add(apply.Count(key, len(value)))
 			return true
 		})
 		if err != nil {
 			return &apply.StorageError{Err: err}
-		} else if stop != nil {
+		}
+		if stop != nil {
 			return stop
 		}
 	}
@@ -116,7 +132,7 @@ func (s *Source) Checksum(ctx context.Context) ([]byte, error) {
 		return chunk[:0], ctx.Err()
 	})
 	if want := s.Image.Applied.Stats; err == nil && sum != want {
-		err = errors.Newf("its data adds up to %+v, but its stats say %+v", sum, want)
+		err = errs.Errorf("its data adds up to %+v, but its stats say %+v", sum, want)
 	}
 	return hash.Sum(nil), err
 }

@@ -5,9 +5,9 @@ import (
 	"context"
 	"slices"
 
-	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2"
 
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -58,19 +58,20 @@ func (t *Tables) Put(key, value []byte) error {
 }
 
 // Finish makes the pairs durable.
-func (t *Tables) Finish() error { return errors.Join(t.start(), t.tables.Finish()) }
+func (t *Tables) Finish() error { return errs.Join(t.start(), t.tables.Finish()) }
 
 // Reserve reports whether Ingest can go ahead without waiting for another.
 func (t *Tables) Reserve() bool { return t.tables.Reserve() }
 
-// GoFirst is that of disk.Tables.
+// GoFirst gives the snapshot priority for the ingest slot, or takes it away: see
+// disk.Tables.GoFirst.
 func (t *Tables) GoFirst(first bool) { t.tables.GoFirst(first) }
 
-// Ingest replaces all that follows the keys in wipe, which starts with the
-// snapshot's span and covers it, and makes the writes of records, atomically.
-// records must hold only keys of replicas, and is closed.
+// Ingest atomically replaces the data and receipts in wipe with the snapshot's, and makes
+// the writes in records. wipe must start where the snapshot's span does, and cover it.
+// records must hold only keys of replicas. Ingest closes it.
 func (t *Tables) Ingest(ctx context.Context, wipe rangedesc.Span, records disk.Batch) error {
-	err := errors.Join(t.start(), t.addRecords(records), records.Close())
+	err := errs.Join(t.start(), t.addRecords(records), records.Close())
 	if rest, ok := wipe.After(t.span); ok && err == nil {
 		err = t.clearReceipts(rest)
 	}
@@ -92,7 +93,8 @@ func (t *Tables) addRecords(records disk.Batch) error {
 		kind, key, value, ok, err := r.Next()
 		if err != nil {
 			return err
-		} else if !ok {
+		}
+		if !ok {
 			break
 		}
 		writes = append(writes, write{kind, key, value})
@@ -100,10 +102,12 @@ func (t *Tables) addRecords(records disk.Batch) error {
 	slices.SortStableFunc(writes, func(a, b write) int { return bytes.Compare(a.key, b.key) })
 	err := t.tables.Next()
 	for i := 0; i < len(writes) && err == nil; i++ {
-		switch w := writes[i]; {
+		w := writes[i]
+		switch {
 		case w.kind == pebble.InternalKeyKindRangeDelete:
 			err = t.tables.DeleteRange(w.key, w.value)
 		case i+1 < len(writes) && bytes.Equal(w.key, writes[i+1].key):
+			// A later write of the same key supersedes it.
 		case w.kind == pebble.InternalKeyKindSet:
 			err = t.tables.Set(w.key, w.value)
 		default:

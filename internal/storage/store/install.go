@@ -3,159 +3,187 @@ package store
 import (
 	"bytes"
 	"context"
-	"math"
 	"slices"
 
 	"github.com/cockroachdb/errors"
 
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/storage/raftlog"
-	"github.com/rangekit/rangekit/internal/storage/snap"
-	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/internal/storage/records"
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
-// offer decides on a snapshot, and with install applies it. It returns the index
-// up to which the replica now durably matches the sender, or zero if it needs
-// the snapshot and was not to install it.
-func (s *Store) offer(ctx context.Context, in *incoming, install bool) (index uint64, err error) {
-	err = s.await(ctx, func(done func(error)) {
-		s.whenIdle(func() bool {
-			var decided bool
-			var err error
-			in.lacksTurn = false
-			if index, decided, err = s.consider(ctx, in, install); in.tables != nil {
-				in.tables.GoFirst(in.lacksTurn) // Not while it waits for a replica, which may be flushing.
-			}
-			if !decided {
-				return false
-			}
-			if err != nil || index == 0 {
-				done(err)
-			} else {
-				s.afterSync(func() { done(nil) })
-			}
-			return true
-		})
-	})
-	if err != nil {
-		return 0, err
-	}
-	return index, nil
+// offer is a snapshot on which the loop has to decide.
+type offer struct {
+	loop    *loop
+	in      *incoming
+	install bool // Its data has arrived.
+	// lacksSlot says that when it was last considered, it waited for nothing but the
+	// slot for its ingest.
+	lacksSlot bool
 }
 
-// consider makes Raft's checks on a snapshot, and the store's own.
-func (s *Store) consider(ctx context.Context, in *incoming, install bool) (index uint64, decided bool, err error) {
-	desc, at := in.state.Desc, in.Image.Applied.Last
+// consider makes Raft's checks on the snapshot and the store's own, and installs it if
+// it may. matches says that the replica now has all that the snapshot does. Unless it has
+// decided, it must be called again in a later round.
+func (o *offer) consider(ctx context.Context) (matches, decided bool, err error) {
+	l, in := o.loop, o.in
+	o.lacksSlot = false
+	defer o.keepPlace()
 	if err := ctx.Err(); err != nil {
-		return 0, true, err
+		return false, true, err
 	}
-	s.commit()
-	s.prove(desc)
-	r := s.ranges[in.Range]
-	if r != nil && r.self.ReplicaID < in.To.ReplicaID {
-		return 0, false, nil // It is being removed.
+	l.prove(*in.desc())
+	old := l.members[in.Range]
+	if old != nil && old.replicaID() < in.To.ReplicaID {
+		return false, false, nil // It is being removed.
 	}
-	hard, admitted := s.admit(in.Range, in.To.ReplicaID)
-	switch {
-	case !admitted:
-		return 0, true, errors.New("the replica that it is for has been removed, or has halted")
-	case in.Term < hard.Term:
-		return 0, true, errors.Newf("it is from term %d, and the replica is in term %d", in.Term, hard.Term)
-	case r != nil && r.initialised() && (at.Index <= r.group.Hard().Commit || r.log.Holds(at)):
-		r.guard(func() {
-			r.group.Follow(in.From, in.Term, false)
-			r.drain()
-		})
-		s.touch(r)
-		return at.Index, true, r.stopped
-	case r != nil && r.initialised() && !bytes.Equal(r.state.Desc.Span.Start, desc.Span.Start):
-		return 0, true, errors.New("malformed snapshot: it moves the range's start")
+	hard, admitted := l.admit(in.Range, in.To.ReplicaID)
+	if !admitted {
+		return false, true, errors.New("the replica that it is for has been removed, or has halted")
 	}
-	replaced, err := s.replaced(desc)
-	if err != nil || !install {
-		return 0, true, err
+	if hard, err = in.snapshot.HardState(hard); err != nil {
+		return false, true, err
 	}
-	if r != nil && !s.idle(append(replaced, r)...) || !s.idle(replaced...) {
-		return 0, false, nil
-	} else if in.lacksTurn = in.tables != nil && !in.tables.Reserve(); in.lacksTurn {
-		return 0, false, nil
+	involved := []*member{}
+	if old != nil {
+		l.touch(old)
+		if needed, err := old.driver.Needs(&in.snapshot); !needed || err != nil {
+			return true, true, err
+		}
+		involved = append(involved, old)
 	}
-	if hard.Commit = at.Index; hard.Term < in.Term {
-		hard.Term, hard.Vote = in.Term, 0
+	if slices.ContainsFunc(l.overlapping(in.desc().Span), func(m *member) bool { return m.removing }) {
+		return false, false, nil // Its data is yet to be cleared.
 	}
-	return at.Index, true, s.install(in, r, replaced, hard)
+	absorbed, err := o.absorbed()
+	if err != nil || !o.install {
+		return false, true, err
+	}
+	if !l.idle(append(involved, absorbed...)...) {
+		return false, false, nil
+	}
+	if in.tables != nil && !in.tables.Reserve() {
+		o.lacksSlot = true
+		return false, false, nil
+	}
+	o.apply(old, absorbed, hard)
+	return true, true, nil
 }
 
-// install replaces r, which may be nil, and the replicas that it has taken in,
-// with a snapshot. It is one atomic write that includes the Raft state.
-func (s *Store) install(in *incoming, r *Range, replaced []*Range, hard wire.HardState) error {
-	desc, applied := in.state.Desc, in.Image.Applied
-	applied.Cursor = slices.Clone(applied.Cursor) // So as not to keep the whole header.
-	s.commit()
-	b, wipe := s.disk.Batch(), desc.Span
-	widen := func(old *Range) {
-		if rest, wider := old.state.Desc.Span.After(wipe); wider {
-			wipe.End = rest.End
+// keepPlace keeps flushes from the ingest slot while the snapshot waits for that alone.
+// Anything else that it waits for may need an ingest itself.
+func (o *offer) keepPlace() {
+	if o.in.tables != nil {
+		o.in.tables.GoFirst(o.lacksSlot)
+	}
+}
+
+// absorbed returns the other replicas that the snapshot does away with: older ones that
+// start strictly inside it. Any other overlap declines it.
+func (o *offer) absorbed() ([]*member, error) {
+	s, desc := o.loop.store, o.in.desc()
+	others := slices.DeleteFunc(o.loop.overlapping(desc.Span), func(m *member) bool { return m.handle.id == desc.RangeID })
+	for _, m := range others {
+		if !mergedInto(m.desc(), desc) || bytes.Equal(m.desc().Span.Start, desc.Span.Start) {
+			s.cfg.Watcher.Doubted(m.handle)
+			return nil, errs.Mark(errs.Errorf("declined: %v holds %v, which overlaps it", s.ID(), *m.desc()), base.ErrBusy)
 		}
 	}
-	for _, old := range replaced {
-		old.end(errMerged, nil)
-		Erase(b, old.asStored(), math.MaxInt32)
-		widen(old)
+	return others, nil
+}
+
+// apply replaces old, which may be nil, and the absorbed replicas with the snapshot. It
+// is one atomic write that includes the Raft state.
+func (o *offer) apply(old *member, absorbed []*member, hard raftgroup.HardState) {
+	l, in := o.loop, o.in
+	l.writes.Commit() // So that the pending write is this one alone.
+	wipe := in.desc().Span
+	for _, m := range absorbed {
+		wipe = extend(wipe, m.desc().Span)
+		l.erase(m, mergedAway)
+		l.forget(m, errMerged, nil)
 	}
-	refresh := r != nil && r.initialised()
-	if refresh {
-		r.SetLeader(hard.Term, 0) // Readers must let go before the data changes.
-		r.log.Erase(b)
-		widen(r)
+	behind := old != nil && old.initialised()
+	if behind {
+		wipe = extend(wipe, old.desc().Span)
+		old.log.Erase(l.writes.Batch())
 	}
-	log := raftlog.New(s.disk, in.Range, hard, applied.Last)
-	log.SaveStart(b)
-	PutState(b, in.state, &applied, nil)
+	stored := o.putRecords(hard)
+
+	// Readers let go of the old data here, before it changes.
+	m := old
+	if behind {
+		m.restore(&in.snapshot, stored)
+	} else {
+		self, _ := in.desc().ByID(in.To.ReplicaID)
+		m = l.add(self, stored)
+	}
+	l.publishIndex()
+	m.log.CoverPending() // Until that is durable, it applies no entry and cannot lead.
+	m.awaitWrite()
+	o.writeData(wipe)
+	m.driver.Follow(in.From, in.Term, false)
+}
+
+// extend returns span with the end of other, if that is further.
+func extend(span, other rangedesc.Span) rangedesc.Span {
+	if rest, further := other.After(span); further {
+		span.End = rest.End
+	}
+	return span
+}
+
+// putRecords adds all of the snapshot but its data to the pending write.
+func (o *offer) putRecords(hard raftgroup.HardState) records.Replica {
+	in, b := o.in, o.loop.writes.Batch()
+	r := records.Replica{State: in.snapshot.Applied.State, Applied: in.Image.Applied}
+	r.Applied.Cursor = slices.Clone(r.Applied.Cursor) // So as not to keep the whole header.
+	r.Log = raftlog.New(o.loop.store.Disk(), in.Range, hard, r.Applied.Last)
+	r.Log.SaveStart(b)
+	records.PutState(b, r.State, &r.Applied, nil)
 	for i, record := range in.Image.History {
 		b.Put(keys.HistoryRecord(in.Range, in.historySeq(i)), record)
 	}
 	if len(in.Image.Record) > 0 {
 		b.Put(keys.Record.Of(in.Range), in.Image.Record)
 	}
-	if err := s.writeSnapshot(in, b, wipe); err != nil {
-		if refresh {
-			r.SetLeader(r.group.Term(), r.group.Leader())
-		}
-		return err
-	}
-
-	for _, old := range replaced {
-		s.forget(old, errMerged, nil)
-	}
-	if refresh {
-		r.abandonProposed(errors.New("the replica caught up by snapshot"))
-		r.dropReads()
-		r.state, r.applied, r.log, r.committed = in.state, applied, log, nil
-		r.startGroup()
-	} else {
-		self, _ := desc.ByID(in.To.ReplicaID)
-		r = s.add(self, in.state, applied, log)
-	}
-	s.needDisk(&r.durable)
-	r.guard(func() { r.group.Follow(in.From, in.Term, false) })
-	s.publishIndex()
-	return nil
+	return r
 }
 
-// writeSnapshot writes records and the snapshot's data in place of all in wipe.
-func (s *Store) writeSnapshot(in *incoming, records disk.Batch, wipe rangedesc.Span) error {
-	if in.tables != nil {
-		return in.tables.Ingest(s.ctx, wipe, records)
+// writeData queues the pending write, with the snapshot's data in place of all in wipe.
+func (o *offer) writeData(wipe rangedesc.Span) {
+	s, writes, in := o.loop.store, o.loop.writes, o.in
+	if tables := in.tables; tables != nil {
+		in.tables = nil
+		writes.Ingest(func(b disk.Batch) error {
+			defer s.discard(tables)
+			// Memory has changed, so it cannot be called off, and an error fails the disk.
+			return tables.Ingest(context.Background(), wipe, b)
+		})
+		return
 	}
 	old := keys.In(wipe)
-	s.disk.Clear(records, old[:]...)
-	// The data was checked on arrival.
-	_ = snap.NewDecoder(in.state.Desc.Span, in.Image.Applied.Stats).Chunk(in.Data, func(key, value []byte) error {
-		records.Put(key, value)
+	writes.Clear(old[:]...)
+	b := writes.Batch()
+	_ = in.decoder().Chunk(in.Data, func(key, value []byte) error { // The data was checked on arrival.
+		b.Put(key, value)
 		return nil
 	})
-	return s.disk.Write(records, false)
+	writes.Commit()
+}
+
+// restore has a replica that had fallen behind go on from a snapshot.
+func (m *member) restore(s *raftgroup.Snapshot, stored records.Replica) {
+	m.log.Close()
+	m.setLog(stored.Log)
+	m.log.CoverPending()
+	m.setStored(stored.Applied)
+	m.driver.Restore(s, m.log)
+	m.publishEnd()
+	m.dropRequests(errors.New("the replica caught up by snapshot"))
 }

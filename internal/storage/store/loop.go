@@ -4,248 +4,214 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
-
-	"github.com/cockroachdb/errors"
-	"github.com/google/btree"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
-	"github.com/rangekit/rangekit/internal/group"
-	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/internal/spanmap"
+	"github.com/rangekit/rangekit/internal/storage/apply"
+	"github.com/rangekit/rangekit/internal/storage/engine"
+	"github.com/rangekit/rangekit/internal/storage/records"
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
-// maxInboxBytes bounds the messages that wait for the loop. Raft sends again
-// what is dropped.
-const maxInboxBytes = 128 << 20
+// loop is all that the store's loop owns. Only that goroutine has a pointer to it.
+type loop struct {
+	store   *Store
+	writes  *engine.Committer
+	workers *workers
 
-// inbox is all that waits for the loop. Calls and pokes need no bound of their
-// own: each stands for a waiting goroutine, a job, a sync or a replica.
-type inbox struct {
-	bell base.Bell
-	mu   sync.Mutex
-	mail
-}
+	members map[rangedesc.RangeID]*member
+	index   *spanmap.Map[*Range] // Of the initialised members. The store has a clone.
+	absent  absent
+	awake   map[*member]struct{} // Those that are ticked.
 
-type mail struct {
-	calls  []func()
-	frames [][]wire.RaftMessage
-	bytes  int
-	poked  []*Range
-}
-
-// loopState is what only the loop may touch.
-type loopState struct {
-	ranges map[rangedesc.RangeID]*Range
-	tree   *btree.BTreeG[indexed]
-	awake  map[*Range]struct{}
-	dirty  []*Range // To be processed in this round.
-	held   []*Range // Kept from the workers in this round, and processed in the next.
-	// deferred holds the work that waits for workers. It is tried in each round
-	// until it returns true.
+	dirty []*member // To be processed in this round.
+	held  []*member // Kept from the workers in this round, and processed in the next.
+	// deferred holds the work that waits for replicas to be idle. It is tried in each
+	// round until it returns true.
 	deferred []func() bool
-	syncState
-	spare               mail
-	writeWave, readWave waves
-	commands            []wire.Command // Room to decode an entry in.
-	buffered            int            // The sum of the replicas' unflushed writes.
-	sweeps              int
+
+	writeWaves, readWaves waves
+	handled               mail // That of the last round.
+	checker               entryChecker
+	unflushedBytes        int          // The sum over the members.
+	memory                apply.Memory // What the members keep those writes in.
+	sweeps                int          // How many there have been.
 }
 
-// post has the loop run call, unless the store stops first.
-func (s *Store) post(call func()) {
-	s.inbox.mu.Lock()
-	if s.ctx.Err() == nil {
-		s.inbox.calls = append(s.inbox.calls, call)
+func newLoop(s *Store, run records.Run, absent absent) *loop {
+	l := &loop{
+		store: s, workers: newWorkers(s), absent: absent,
+		members: map[rangedesc.RangeID]*member{}, awake: map[*member]struct{}{},
+		index:      spanmap.New(func(r *Range) []byte { return *r.end.Load() }),
+		writeWaves: newWaves(s.inbox.bell), readWaves: newWaves(s.inbox.bell),
 	}
-	s.inbox.mu.Unlock()
-	s.inbox.bell.Ring()
-}
-
-// call runs work on the loop. If it gives up, work has not run and never will.
-func (s *Store) call(ctx context.Context, work func() error) error {
-	return s.await(ctx, func(done func(error)) { done(work()) })
-}
-
-// await runs start on the loop and waits until that calls done, in this round
-// or a later one. ctx bounds only the wait for start.
-func (s *Store) await(ctx context.Context, start func(done func(error))) error {
-	var taken atomic.Bool
-	result := make(chan error, 1)
-	s.post(func() {
-		if taken.CompareAndSwap(false, true) {
-			start(func(err error) { result <- err })
-		}
-	})
-	for cancelled := ctx.Done(); ; cancelled = nil {
-		select {
-		case err := <-result:
-			return err
-		case <-cancelled:
-			if taken.CompareAndSwap(false, true) {
-				return ctx.Err()
-			}
-		case <-s.ended:
-			if len(result) > 0 {
-				return <-result
-			}
-			return s.stopped()
-		}
+	l.writes = engine.NewCommitter(s.engine, run.Journal, func(event func()) { s.inbox.post(func(*loop) { event() }) })
+	for _, r := range run.Replicas {
+		self, _ := r.State.Desc.OnStore(s.ID())
+		l.add(self, r).account() // The first heartbeat must not call the store empty.
 	}
+	l.publishIndex()
+	return l
 }
 
-func (s *Store) runLoop() {
-	defer s.shutDown()
+func (l *loop) run() {
+	s := l.store
+	defer l.shutDown()
 	if s.cfg.Vetted != nil {
 		select {
 		case <-s.cfg.Vetted:
 		case <-s.ctx.Done():
 		}
 	}
-	const sweepEvery = 10 * time.Second
-	sweep, ticker, ticking := time.NewTicker(sweepEvery), time.NewTicker(group.Tick), true
-	defer sweep.Stop()
+	l.workers.start()
+	sweeper := time.NewTicker(sweepEvery)
+	defer sweeper.Stop()
+	ticker, ticking := time.NewTicker(raftgroup.Tick), true
 	defer ticker.Stop()
 	for s.ctx.Err() == nil {
-		if !s.stalled() {
-			s.runRound()
+		// While its disk is stalled the store falls silent, so that its ranges elect other leaders.
+		if !s.engine.Stalled() {
+			l.runRound()
 		}
-		if needed := len(s.awake) > 0 || s.unsynced; needed != ticking {
-			if ticking = needed; needed {
-				ticker.Reset(group.Tick)
-			} else {
-				ticker.Stop()
-			}
+		needed := len(l.awake) > 0 || l.writes.NeedsTick()
+		if needed && !ticking {
+			ticker.Reset(raftgroup.Tick)
+		} else if !needed && ticking {
+			ticker.Stop()
 		}
+		ticking = needed
+
 		select {
 		case <-s.inbox.bell:
-		case <-s.disk.IngestEnded:
+		case <-s.Disk().IngestEnded:
 		case <-ticker.C:
-			s.tick()
-		case <-sweep.C:
-			s.sweep()
-		case <-s.stalling:
-			s.shed()
-		case <-s.disk.Failed():
-			s.stop(s.disk.Err())
+			l.tick()
+		case <-sweeper.C:
+			l.sweep()
+		case <-s.engine.StallChanged():
+			l.shed()
+		case <-s.Disk().Failed():
+			s.stop(s.Disk().Err())
 		case <-s.ctx.Done():
 		}
 	}
 }
 
-func (s *Store) runRound() {
-	s.inbox.mu.Lock()
-	in := s.inbox.mail
-	s.inbox.mail = s.spare
-	s.inbox.mu.Unlock()
-
-	for _, r := range s.held {
-		r.held = false
-		s.touch(r)
+func (l *loop) runRound() {
+	for _, m := range l.held {
+		m.held = false
+		l.touch(m)
 	}
-	s.held = s.held[:0]
+	l.held = l.held[:0]
+	l.handled = l.store.inbox.take(l.handled)
+	l.handle(l.handled)
+
+	deferred := l.deferred
+	l.deferred = nil
+	for _, work := range deferred {
+		l.whenIdle(work)
+	}
+	for _, w := range [...]*waves{&l.writeWaves, &l.readWaves} {
+		for _, m := range w.startRound() {
+			l.touch(m)
+		}
+	}
+	for i := 0; i < len(l.dirty); i++ { // Processing one replica can touch others.
+		m := l.dirty[i]
+		m.dirty = false
+		m.process()
+	}
+	clear(l.dirty)
+	l.dirty = l.dirty[:0]
+
+	l.store.cfg.Peers.Flush() // A leader's appends travel while it syncs its own copy.
+	l.writes.EndRound()
+}
+
+func (l *loop) handle(in mail) {
 	for _, call := range in.calls {
-		call()
+		call(l)
 	}
 	for _, frame := range in.frames {
 		for i := range frame {
-			s.receive(&frame[i])
+			l.receive(&frame[i])
 		}
 	}
 	for _, r := range in.poked {
 		r.poked.Store(false)
-		s.touch(r)
+		l.with(r, func(*member) {})
 	}
-	deferred := s.deferred
-	s.deferred = nil
-	for _, work := range deferred {
-		s.whenIdle(work)
-	}
-	for _, w := range [...]*waves{&s.writeWave, &s.readWave} {
-		for _, r := range w.start() {
-			s.touch(r)
-		}
-	}
-	for i := 0; i < len(s.dirty); i++ { // Processing one replica can touch others.
-		r := s.dirty[i]
-		r.dirty = false
-		r.guard(r.process)
-	}
-	s.dirty = reuse(s.dirty)
-	s.spare = mail{calls: reuse(in.calls), frames: reuse(in.frames), poked: reuse(in.poked)}
-
-	s.cfg.Peers.Flush() // A leader's appends travel while it syncs its own copy.
-	s.endRound()
 }
 
-func reuse[S ~[]E, E func() | []wire.RaftMessage | *Range](s S) S {
-	clear(s)
-	return s[:0]
+// touch has the loop process m in this round.
+func (l *loop) touch(m *member) {
+	if !m.dirty {
+		m.dirty = true
+		l.dirty = append(l.dirty, m)
+	}
 }
 
-// touch has the loop process r in this round.
-func (s *Store) touch(r *Range) {
-	if !r.dirty {
-		r.dirty, s.dirty = true, append(s.dirty, r)
+// with runs work on the member behind r and touches it, unless it has gone.
+func (l *loop) with(r *Range, work func(*member)) {
+	if m := l.members[r.id]; m != nil && m.handle == r {
+		work(m)
+		l.touch(m)
 	}
 }
 
 // whenIdle runs work now and, for as long as it returns false, in each round.
-func (s *Store) whenIdle(work func() bool) {
+func (l *loop) whenIdle(work func() bool) {
 	if !work() {
-		s.deferred = append(s.deferred, work)
+		l.deferred = append(l.deferred, work)
 	}
 }
 
-// idle reports whether no worker has any of these replicas. If one does, they
-// are all kept from further work until the next round, which that worker starts.
-func (s *Store) idle(ranges ...*Range) bool {
-	if !slices.ContainsFunc(ranges, func(r *Range) bool { return r.applying || r.flushing }) {
+// idle reports whether nothing is under way for any of these replicas. If something is,
+// they are all kept from further work until the next round, which its end starts.
+func (l *loop) idle(members ...*member) bool {
+	if !slices.ContainsFunc(members, (*member).busy) {
 		return true
 	}
-	for _, r := range ranges {
-		s.hold(r)
+	for _, m := range members {
+		l.hold(m)
 	}
 	return false
 }
 
-func (s *Store) hold(r *Range) {
-	if !r.held {
-		r.held, s.held = true, append(s.held, r)
+func (l *loop) hold(m *member) {
+	if !m.held {
+		m.held = true
+		l.held = append(l.held, m)
+	}
+}
+
+// shed lets go of the requests that a stall has caught, so that they can follow
+// their ranges to other leaders.
+func (l *loop) shed() {
+	if !l.store.engine.Stalled() {
+		return
+	}
+	for _, m := range l.members {
+		m.dropRequests(l.store.errStalled())
 	}
 }
 
 // shutDown ends all that waits on the store.
-func (s *Store) shutDown() {
-	if err := cmp.Or(s.Disowned(), s.disk.Err()); err != nil {
+func (l *loop) shutDown() {
+	s := l.store
+	s.inbox.close()
+	if err := cmp.Or(s.Disowned(), s.Disk().Err()); err != nil {
 		s.log.Error("the store has stopped", errs.Attr(err))
 		base.Emit(s.cfg.Events.Halt, base.HaltEvent{Store: s.ID(), Err: err})
 	}
-	s.journal.SaveEnd(s.pending)
-	s.writeUnsaved()
-	s.commit()
-	if s.Disowned() != nil {
-		_ = s.disk.Write(s.disk.Batch(), true) // If the mark is lost, a peer will say it again.
-	}
-	close(s.journalLane.work)
-	close(s.diskLane.work)
-	close(s.jobs)
-	for _, r := range s.ranges {
-		r.end(errors.Wrapf(context.Cause(s.ctx), "%v has stopped", s.ID()), nil)
+	s.unsaved.writeTo(l.writes)
+	l.writes.Close(s.Disowned() != nil) // If the mark is lost even so, a peer will say it again.
+	l.workers.close()
+	for _, m := range l.members {
+		m.stop(errs.Wrapf(context.Cause(s.ctx), "%v has stopped", s.ID()), nil)
 	}
 	close(s.ended)
-}
-
-// Deliver gives the store the messages of a frame of this size. It ignores those
-// for other stores, and keeps pointers into the rest.
-func (s *Store) Deliver(messages []wire.RaftMessage, size int) {
-	s.inbox.mu.Lock()
-	if s.inbox.bytes < maxInboxBytes && s.ctx.Err() == nil {
-		s.inbox.frames, s.inbox.bytes = append(s.inbox.frames, messages), s.inbox.bytes+size
-	}
-	s.inbox.mu.Unlock()
-	s.inbox.bell.Ring()
 }

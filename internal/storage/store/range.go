@@ -1,67 +1,52 @@
 package store
 
 import (
-	"sync"
+	"context"
 	"sync/atomic"
 
-	"github.com/cockroachdb/errors"
-	"go.etcd.io/raft/v3/raftpb"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
-	"github.com/rangekit/rangekit/internal/group"
 	"github.com/rangekit/rangekit/internal/storage/apply"
-	"github.com/rangekit/rangekit/internal/storage/disk"
-	"github.com/rangekit/rangekit/internal/storage/raftlog"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
-// Range is the store's replica of a range.
-//
-// One that is uninitialised has no Replica, span or data. It only votes, and
-// only the loop knows of it. A split or a snapshot replaces it with a new Range.
+// Range is the store's replica of a range. It is for any goroutine.
 type Range struct {
 	*replica.Replica
 	store *Store
 	id    rangedesc.RangeID
-	self  rangedesc.Replica
-	share *semaphore.Weighted // Of the store's budget for writes.
+	tasks driverTasks
 
-	size   atomic.Int64
+	writes    writeQueue
+	reads     readQueue
+	checksums checksums
+
+	// end is the key at which its data ends. Its status cannot be asked for that: once
+	// it is removed, the status has the descriptor that proves so, with another span.
+	end    atomic.Pointer[[]byte]
+	size   atomic.Int64 // Of its keys and values, as of the last flush.
 	total  atomic.Int64 // With its receipts, which a snapshot carries too.
 	asleep atomic.Bool
 	poked  atomic.Bool // It is in the inbox.
+}
 
-	mu        sync.Mutex
-	writes    []*writeBatch // Not yet proposed.
-	reads     *readBatch    // Not yet sent for confirmation.
-	closed    bool          // It takes no more of either.
-	transfers []*transfer
-	checksums []*checksum
-	// lastEntryBytes is the guess at the size of the next.
-	lastEntryBytes int
+// driverTasks is the part of a raftgroup.Driver that is for any goroutine.
+type driverTasks interface {
+	Transfers() []*raftgroup.Transfer
+	Trouble() error
+}
 
-	// The rest is the loop's.
-	group   *group.Group
-	log     *raftlog.Log
-	state   replica.State
-	applied wire.Applied
-	flushState
-	committed  []*raftpb.Entry // Not yet given to a worker.
-	proposed   []*writeBatch
-	confirming []*readBatch
-	durable    point // Covers its writes.
-	dirty      bool
-	held       bool
-	applying   bool  // A worker has it.
-	stopped    error // It takes no further part in its group.
-	counted    struct{ replicas, leaders, bytes int64 }
-	noticed    int64        // Its size when the watcher last heard of it.
-	resting    bool         // It is not among the awake.
-	sweepAt    wire.EntryID // The last sweep of receipts that it proposed.
+func newRange(s *Store, id rangedesc.RangeID) *Range {
+	r := &Range{store: s, id: id}
+	r.writes.budget = budget{store: s.budget, own: semaphore.NewWeighted(s.cfg.rangeWriteBytes())}
+	r.writes.stalled = s.engine.Stalled
+	r.reads.stalled = s.engine.Stalled
+	return r
 }
 
 // ID returns the range's ID.
@@ -73,214 +58,59 @@ func (r *Range) Store() *Store { return r.store }
 // Bytes returns the length of the range's keys and values.
 func (r *Range) Bytes() int64 { return r.size.Load() }
 
+// Trouble returns why the range's clean-up keeps failing, or nil.
+func (r *Range) Trouble() error { return r.tasks.Trouble() }
+
 func (r *Range) setSize(stored wire.Stats) {
 	r.size.Store(stored.Bytes)
 	r.total.Store(stored.Total())
 }
 
-func (r *Range) initialised() bool { return r.Replica != nil }
-
-// add creates a replica, in place of any that the store has of the range. If
-// state has no replicas, it is uninitialised. The caller publishes the index.
-func (s *Store) add(self rangedesc.Replica, state replica.State, applied wire.Applied, log *raftlog.Log) *Range {
-	r := &Range{store: s, id: state.Desc.RangeID, self: self, log: log, state: state, applied: applied, resting: true}
-	r.share = semaphore.NewWeighted(s.cfg.rangeWriteBytes())
-	if old := s.ranges[r.id]; old != nil {
-		s.forget(old, errors.New("the replica was replaced"), nil)
+// AwaitMerge returns once the replica has durably applied its side of a merge.
+func (r *Range) AwaitMerge(ctx context.Context, id replica.OpID) error {
+	_, err := r.Await(ctx, func(st *replica.Status) bool { return st.FrozenBy == id || st.Merge != nil && st.Merge.ID == id })
+	if err != nil {
+		return err
 	}
-	if len(state.Desc.Replicas) > 0 {
-		r.Replica = replica.New(host{r}, self.ReplicaID, state)
-		s.tree.ReplaceOrInsert(indexed{state.Desc.Span.Start, r})
-	}
-	s.ranges[r.id] = r
-	r.startGroup()
-	return r
+	return r.store.sync(ctx)
 }
 
-// startGroup builds the Raft group afresh from the log and the state.
-func (r *Range) startGroup() {
-	r.guard(func() {
-		r.flushed()
-		r.setSize(r.applied.Stats)
-		var err error
-		if r.group, err = group.New(groupHost{r.store}, r.self, r.state.Desc, r.log, r.applied); err != nil {
-			r.halt(err)
-			return
-		}
-		if r.initialised() {
-			r.SetLeader(r.group.Term(), 0)
-			r.Restored(r.applied.Last.Index, r.applied.Last.Term, r.state)
-			if r.state.Desc.HasQuorum(func(o rangedesc.Replica) bool { return o.ReplicaID == r.self.ReplicaID }) {
-				r.group.Campaign()
-			}
-		}
-		r.store.touch(r)
-	})
+// post has the loop run work on the replica and then process it, unless it has gone.
+func (r *Range) post(work func(*member)) {
+	r.store.inbox.post(func(l *loop) { l.with(r, work) })
 }
 
-// guard runs work unless the replica has stopped. Raft panics when its storage
-// fails or an invariant breaks, and that must halt this replica alone.
-func (r *Range) guard(work func()) {
-	if r.stopped != nil {
-		return
-	}
-	defer func() {
-		if p := recover(); p != nil {
-			r.halt(&apply.StorageError{Err: errors.AssertionFailedf("raft: %v", p)})
-		}
-	}()
-	work()
-}
-
-// process does all the work that the replica has.
-func (r *Range) process() {
-	r.drain()
-	if r.initialised() {
-		r.proposeWrites()
-		r.confirmReads()
-		r.drain()
-		r.dispatch()
-	}
-	if r.stopped == nil {
-		r.account()
-	}
-}
-
-// drain acts on all that Raft has to say. Afterwards the log and the group's
-// fields are current.
-func (r *Range) drain() {
-	s := r.store
-	for {
-		out, ok := r.group.Drain()
-		if !ok {
-			return
-		}
-		if out.Journaled {
-			s.needJournal(&r.durable)
-		} else if out.Batched {
-			s.needDisk(&r.durable)
-		}
-		switch {
-		case len(out.Durable) == 0:
-		case !s.reached(r.durable):
-			s.waiters = append(s.waiters, waiter{point: r.durable, r: r, group: r.group, messages: out.Durable})
-		default:
-			r.group.Deliver(out.Durable)
-		}
-		r.committed = append(r.committed, out.Committed...)
-		if out.Moved && r.initialised() {
-			r.SetLeader(r.group.Term(), r.group.Leader())
-			r.dropReads()
-		}
-	}
-}
-
-// account brings up to date what the store sums over its replicas, and tells
-// the watcher of a leadership won or lost, or a size that has moved by a
-// sixteenth or come to rest.
-func (r *Range) account() {
-	s, was := r.store, r.counted
-	r.counted.replicas, r.counted.leaders, r.counted.bytes = 0, 0, 0
-	if r.stopped == nil && r.initialised() {
-		r.counted.bytes = r.Bytes()
-		if self, _ := r.state.Desc.ByID(r.self.ReplicaID); self.Type.Settled() != rangedesc.Learner {
-			r.counted.replicas = 1
-		}
-		if r.group.Leading() {
-			r.counted.leaders = 1
-		}
-	}
-	if now := r.counted; now != was {
-		s.load.replicas.Add(now.replicas - was.replicas)
-		s.load.leaders.Add(now.leaders - was.leaders)
-		s.load.bytes.Add(now.bytes - was.bytes)
-	}
-	asleep := r.stopped != nil || r.group.Asleep()
-	drift := max(r.counted.bytes-r.noticed, r.noticed-r.counted.bytes)
-	if r.counted.leaders != was.leaders || was.leaders == 1 && (drift > r.noticed/16 || drift > 0 && asleep) {
-		r.noticed = r.counted.bytes
-		s.cfg.Watcher.Changed(r)
-	}
-	if asleep != r.resting {
-		if r.resting = asleep; asleep {
-			delete(s.awake, r)
-		} else {
-			s.awake[r] = struct{}{}
-		}
-		r.asleep.Store(asleep)
-	}
-}
-
-// poke has the loop process the replica. It is for any goroutine.
+// poke has the loop process the replica. It is cheaper than post.
 func (r *Range) poke() {
-	if s := r.store; r.poked.CompareAndSwap(false, true) {
-		s.inbox.mu.Lock()
-		s.inbox.poked = append(s.inbox.poked, r)
-		s.inbox.mu.Unlock()
-		s.inbox.bell.Ring()
+	if r.poked.CompareAndSwap(false, true) {
+		r.store.inbox.add(func(m *mail) { m.poked = append(m.poked, r) })
 	}
 }
 
-// halt stops a replica that cannot go on without risking divergence. Its data
-// stays, and it starts again when its node does.
-func (r *Range) halt(cause error) {
-	s := r.store
-	if r.stopped != nil {
-		return
+// wake has a sleeping follower check on its leader, which a caller has missed.
+func (r *Range) wake() {
+	if r.asleep.CompareAndSwap(true, false) {
+		r.post(func(m *member) { m.driver.Wake() })
 	}
-	_, ownDisk := errs.As[*apply.StorageError](cause)
-	err := errs.Mark(errors.Wrapf(cause, "%v halted on %v", r.id, s.ID()), base.ErrHalt)
-	s.log.Error("a replica has halted", "range", r.id, errs.Attr(cause))
-	base.Emit(s.cfg.Events.Halt, base.HaltEvent{Store: s.ID(), Range: r.id, Err: err})
-	if ownDisk {
-		s.mu.Lock()
-		s.broken[r.id] = true
-		s.mu.Unlock()
-	}
-	r.end(err, nil)
 }
 
-// end takes the replica out of its group and fails all that waits on it.
-func (r *Range) end(why error, proof *rangedesc.Descriptor) {
-	r.stopped, r.committed = why, nil
-	r.flushed() // What it has not flushed is in its log.
-	r.mu.Lock()
-	r.closed = true
-	r.mu.Unlock()
-	if r.initialised() {
-		r.Stop(why, proof)
-		r.abandonProposed(why)
-		r.dropWrites()
-		r.dropReads()
+// refusal says why the replica takes no request.
+func (r *Range) refusal() error {
+	switch s := r.store; {
+	case s.ctx.Err() != nil:
+		return s.errStopped()
+	case s.engine.Stalled():
+		return s.errStalled()
+	default:
+		return r.Status().NotLeader()
 	}
-	r.account()
 }
 
-// forget ends a replica and drops it from memory. The caller publishes the index.
-func (s *Store) forget(r *Range, why error, proof *rangedesc.Descriptor) {
-	r.end(why, proof)
-	delete(s.ranges, r.id)
-	if r.initialised() {
-		s.tree.Delete(indexed{start: r.state.Desc.Span.Start})
+// failRead halts the replica if err is its disk's, so that another can serve.
+func (r *Range) failRead(err error) error {
+	if _, ownDisk := errs.As[*apply.StorageError](err); !ownDisk {
+		return err
 	}
-	s.mu.Lock()
-	delete(s.broken, r.id)
-	s.mu.Unlock()
-}
-
-// groupHost is the store as its groups see it.
-type groupHost struct{ s *Store }
-
-func (h groupHost) Send(m *wire.RaftMessage) {
-	m.Syncs = h.s.syncs.Load()
-	h.s.cfg.Peers.Send(m)
-}
-
-func (h groupHost) Batch() disk.Batch { return h.s.pending() }
-
-func (h groupHost) Journal() *raftlog.Journal { return h.s.journal }
-
-func (h groupHost) Live(r rangedesc.Replica) (uint64, bool) {
-	store, incarnation, _ := h.s.cfg.Liveness.Store(r.StoreID)
-	return incarnation, store.Live
+	r.post(func(m *member) { m.driver.Halt(err) })
+	return errs.Errorf("%w: %v", base.ErrStoreFailing, err)
 }

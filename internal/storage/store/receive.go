@@ -1,138 +1,214 @@
 package store
 
 import (
-	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
 
 	"github.com/cockroachdb/errors"
-	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
-	"github.com/rangekit/rangekit/internal/group"
-	"github.com/rangekit/rangekit/internal/storage/keys"
-	"github.com/rangekit/rangekit/internal/storage/raftlog"
+	"github.com/rangekit/rangekit/internal/storage/snap"
 	"github.com/rangekit/rangekit/internal/wire"
-	"github.com/rangekit/rangekit/rangedesc"
-	"github.com/rangekit/rangekit/replica"
 )
 
-// maxUninitialised bounds the replicas that exist only because of a message.
-const maxUninitialised = 1 << 16
+// receiver takes in a store's snapshots. It is for any goroutine.
+type receiver struct {
+	store *Store
+	slots *snap.Slots
 
-func (s *Store) receive(m *wire.RaftMessage) {
-	if m.To.StoreID != s.ID() {
+	mu       sync.Mutex
+	reserved []*incoming // The large snapshots being received. No two overlap.
+}
+
+// ReceiveSnapshot speaks the recipient's side of a stream that began with h.
+func (s *Store) ReceiveSnapshot(stream wire.Stream, h *wire.SnapshotHeader) {
+	began := time.Now()
+	index, err := s.receiver.receive(stream, h)
+	event := base.SnapshotEvent{Range: h.Range, From: h.From.StoreID, To: s.ID(), Duration: time.Since(began), Err: err}
+	if err == nil {
+		event.Bytes = h.Image.Applied.Stats.Total()
+	}
+	base.Emit(s.cfg.Events.Snapshot, event)
+	_ = stream.Send(wire.Encode(&wire.SnapshotReply{Error: wire.EncodeError(err), Index: index})) // The sender may have left.
+}
+
+// receive returns the index up to which the replica durably matches the sender.
+func (x *receiver) receive(stream wire.Stream, h *wire.SnapshotHeader) (index uint64, err error) {
+	s := x.store
+	if !s.tasks.Enter() {
+		return 0, s.errStopped()
+	}
+	defer s.tasks.Leave()
+	in, err := newIncoming(h)
+	if err != nil {
+		return 0, errors.Wrap(err, "malformed snapshot")
+	}
+	ctx, cancel := context.WithTimeout(s.ctx, h.Timeout)
+	defer cancel()
+	if err := x.roomFor(ctx, in.bytes()); err != nil {
+		return 0, err
+	}
+	if !h.Whole {
+		return x.receiveChunks(ctx, stream, in)
+	}
+	decoder := in.decoder()
+	if err := errs.Join(decoder.Chunk(h.Data, func(_, _ []byte) error { return nil }), decoder.End()); err != nil {
+		return 0, err
+	}
+	return x.offer(ctx, in, true)
+}
+
+// receiveChunks asks for a large snapshot's data, if the store can take it and needs it.
+func (x *receiver) receiveChunks(ctx context.Context, stream wire.Stream, in *incoming) (uint64, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(ctx, stream.Close)()
+	chunks := x.readAhead(ctx, cancel, stream)
+	if err := x.reserve(ctx, in); err != nil {
+		return 0, err
+	}
+	defer x.release(in)
+	if index, err := x.offer(ctx, in, false); index != 0 || err != nil {
+		return index, err
+	}
+	in.tables = snap.NewTables(x.store.Disk(), in.desc().Span)
+	defer func() { x.store.discard(in.tables) }()
+	if err := stream.Send(wire.Encode(&wire.SnapshotReply{})); err != nil {
+		return 0, err
+	}
+	if err := x.stage(ctx, stream, chunks, in); err != nil {
+		return 0, err
+	}
+	return x.offer(ctx, in, true)
+}
+
+// discard removes what is left of a snapshot's tables, if there are any.
+func (s *Store) discard(tables *snap.Tables) {
+	if tables == nil {
 		return
 	}
-	err := cmp.Or(group.Validate(m), s.checkEntries(m.Entries))
-	switch {
-	case err != nil:
-	case m.Proof != nil:
-		s.removed(m.To.ReplicaID, *m.Proof)
-	default:
-		if r := s.recipient(m); r != nil {
-			r.guard(func() { err = r.receive(m) })
-		}
-	}
-	if err != nil {
-		s.log.Warn("dropped a malformed Raft message", "range", m.Range, "from", m.From.StoreID, errs.Attr(err))
+	if err := tables.Discard(); err != nil {
+		s.log.Warn("could not remove a snapshot's files", errs.Attr(err))
 	}
 }
 
-// checkEntries keeps out of the log what no version could apply. What a later
-// version could is let in, and halts the replica if it commits.
-func (s *Store) checkEntries(entries []wire.RaftEntry) (err error) {
-	for _, e := range entries {
-		if e.Conf {
-			_, err = replica.DecodeTxn(&raftpb.Entry{Data: e.Data})
-		} else {
-			decoded := wire.Entry{Commands: s.commands}
-			err = decoded.Unmarshal(e.Data)
-			clear(decoded.Commands)
-			s.commands = decoded.Commands[:0]
+// readAhead reads the stream's frames. It cancels the snapshot as soon as the
+// sender leaves, even while that waits for a slot or for its ingest.
+func (x *receiver) readAhead(ctx context.Context, cancel func(), stream wire.Stream) <-chan []byte {
+	chunks := make(chan []byte, 1)
+	x.store.tasks.Go(func() {
+		defer cancel()
+		for {
+			chunk, err := stream.Recv()
+			if err != nil {
+				return
+			}
+			select {
+			case chunks <- chunk:
+			case <-ctx.Done():
+				return
+			}
 		}
-		if err != nil && !errors.Is(err, base.ErrHalt) {
-			return errors.Wrap(err, "an entry is malformed")
+	})
+	return chunks
+}
+
+// stage writes the chunks to the snapshot's tables.
+func (x *receiver) stage(ctx context.Context, stream wire.Stream, chunks <-chan []byte, in *incoming) error {
+	decoder := in.decoder()
+	for {
+		select {
+		case chunk := <-chunks:
+			if len(chunk) == 0 {
+				return errs.Join(decoder.End(), in.tables.Finish())
+			}
+			if err := errs.Join(decoder.Chunk(chunk, in.tables.Put), x.store.pacer.Wait(ctx, len(chunk))); err != nil {
+				return err
+			}
+			if recycler, ok := stream.(wire.Recycler); ok {
+				recycler.Recycle(chunk)
+			}
+		case <-time.After(snapshotStall):
+			return errSnapshotStalled
+		case <-ctx.Done():
+			return ctx.Err()
 		}
+	}
+}
+
+// Full reports whether a disk is too full to take more replicas. What is left is
+// for the writes to the replicas that it has.
+func Full(capacity, available uint64) bool {
+	const mostReserve = 8 << 30
+	return available < min(capacity/20, mostReserve)
+}
+
+func (x *receiver) roomFor(ctx context.Context, size int64) error {
+	space, err := x.store.engine.Space(ctx)
+	if err != nil {
+		return errors.Wrap(err, "checking for free space")
+	}
+	x.mu.Lock()
+	for _, other := range x.reserved {
+		size += other.bytes()
+	}
+	x.mu.Unlock()
+	if uint64(size) > space.Available || Full(space.Capacity, space.Available-uint64(size)) {
+		return errs.Errorf("the disk is full: %d bytes are free, and snapshots need %d", space.Available, size)
 	}
 	return nil
 }
 
-func (r *Range) receive(m *wire.RaftMessage) error {
-	if r.state.Desc.Removed(m.From.ReplicaID) {
-		r.tellRemoved(m.From)
-		return nil
+// reserve takes a slot and the snapshot's span, so that no data flows in vain.
+func (x *receiver) reserve(ctx context.Context, in *incoming) error {
+	if err := x.slots.Acquire(ctx, in.Urgent); err != nil {
+		return errs.Errorf("%w: %v", base.ErrBusy, err)
 	}
-	if len(m.Entries) > 0 && r.overloaded() {
-		return nil // Raft sends them again. Until then the leader waits for this replica, or does without it.
-	}
-	var err error
-	if m.Probe == 0 {
-		if r.group.DrainFirst(m) {
-			r.drain()
-		}
-		err = r.group.Step(m)
-	} else if !r.group.StepProbe(m) {
-		return nil
-	}
-	r.store.touch(r)
-	if r.group.Leading() {
-		r.Progressed()
-	}
-	return err
-}
-
-// overloaded reports whether the disk, or the state machine, is too far behind to
-// be given more entries.
-func (r *Range) overloaded() bool {
-	s := r.store
-	unapplied := r.log.BytesAfter(r.applied.Last.Index) - r.log.BytesAfter(r.group.Hard().Commit)
-	return unapplied >= s.cfg.BacklogBytes || int64(s.journal.Pending()) >= s.cfg.BacklogBytes/4
-}
-
-// recipient returns the replica that m is for, which it creates if need be.
-func (s *Store) recipient(m *wire.RaftMessage) *Range {
-	r := s.ranges[m.Range]
-	switch {
-	case r != nil && r.self.ReplicaID == m.To.ReplicaID:
-		return r
-	case !group.Introduces(m) || r != nil && r.self.ReplicaID > m.To.ReplicaID:
-		return nil
-	case r != nil:
-		// A store gets a new replica of a range only after its old one was removed.
-		if s.remove(r, m.To.ReplicaID, nil); s.ranges[m.Range] != nil {
-			return nil
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	for _, other := range x.reserved {
+		if other.desc().Span.Overlaps(in.desc().Span) {
+			x.slots.Release()
+			return errs.Mark(errs.Errorf("declined: %v is receiving %v, which overlaps it", x.store.ID(), other.Range), base.ErrBusy)
 		}
 	}
-	hard, admitted := s.admit(m.Range, m.To.ReplicaID)
-	if !admitted || len(s.ranges)-s.tree.Len() >= maxUninitialised {
-		return nil
-	}
-	self := rangedesc.Replica{NodeID: s.cfg.Ident.Node, StoreID: s.ID(), ReplicaID: m.To.ReplicaID}
-	state := replica.State{Desc: rangedesc.Descriptor{RangeID: m.Range}}
-	return s.add(self, state, wire.Applied{}, raftlog.New(s.disk, m.Range, hard, wire.EntryID{}))
+	x.reserved = append(x.reserved, in)
+	return nil
 }
 
-// admit reports whether the store may hold the replica with this ID, and returns
-// the term and vote that it already has here.
-func (s *Store) admit(id rangedesc.RangeID, replicaID rangedesc.ReplicaID) (hard wire.HardState, ok bool) {
-	if r := s.ranges[id]; r != nil && r.self.ReplicaID >= replicaID {
-		r.guard(r.drain)
-		return r.log.Hard(), r.self.ReplicaID == replicaID && r.stopped == nil
-	}
-	tombstone, err1 := s.disk.Number(keys.Tombstone.Of(id))
-	_, err2 := s.disk.Record(keys.HardState.Of(id), &hard)
-	if err := errors.Join(err1, err2); err != nil {
-		s.disk.Fail(err) // Without them, the store could vote twice.
-		return hard, false
-	}
-	ok = uint64(replicaID) >= tombstone && replicaID >= hard.Replica
-	if hard.Replica != replicaID {
-		hard = wire.HardState{Replica: replicaID}
-	}
-	return hard, ok
+func (x *receiver) release(in *incoming) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.reserved = slices.DeleteFunc(x.reserved, func(other *incoming) bool { return other == in })
+	x.slots.Release()
 }
 
-// tellRemoved sends a replica that the descriptor lacks the proof of it.
-func (r *Range) tellRemoved(to rangedesc.Replica) {
-	r.store.cfg.Peers.Send(&wire.RaftMessage{Range: r.id, From: r.self, To: to, Proof: &r.state.Desc})
+// offer has the loop decide on a snapshot, and with install apply it. It returns the
+// index up to which the replica now durably matches the sender, or zero if it needs
+// the snapshot and was not to install it.
+func (x *receiver) offer(ctx context.Context, in *incoming, install bool) (uint64, error) {
+	var matches bool
+	err := x.store.ask(ctx, func(l *loop, done func(error)) {
+		o := &offer{loop: l, in: in, install: install}
+		l.whenIdle(func() bool {
+			var decided bool
+			var err error
+			matches, decided, err = o.consider(ctx)
+			switch {
+			case !decided:
+			case matches && err == nil:
+				l.writes.AfterSync(func() { done(nil) })
+			default:
+				done(err)
+			}
+			return decided
+		})
+	})
+	if err != nil || !matches {
+		return 0, err
+	}
+	return in.Image.Applied.Last.Index, nil
 }

@@ -3,40 +3,30 @@ package store
 import (
 	"cmp"
 	"context"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/cockroachdb/errors"
-	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/wire"
-	"github.com/rangekit/rangekit/replica"
 )
 
-// Info returns the store's capacity and load.
+// Info returns the store's capacity and load. It never waits for the disk.
 func (s *Store) Info() wire.StoreInfo {
 	const mostBroken = 1024
-	info := wire.StoreInfo{Store: s.ID(), Replicas: s.load.replicas.Load(), Leaders: s.load.leaders.Load(), Bytes: s.load.bytes.Load()}
-	if usage, err := s.usage(); err == nil { // Otherwise it is unknown, and snapshots will say why.
-		info.Capacity, info.Available = usage.TotalBytes, usage.AvailBytes
+	space, broken := s.engine.LastSpace(), s.totals.brokenRanges()
+	info := wire.StoreInfo{
+		Store: s.ID(), Capacity: space.Capacity, Available: space.Available,
+		Replicas: s.totals.replicas.Load(), Leaders: s.totals.leaders.Load(), Bytes: s.totals.bytes.Load(),
+		Syncs: s.engine.Syncs(), Stale: s.Disowned() != nil, Broken: broken[:min(len(broken), mostBroken)],
 	}
-	info.Syncs = s.syncs.Load()
-	info.Stale = s.Disowned() != nil
-	if err := cmp.Or(s.Disowned(), s.disk.Err()); err != nil {
+	if err := cmp.Or(s.Disowned(), s.Disk().Err()); err != nil {
 		info.Failure = err.Error()
-	} else if s.stalled() {
+	} else if s.engine.Stalled() {
 		info.Failure = "the disk has stalled"
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	info.Broken = slices.Sorted(maps.Keys(s.broken))
-	info.Broken = info.Broken[:min(len(info.Broken), mostBroken)]
 	return info
 }
-
-func (s *Store) usage() (vfs.DiskUsage, error) { return s.disk.FS.GetDiskUsage(s.disk.Dir) }
 
 // Report returns the replica's account of its range.
 func (r *Range) Report() wire.Report {
@@ -51,21 +41,10 @@ func (r *Range) Report() wire.Report {
 	if a, owned := r.Activity(); owned {
 		report.Activity = &wire.Activity{Kind: a.Kind, Reason: a.Reason, Details: a.Details, Step: a.Step, Age: time.Since(a.Since), Waiting: int32(a.Waiting)}
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, t := range r.transfers {
-		report.Snapshots = append(report.Snapshots, wire.Transfer{To: t.to.StoreID, Sent: t.sent.Load(), Total: t.total.Load()})
+	for _, t := range r.tasks.Transfers() {
+		report.Snapshots = append(report.Snapshots, wire.Transfer{To: t.To.StoreID, Sent: t.Sent.Load(), Total: t.Total.Load()})
 	}
 	return report
-}
-
-// AwaitMerge returns once the replica has durably applied its side of a merge.
-func (r *Range) AwaitMerge(ctx context.Context, id replica.OpID) error {
-	_, err := r.Await(ctx, func(st *replica.Status) bool { return st.FrozenBy == id || st.Merge != nil && st.Merge.ID == id })
-	if err != nil {
-		return err
-	}
-	return r.store.sync(ctx)
 }
 
 // Holdings is what a store has that should be gone when it is at rest.
@@ -80,14 +59,15 @@ type Holdings struct {
 
 // Holdings counts them.
 func (s *Store) Holdings(ctx context.Context) (h Holdings, err error) {
-	err = s.call(ctx, func() error {
-		h = Holdings{Uninitialised: len(s.ranges) - s.tree.Len(), Snapshots: s.sending.Busy() + s.receiving.Busy(), Awake: len(s.awake)}
-		for _, r := range s.ranges {
-			h.LogBytes += r.log.Bytes()
-			h.CachedLogBytes += r.log.Cached()
-			r.guard(func() { h.Pins += r.group.Pins() })
+	err = s.call(ctx, func(l *loop) {
+		h = Holdings{Uninitialised: l.uninitialised(), Snapshots: s.sender.slots.Busy() + s.receiver.slots.Busy(), Awake: len(l.awake)}
+		for _, m := range l.members {
+			h.LogBytes += m.log.Bytes()
+			h.CachedLogBytes += m.log.Cached()
+			if !m.stopped() {
+				h.Pins += m.driver.Pins()
+			}
 		}
-		return nil
 	})
 	return h, err
 }

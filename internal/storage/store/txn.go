@@ -1,186 +1,160 @@
 package store
 
 import (
-	"math"
-
 	"github.com/cockroachdb/errors"
-	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/storage/apply"
 	"github.com/rangekit/rangekit/internal/storage/keys"
+	"github.com/rangekit/rangekit/internal/storage/records"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
-// txn is a descriptor transaction that is being applied.
+// txn is a descriptor transaction that a member is applying.
 type txn struct {
-	replica.Txn
-	replica.Effect
-	rejected error
-	parts    []wire.Stats // Of a split, left first.
-	right    *Range       // Of a merge.
+	*raftgroup.Transition
+	member *member
+	parts  []wire.Stats // The sizes that a split leaves, left first.
+	right  *member      // The one that a merge takes in.
 }
 
 // applyTxn applies the next committed entry, which is a transaction, or starts
-// what it must wait for.
-func (r *Range) applyTxn(e *raftpb.Entry) {
-	s, t := r.store, new(txn)
-	var err error
-	if t.Txn, err = replica.DecodeTxn(e); err != nil {
-		r.halt(err)
-		return
-	}
-	switch t.Effect, t.rejected = r.state.Apply(t.Txn); {
-	case errors.Is(t.rejected, base.ErrHalt):
-		r.halt(t.rejected)
-		return
-	case t.rejected != nil:
-		t.State = r.state
+// what that must wait for.
+func (m *member) applyTxn() {
+	t := &txn{Transition: m.driver.NextTxn(), member: m}
+	switch {
+	case t.Transition == nil: // It has halted.
+	case t.Removed:
+		m.claim(t.After.Last)
+		m.loop.remove(m, m.replicaID()+1, &t.After.State.Desc)
 	case t.Absorbed != nil:
-		// The merge committed only after this store had synced the right side's freeze.
-		if t.right = s.ranges[t.Absorbed.RangeID]; t.right == nil || t.right.state.FrozenBy != t.MergeID {
-			r.halt(&apply.StorageError{Err: errors.AssertionFailedf("the frozen right side of its merge, %v, is missing", t.Absorbed.RangeID)})
-			return
-		}
-		if !s.idle(r, t.right) {
-			return
-		}
+		t.merge()
 	case len(t.Born) > 0:
-		if t.parts = make([]wire.Stats, 1+len(t.Born)); r.applied.Stats.Total() > 0 {
-			r.measure(t)
-			return
-		}
+		t.split()
+	default:
+		t.commit()
 	}
-	r.commitTxn(t)
 }
 
-// measure has a worker size the parts of a split, and then commits it.
-func (r *Range) measure(t *txn) {
-	spans, whole := []rangedesc.Span{t.State.Desc.Span}, r.applied.Stats
+// merge commits a merge once both sides are idle.
+func (t *txn) merge() {
+	m := t.member
+	// The merge committed only after this store had synced the right side's freeze.
+	t.right = m.loop.members[t.Absorbed.RangeID]
+	if t.right == nil || t.right.driver.State().FrozenBy != t.Txn.MergeID {
+		m.driver.Halt(errors.AssertionFailedf("the frozen right side of its merge, %v, is missing", t.Absorbed.RangeID))
+	} else if m.loop.idle(m, t.right) {
+		t.commit()
+	}
+}
+
+// split has a worker size the parts of a split, and then commits it.
+func (t *txn) split() {
+	m := t.member
+	whole, d := m.applied.Stats, m.loop.store.Disk()
+	if whole.Total() == 0 {
+		t.parts = make([]wire.Stats, 1+len(t.Born))
+		t.commit()
+		return
+	}
+	spans := []rangedesc.Span{t.After.State.Desc.Span}
 	for _, born := range t.Born {
 		spans = append(spans, born.Desc.Span)
 	}
-	r.start(&job{
-		busy: &r.applying,
+	m.applying = true
+	m.loop.workers.give(m.handle, &job{
 		work: func(*apply.Applier) (err error) {
-			t.parts, err = apply.Divide(r.store.disk, whole, spans)
+			t.parts, err = apply.Divide(d, whole, spans)
 			return err
 		},
-		then: func() { r.commitTxn(t) },
+		ended: func() {
+			m.applying = false
+			if !m.stopped() {
+				t.commit()
+			}
+		},
 	})
 }
 
-// commitTxn writes all that a transaction does at once, and then lets it be seen.
-func (r *Range) commitTxn(t *txn) {
-	s, entries, before := r.store, r.takeCommitted(1), r.state.Desc
-	at := wire.EntryID{Index: entries[0].GetIndex(), Term: entries[0].GetTerm()}
-	r.claim(entries[0])
-	if after := t.State.Desc; after.Removed(r.self.ReplicaID) {
-		s.remove(r, r.self.ReplicaID+1, &after)
-		return
-	}
-
-	s.commit() // What follows reads the disk.
-	record := t.history(before)
-	r.state, r.applied.Last, r.applied.Conf = t.State, at, at
-	var born []func()
+// commit writes all that the transaction does at once, and lets it be seen.
+func (t *txn) commit() {
+	m, l := t.member, t.member.loop
+	m.claim(t.After.Last)
+	record := historyOf(t.Transition)
+	applied := m.applied
+	applied.Last, applied.Conf = t.After.Last, t.After.Conf
 	switch {
 	case t.right != nil:
-		r.applied.Stats, r.applied.Cursor = r.applied.Stats.Add(t.right.applied.Stats), nil
-		Erase(s.pending(), t.right.asStored(), math.MaxInt32)
+		applied.Stats, applied.Cursor = applied.Stats.Add(t.right.applied.Stats), nil
+		l.erase(t.right, mergedAway)
 	case t.parts != nil:
-		r.applied.Stats, r.applied.Cursor = t.parts[0], nil
-		for i, state := range t.Born {
-			born = append(born, r.bear(state, t.parts[i+1], *record))
-		}
+		applied.Stats, applied.Cursor = t.parts[0], nil
 	}
-	PutState(s.pending(), r.state, &r.applied, record)
+	for i, state := range t.Born {
+		t.create(state, t.parts[i+1], *record)
+	}
+	records.PutState(l.writes.Batch(), t.After.State, &applied, record)
+	m.setStored(applied)
 
-	r.group.Reconfigure(r.state.Desc, at)
-	r.group.Applied(entries)
-	r.drain() // So that a leader that has stepped down is never seen to lead.
-	for _, start := range born {
-		start()
-	}
-	r.flushed()
-	r.setSize(r.applied.Stats)
 	if t.right != nil {
-		t.right.absorbed()
+		// It was frozen, so none of the writes in its log applied, and they can come here.
+		t.right.proposals.fail(base.ErrNotLeader)
+		l.forget(t.right, errMerged, nil)
 	}
 	if t.right != nil || t.parts != nil {
-		s.publishIndex()
+		l.publishIndex()
 	}
-	// The status must change before the write clears any data that it had.
-	r.AppliedTxn(at.Index, at.Term, r.state, t.rejected)
-	s.commit()
-	r.releaseReads()
-	if r.group.Leading() {
-		for _, old := range before.Replicas {
-			if r.state.Desc.Removed(old.ReplicaID) {
-				r.tellRemoved(old)
-			}
-		}
-		s.cfg.Watcher.Changed(r)
+	m.driver.AppliedTxn(t.Transition) // Readers must let go before the write clears any data.
+	l.writes.Commit()                 // It must be queued ahead of the replica's next flush.
+	m.publishEnd()
+	if m.driver.Leading() {
+		l.store.cfg.Watcher.Changed(m.handle)
 	}
 }
 
-// bear adds a split's new range to the pending write, and returns what starts it.
-func (r *Range) bear(state replica.State, stats wire.Stats, birth wire.HistoryRecord) (start func()) {
-	s := r.store
-	self, _ := state.Desc.ByID(r.self.ReplicaID)
-	hard, admitted := s.admit(state.Desc.RangeID, self.ReplicaID)
+// create adds a split's new range to the pending write, and starts its replica.
+func (t *txn) create(state replica.State, stats wire.Stats, birth wire.HistoryRecord) {
+	parent, l := t.member, t.member.loop
+	id := state.Desc.RangeID
+	self, _ := state.Desc.ByID(parent.replicaID())
+	hard, admitted := l.admit(id, self.ReplicaID)
 	if !admitted {
 		// This store is late, and that replica has since been removed or replaced.
 		inherited := keys.In(state.Desc.Span)
-		s.disk.Clear(s.pending(), inherited[:]...)
-		return func() {}
+		l.writes.Clear(inherited[:]...)
+		return
 	}
-	applied, log := Create(s.disk, s.pending(), state, stats, hard, birth)
-	return func() {
-		var leader rangedesc.Replica
-		var led bool
-		if early := s.ranges[state.Desc.RangeID]; early != nil && early.self.ReplicaID == self.ReplicaID {
-			leader, led = early.group.LeaderReplica()
-		}
-		child := s.add(self, state, applied, log)
-		// Its first answer vouches for the state that the split gave it.
-		s.needDisk(&child.durable)
-		child.guard(func() {
-			if led {
-				child.group.Follow(leader, hard.Term, true)
-			} else if r.group.Leading() {
-				child.group.Campaign()
-			}
-		})
+	var leader rangedesc.Replica
+	var led bool
+	if early := l.members[id]; early != nil && early.replicaID() == self.ReplicaID {
+		leader, led = early.driver.Leader()
+	}
+	child := l.add(self, records.Create(l.store.Disk(), l.writes.Batch(), state, stats, hard, birth))
+	child.log.CoverPending() // Its first answer vouches for the state that the split gave it.
+	if led {
+		child.driver.Follow(leader, hard.Term, true)
+	} else if parent.driver.Leading() {
+		child.driver.Campaign()
 	}
 }
 
-// absorbed ends the right side of a merge. It was frozen, so none of the writes
-// in its log applied, and they can go to the range that took it in.
-func (r *Range) absorbed() {
-	for _, b := range r.proposed {
-		r.finish(b, base.ErrNotLeader)
-	}
-	r.proposed = nil
-	r.store.forget(r, errMerged, nil)
-}
-
-// history returns the record of t, or nil if it leaves the descriptor alone.
-func (t *txn) history(before rangedesc.Descriptor) *wire.HistoryRecord {
-	after := t.State.Desc
-	record := &wire.HistoryRecord{Time: t.Time, Reason: t.Reason, Details: t.Details, Before: before}
+// historyOf returns the record of t, or nil if it leaves the descriptor alone.
+func historyOf(t *raftgroup.Transition) *wire.HistoryRecord {
+	before, after := t.Before, t.After.State.Desc
+	record := &wire.HistoryRecord{Time: t.Txn.Time, Reason: t.Txn.Reason, Details: t.Txn.Details, Before: before}
 	switch {
 	case after.Generation == before.Generation:
 		return nil
-	case t.Kind == replica.Split:
+	case t.Txn.Kind == replica.Split:
 		record.Kind = "split"
-	case t.Kind == replica.CommitMerge:
+	case t.Txn.Kind == replica.CommitMerge:
 		record.Kind = "merge"
-	case t.Kind == replica.Thaw:
+	case t.Txn.Kind == replica.Thaw:
 		record.Kind = "thaw"
-	case t.Decides:
+	case t.Txn.Decides:
 		record.Kind = "swap"
 	case before.Joint():
 		record.Kind = "leave"

@@ -14,50 +14,55 @@ const waveWait = 2 * time.Millisecond
 // waves make a store's requests travel together. An entry or a probe costs several
 // times what one more request in it does. So while one round's are under way,
 // later requests gather, and go as the next wave when that has ended. A request
-// that finds nothing under way goes at once. It is the loop's.
+// that finds nothing under way goes at once. The loop owns it.
 type waves struct {
-	bell    base.Bell
-	timer   *time.Timer
-	current *ticket
-	began   time.Time
-	open    bool // In this round.
-	waiting []*Range
+	bell    base.Bell   // The loop's.
+	timer   *time.Timer // Rings it at waveWait, if any member is waiting.
+	current *wave
+	began   time.Time // Of the current wave, or zero if the next may begin.
+	open    bool      // Requests may go in this round.
+	waiting []*member
 }
 
-// ticket counts the batches of one wave that have not ended.
-type ticket struct {
+// wave counts the batches that went in one round and have not ended.
+type wave struct {
 	left atomic.Int32
 	bell base.Bell
 }
 
 func newWaves(bell base.Bell) waves {
-	w := waves{bell: bell, timer: time.AfterFunc(waveWait, bell.Ring), current: new(ticket)}
+	w := waves{bell: bell, timer: time.AfterFunc(waveWait, bell.Ring), current: new(wave)}
 	w.timer.Stop()
 	return w
 }
 
-// start begins a round, and returns the replicas that may now go.
-func (w *waves) start() (released []*Range) {
-	if w.open = w.current.left.Load() == 0 || time.Since(w.began) >= waveWait; w.open {
-		released, w.waiting, w.began = w.waiting, nil, time.Time{}
+// startRound returns the members that have waited and may now go.
+func (w *waves) startRound() []*member {
+	w.open = w.current.left.Load() == 0 || time.Since(w.began) >= waveWait
+	if !w.open {
+		return nil
 	}
+	released := w.waiting
+	w.waiting, w.began = nil, time.Time{}
 	return released
 }
 
-// admit reports whether r may go in this round. If not, start returns it later.
-func (w *waves) admit(r *Range) bool {
-	if !w.open {
-		if w.waiting = append(w.waiting, r); len(w.waiting) == 1 {
-			w.timer.Reset(waveWait - time.Since(w.began))
-		}
+// admit reports whether m may go in this round. If not, startRound returns it later.
+func (w *waves) admit(m *member) bool {
+	if w.open {
+		return true
 	}
-	return w.open
+	if len(w.waiting) == 0 {
+		w.timer.Reset(waveWait - time.Since(w.began))
+	}
+	w.waiting = append(w.waiting, m)
+	return false
 }
 
 // join adds a batch to this round's wave. The batch must leave when it ends.
-func (w *waves) join() *ticket {
+func (w *waves) join() *wave {
 	if w.began.IsZero() {
-		w.current, w.began = &ticket{bell: w.bell}, time.Now()
+		w.current, w.began = &wave{bell: w.bell}, time.Now()
 		w.timer.Stop()
 	}
 	w.current.left.Add(1)
@@ -65,8 +70,8 @@ func (w *waves) join() *ticket {
 }
 
 // leave is for any goroutine, and does nothing on nil.
-func (t *ticket) leave() {
-	if t != nil && t.left.Add(-1) == 0 {
-		t.bell.Ring()
+func (w *wave) leave() {
+	if w != nil && w.left.Add(-1) == 0 {
+		w.bell.Ring()
 	}
 }

@@ -40,7 +40,7 @@ func On(t testing.TB, files vfs.FS) *disk.Disk {
 func Dump(t testing.TB, d *disk.Disk, bounds keys.Bounds) map[string]string {
 	t.Helper()
 	all := map[string]string{}
-	Check(t, disk.Scan(d.DB, bounds, func(key, value []byte) bool {
+	Check(t, disk.Scan(d.Reader(), bounds, func(key, value []byte) bool {
 		all[string(key)] = string(value)
 		return true
 	}))

@@ -12,9 +12,10 @@ import (
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/storage/apply"
 	"github.com/rangekit/rangekit/internal/storage/disk"
+	"github.com/rangekit/rangekit/internal/storage/engine"
 	"github.com/rangekit/rangekit/internal/storage/keys"
+	"github.com/rangekit/rangekit/internal/storage/records"
 	"github.com/rangekit/rangekit/internal/storage/snap"
-	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/testing/disktest"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -61,10 +62,10 @@ func encode[M wire.Message](messages ...M) (all [][]byte) {
 // checkReplicas checks that the disk would load, and that each replica's data adds up.
 func checkReplicas(t *testing.T, d *disk.Disk) {
 	t.Helper()
-	all, err := store.Load(d)
+	all, _, err := records.Load(d)
 	disktest.Check(t, err)
 	for i, r := range all {
-		source, err := snap.Open(d, r.State.Desc)
+		source, err := snap.Open(d, r.State.Desc.RangeID)
 		disktest.Check(t, err)
 		_, err = source.Checksum(t.Context())
 		source.Close()
@@ -93,9 +94,11 @@ var entries = target{
 	),
 	check: func(t *testing.T, setting uint8, inputs ...[]byte) {
 		d := disktest.New(t)
-		disktest.Check(t, store.Bootstrap(d, "cluster"))
-		stored, err := store.Load(d)
+		disktest.Check(t, records.Bootstrap(d, "cluster"))
+		stored, _, err := records.Load(d)
 		disktest.Check(t, err)
+		e := engine.New(d)
+		defer e.Close()
 		a, r := apply.New(machine{}), apply.NewRange(d, new(apply.Memory), descriptor(1, "", "m"), setting%8 == 7, stored[0].Applied)
 		for _, data := range inputs {
 			before := disktest.Dump(t, d, keys.Bounds{})
@@ -107,7 +110,7 @@ var entries = target{
 				t.Fatalf("%x gave %v, and changed the disk", data, err)
 			} else if err == nil {
 				f := r.StartFlush()
-				disktest.Check(t, f.Write(t.Context()))
+				disktest.Check(t, f.Write(t.Context(), e))
 				r.Flushed(f)
 			}
 		}

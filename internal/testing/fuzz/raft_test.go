@@ -13,20 +13,24 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/storage/records"
 	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/testing/disktest"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 // world is all that surrounds a store: its peers are live, and hear nothing.
 type world struct{}
 
-func (world) Send(*wire.RaftMessage) {}
-func (world) Flush()                 {}
-func (world) Changed(*store.Range)   {}
-func (world) Doubted(*store.Range)   {}
+func (world) Send(*raftgroup.Message) {}
+func (world) Flush()                  {}
+func (world) Changed(*store.Range)    {}
+func (world) Doubted(*store.Range)    {}
+
+func (world) CleanUp(context.Context, *store.Range) error { return errors.New("it is left as it is") }
 
 func (world) Snapshot(context.Context, rangedesc.NodeID) (wire.Stream, error) {
 	return nil, errors.New("there is no network")
@@ -44,7 +48,7 @@ func withStore(t *testing.T, test func(*testing.T, *store.Store)) {
 		d := disktest.New(t)
 		b := d.Batch()
 		for _, desc := range []rangedesc.Descriptor{descriptor(1, "", "m"), descriptor(2, "m", "t")} {
-			store.Create(d, b, replica.State{Desc: desc}, wire.Stats{}, wire.HardState{Replica: 1}, wire.HistoryRecord{})
+			records.Create(d, b, replica.State{Desc: desc}, wire.Stats{}, raftgroup.HardState{Replica: 1}, wire.HistoryRecord{})
 		}
 		disktest.Check(t, d.Write(b, true))
 		s, err := store.Open(store.Config{
@@ -70,7 +74,7 @@ func withStore(t *testing.T, test func(*testing.T, *store.Store)) {
 // The store's ranges start at index 10 of term 5.
 const term = 6
 
-func message(kind raftpb.MessageType, m wire.RaftMessage) wire.RaftMessage {
+func message(kind raftpb.MessageType, m raftgroup.Message) raftgroup.Message {
 	m.Range, m.From, m.To, m.Type = max(m.Range, 1), member(2), member(1), int32(kind)
 	if m.Term == 0 {
 		m.Term = term
@@ -78,15 +82,15 @@ func message(kind raftpb.MessageType, m wire.RaftMessage) wire.RaftMessage {
 	return m
 }
 
-func appendAt(index, logTerm, commit uint64, data ...[]byte) wire.RaftMessage {
-	m := message(raftpb.MsgApp, wire.RaftMessage{Index: index, LogTerm: logTerm, Commit: commit})
+func appendAt(index, logTerm, commit uint64, data ...[]byte) raftgroup.Message {
+	m := message(raftpb.MsgApp, raftgroup.Message{Index: index, LogTerm: logTerm, Commit: commit})
 	for _, data := range data {
-		m.Entries = append(m.Entries, wire.RaftEntry{Term: term, Data: data})
+		m.Entries = append(m.Entries, raftgroup.Entry{Term: term, Data: data})
 	}
 	return m
 }
 
-func deliver(s *store.Store, messages ...wire.RaftMessage) {
+func deliver(s *store.Store, messages ...raftgroup.Message) {
 	s.Deliver(messages, 0)
 	synctest.Wait()
 }
@@ -101,14 +105,14 @@ func takeRole(t *testing.T, s *store.Store, role uint8) {
 	}
 	time.Sleep(2 * time.Second)
 	synctest.Wait()
-	deliver(s, message(raftpb.MsgPreVoteResp, wire.RaftMessage{}))
+	deliver(s, message(raftpb.MsgPreVoteResp, raftgroup.Message{}))
 	if r.Status().Term != term {
 		t.Fatalf("it is no candidate: %+v", r.Status())
 	} else if role == 1 {
 		return
 	}
-	deliver(s, message(raftpb.MsgVoteResp, wire.RaftMessage{}))
-	if deliver(s, message(raftpb.MsgAppResp, wire.RaftMessage{Index: 11})); !r.Status().Leading {
+	deliver(s, message(raftpb.MsgVoteResp, raftgroup.Message{}))
+	if deliver(s, message(raftpb.MsgAppResp, raftgroup.Message{Index: 11})); !r.Status().Leading {
 		t.Fatalf("it does not lead: %+v", r.Status())
 	}
 	go func() { _, _ = r.Write(t.Context(), &wire.Command{End: []byte("a")}) }()
@@ -122,24 +126,24 @@ func raftCorpus() (corpus [][]byte) {
 	removed.Replicas = removed.Replicas[1:]
 	replace := appendAt(11, term, 11, nil)
 	replace.Term, replace.Entries[0].Term = term+1, term+1
-	frames := [][]wire.RaftMessage{
+	frames := [][]raftgroup.Message{
 		{appendAt(10, 5, 12, entries.corpus[:2]...)},
 		{appendAt(14, term, 15, entries.corpus[4])},
-		{replace, message(raftpb.MsgHeartbeat, wire.RaftMessage{Term: term + 1, Commit: 12})},
-		{message(raftpb.MsgHeartbeat, wire.RaftMessage{Commit: 14, Floor: 12, Sleep: 1, Context: read})},
-		{message(raftpb.MsgHeartbeat, wire.RaftMessage{Range: 9})},
-		{message(raftpb.MsgHeartbeatResp, wire.RaftMessage{Context: read})},
-		{message(raftpb.MsgAppResp, wire.RaftMessage{Index: 12})},
-		{message(raftpb.MsgAppResp, wire.RaftMessage{Index: 11, Reject: true, RejectHint: 10, LogTerm: 5})},
-		{message(raftpb.MsgVote, wire.RaftMessage{Term: term + 1, Index: 14, LogTerm: term, Conf: &wire.EntryID{Index: 12, Term: term}})},
-		{message(raftpb.MsgPreVote, wire.RaftMessage{Term: term + 1, Index: 14, LogTerm: term})},
-		{message(raftpb.MsgPreVoteResp, wire.RaftMessage{Reject: true})},
+		{replace, message(raftpb.MsgHeartbeat, raftgroup.Message{Term: term + 1, Commit: 12})},
+		{message(raftpb.MsgHeartbeat, raftgroup.Message{Commit: 14, Floor: 12, Sleep: 1, Context: read})},
+		{message(raftpb.MsgHeartbeat, raftgroup.Message{Range: 9})},
+		{message(raftpb.MsgHeartbeatResp, raftgroup.Message{Context: read})},
+		{message(raftpb.MsgAppResp, raftgroup.Message{Index: 12})},
+		{message(raftpb.MsgAppResp, raftgroup.Message{Index: 11, Reject: true, RejectHint: 10, LogTerm: 5})},
+		{message(raftpb.MsgVote, raftgroup.Message{Term: term + 1, Index: 14, LogTerm: term, Conf: &raftgroup.EntryID{Index: 12, Term: term}})},
+		{message(raftpb.MsgPreVote, raftgroup.Message{Term: term + 1, Index: 14, LogTerm: term})},
+		{message(raftpb.MsgPreVoteResp, raftgroup.Message{Reject: true})},
 		{
-			message(raftpb.MsgVoteResp, wire.RaftMessage{}), message(raftpb.MsgAppResp, wire.RaftMessage{Index: 11}),
-			message(raftpb.MsgHeartbeatResp, wire.RaftMessage{Context: read}),
+			message(raftpb.MsgVoteResp, raftgroup.Message{}), message(raftpb.MsgAppResp, raftgroup.Message{Index: 11}),
+			message(raftpb.MsgHeartbeatResp, raftgroup.Message{Context: read}),
 		},
-		{message(raftpb.MsgTimeoutNow, wire.RaftMessage{})},
-		{message(0, wire.RaftMessage{Range: 2, Proof: &removed})},
+		{message(raftpb.MsgTimeoutNow, raftgroup.Message{})},
+		{message(0, raftgroup.Message{Range: 2, Proof: &removed})},
 	}
 	_, txns := txnStates()
 	for _, story := range [][][]byte{txns[:3], txns[3:4], txns[4:6]} {
@@ -147,7 +151,7 @@ func raftCorpus() (corpus [][]byte) {
 		for i := range m.Entries {
 			m.Entries[i].Conf = true
 		}
-		frames = append(frames, []wire.RaftMessage{m})
+		frames = append(frames, []raftgroup.Message{m})
 	}
 	for _, messages := range frames {
 		corpus = append(corpus, wire.Encode(&wire.RaftFrame{Messages: messages}))
@@ -178,16 +182,16 @@ func TestMalformedRaftMessagesAreDropped(t *testing.T) {
 	txn.Entries[0].Conf = true
 	for name, c := range map[string]struct {
 		role  uint8
-		frame []wire.RaftMessage
+		frame []raftgroup.Message
 	}{
-		"an entry that is none":       {0, []wire.RaftMessage{appendAt(14, term, 15, []byte{0xff})}},
-		"a transaction that is none":  {0, []wire.RaftMessage{txn}},
-		"a commit past the end":       {0, []wire.RaftMessage{message(raftpb.MsgHeartbeat, wire.RaftMessage{Commit: 15})}},
-		"a commit past the new end":   {0, []wire.RaftMessage{replace, message(raftpb.MsgHeartbeat, wire.RaftMessage{Term: term + 1, Commit: 14})}},
-		"a proposal":                  {2, []wire.RaftMessage{message(raftpb.MsgProp, wire.RaftMessage{})}},
-		"a short context":             {2, []wire.RaftMessage{message(raftpb.MsgHeartbeatResp, wire.RaftMessage{Context: []byte{1}})}},
-		"a read that was never made":  {2, []wire.RaftMessage{message(raftpb.MsgHeartbeatResp, wire.RaftMessage{Context: []byte("87654321")})}},
-		"a read, just after the vote": {1, []wire.RaftMessage{message(raftpb.MsgVoteResp, wire.RaftMessage{}), message(raftpb.MsgHeartbeatResp, wire.RaftMessage{Context: []byte("87654321")})}},
+		"an entry that is none":       {0, []raftgroup.Message{appendAt(14, term, 15, []byte{0xff})}},
+		"a transaction that is none":  {0, []raftgroup.Message{txn}},
+		"a commit past the end":       {0, []raftgroup.Message{message(raftpb.MsgHeartbeat, raftgroup.Message{Commit: 15})}},
+		"a commit past the new end":   {0, []raftgroup.Message{replace, message(raftpb.MsgHeartbeat, raftgroup.Message{Term: term + 1, Commit: 14})}},
+		"a proposal":                  {2, []raftgroup.Message{message(raftpb.MsgProp, raftgroup.Message{})}},
+		"a short context":             {2, []raftgroup.Message{message(raftpb.MsgHeartbeatResp, raftgroup.Message{Context: []byte{1}})}},
+		"a read that was never made":  {2, []raftgroup.Message{message(raftpb.MsgHeartbeatResp, raftgroup.Message{Context: []byte("87654321")})}},
+		"a read, just after the vote": {1, []raftgroup.Message{message(raftpb.MsgVoteResp, raftgroup.Message{}), message(raftpb.MsgHeartbeatResp, raftgroup.Message{Context: []byte("87654321")})}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withStore(t, func(t *testing.T, s *store.Store) {

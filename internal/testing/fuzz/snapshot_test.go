@@ -20,6 +20,7 @@ import (
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
+	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
 // sender is a stream that has these frames, and then falls silent.
@@ -52,7 +53,7 @@ func snapshotOf(desc rangedesc.Descriptor, whole bool) *wire.SnapshotHeader {
 	h := &wire.SnapshotHeader{Range: desc.RangeID, From: member(2), To: member(1), Term: term, Timeout: time.Minute, Whole: whole}
 	h.Image = wire.Image{
 		State:   wire.Encode(&replica.State{Desc: desc, Decided: []replica.OpID{1}}),
-		Applied: wire.Applied{Last: wire.EntryID{Index: 20, Term: term}, History: 2, Cursor: keys.Receipt(desc.Span.Start, nil)},
+		Applied: wire.Applied{Last: raftgroup.EntryID{Index: 20, Term: term}, History: 2, Cursor: keys.Receipt(desc.Span.Start, nil)},
 		History: encode(&wire.HistoryRecord{Kind: "init"}, &wire.HistoryRecord{Seq: 1, Kind: "split"}),
 		Record:  wire.Encode(&wire.Record{Version: 1}),
 	}
@@ -98,9 +99,9 @@ func sendSnapshot(t *testing.T, s *store.Store, h *wire.SnapshotHeader) error {
 		return refusal
 	}
 	last := h.Image.Applied.Last
-	deliver(s, wire.RaftMessage{
+	deliver(s, raftgroup.Message{
 		Range: h.Range, From: h.From, To: h.To, Type: int32(raftpb.MsgApp), Term: h.Term, Index: last.Index, LogTerm: last.Term, Commit: last.Index + 1,
-		Entries: []wire.RaftEntry{{Term: h.Term, Data: wire.Encode(&wire.Entry{Sweep: true})}},
+		Entries: []raftgroup.Entry{{Term: h.Term, Data: wire.Encode(&wire.Entry{Sweep: true})}},
 	})
 	return nil
 }

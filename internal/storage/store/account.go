@@ -1,0 +1,100 @@
+package store
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// totals is what the store sums over its replicas. It is for any goroutine.
+type totals struct {
+	replicas, leaders, bytes atomic.Int64
+	requests                 atomic.Int64 // The reads and the entries that it has handled.
+
+	mu     sync.Mutex
+	broken map[rangedesc.RangeID]struct{} // The replicas that halted over a fault of their own.
+}
+
+func (t *totals) setBroken(id rangedesc.RangeID, broken bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !broken {
+		delete(t.broken, id)
+		return
+	}
+	if t.broken == nil {
+		t.broken = map[rangedesc.RangeID]struct{}{}
+	}
+	t.broken[id] = struct{}{}
+}
+
+func (t *totals) brokenRanges() []rangedesc.RangeID {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Sorted(maps.Keys(t.broken))
+}
+
+// share is what one replica adds to the totals.
+type share struct{ replicas, leaders, bytes int64 }
+
+// tally is what the rest of the store was last told of a member.
+type tally struct {
+	share   share
+	noticed int64 // Its size when the watcher last heard of it.
+	awake   bool  // It is in loop.awake.
+}
+
+// update puts the member's present share into t. It reports whether the watcher should
+// hear of it: of a leadership won or lost, or of a leader's size that has moved by a
+// sixteenth or come to rest.
+func (y *tally) update(t *totals, now share, asleep bool) (notify bool) {
+	was := y.share
+	if now != was {
+		y.share = now
+		t.replicas.Add(now.replicas - was.replicas)
+		t.leaders.Add(now.leaders - was.leaders)
+		t.bytes.Add(now.bytes - was.bytes)
+	}
+	drift := max(now.bytes-y.noticed, y.noticed-now.bytes)
+	resized := drift > y.noticed/16 || drift > 0 && asleep
+	notify = now.leaders != was.leaders || now.leaders == 1 && resized
+	if notify {
+		y.noticed = now.bytes
+	}
+	return notify
+}
+
+// account brings up to date the store's totals, its watcher and its set of awake members.
+func (m *member) account() {
+	l, asleep := m.loop, m.driver.Asleep()
+	if m.tally.update(&l.store.totals, m.share(), asleep) {
+		l.store.cfg.Watcher.Changed(m.handle)
+	}
+	if m.tally.awake == !asleep {
+		return
+	}
+	m.tally.awake = !asleep
+	m.handle.asleep.Store(asleep)
+	if asleep {
+		delete(l.awake, m)
+	} else {
+		l.awake[m] = struct{}{}
+	}
+}
+
+func (m *member) share() (s share) {
+	if m.stopped() || !m.initialised() {
+		return s
+	}
+	s.bytes = m.handle.Bytes()
+	if m.driver.Self().Type.Settled() != rangedesc.Learner {
+		s.replicas = 1
+	}
+	if m.driver.Leading() {
+		s.leaders = 1
+	}
+	return s
+}

@@ -1,0 +1,57 @@
+package store
+
+import (
+	"slices"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
+	"github.com/rangekit/rangekit/replica/raftgroup"
+)
+
+// proposals is the writes that a replica has put in its log and not yet given to a
+// worker, in the order of their entries. The loop owns it.
+type proposals struct{ batches []*writeBatch }
+
+func (p *proposals) empty() bool { return len(p.batches) == 0 }
+
+func (p *proposals) add(b *writeBatch, at raftgroup.EntryID) {
+	b.at, b.data = at, nil
+	p.batches = append(p.batches, b)
+}
+
+// claim takes the writes that a committed entry carries, or nil if they were not proposed
+// here. It fails the writes that the entry proves lost, with the error that lost makes.
+func (p *proposals) claim(committed raftgroup.EntryID, lost func() error) *writeBatch {
+	for !p.empty() && p.batches[0].at.PassedBy(committed) {
+		b := p.batches[0]
+		p.batches[0] = nil
+		p.batches = p.batches[1:]
+		if b.at == committed {
+			return b
+		}
+		b.finish(lost())
+	}
+	return nil
+}
+
+// putBack returns claimed writes that were not applied after all. It skips nil.
+func (p *proposals) putBack(claimed []*writeBatch) {
+	claimed = slices.DeleteFunc(claimed, func(b *writeBatch) bool { return b == nil })
+	if len(claimed) > 0 {
+		p.batches = slices.Concat(claimed, p.batches)
+	}
+}
+
+// abandon gives up on learning the fate of the writes.
+func (p *proposals) abandon(why error) {
+	if !p.empty() {
+		p.fail(errs.Errorf("%w: %v", base.ErrAmbiguous, why))
+	}
+}
+
+func (p *proposals) fail(err error) {
+	for _, b := range p.batches {
+		b.finish(err)
+	}
+	p.batches = nil
+}

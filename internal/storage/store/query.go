@@ -1,0 +1,113 @@
+package store
+
+import (
+	"context"
+
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/errs"
+	"github.com/rangekit/rangekit/internal/storage/apply"
+	"github.com/rangekit/rangekit/internal/storage/disk"
+	"github.com/rangekit/rangekit/internal/storage/engine"
+	"github.com/rangekit/rangekit/internal/storage/keys"
+	"github.com/rangekit/rangekit/internal/storage/snap"
+	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// Read runs a query over span, linearizably. With clip, it stops at the range's
+// end and returns what is left.
+func (r *Range) Read(ctx context.Context, span rangedesc.Span, query []byte, clip bool) (value []byte, rest *rangedesc.Span, err error) {
+	s := r.store
+	s.totals.requests.Add(1)
+	if err := r.Barrier(ctx); err != nil {
+		return nil, nil, err
+	}
+	if !s.tasks.Enter() {
+		return nil, nil, s.errStopped()
+	}
+	defer s.tasks.Leave()
+	for {
+		st := r.Status()
+		if !st.Leading || st.FrozenBy != 0 || !st.Desc.Span.Contains(span.Start) {
+			return nil, nil, st.NotLeader()
+		}
+		rest = nil
+		if after, more := span.After(st.Desc.Span); more && !clip {
+			return nil, nil, apply.SpansRanges(span, st.Desc)
+		} else if more {
+			rest = new(after.Clone())
+		}
+		view, err := apply.NewView(s.Disk(), span.Intersect(st.Desc.Span))
+		if err != nil {
+			return nil, nil, r.failRead(&apply.StorageError{Err: err})
+		}
+		// The status changes before any data is cleared. So if it has not, the
+		// view holds the whole span.
+		if r.Status() == st {
+			defer view.Close()
+			value, err = view.Query(s.cfg.Machine, query)
+			return value, rest, r.failRead(err)
+		}
+		view.Close()
+	}
+}
+
+// inspect runs read on the disk after a barrier, provided that the replica leads throughout.
+func (r *Range) inspect(ctx context.Context, read func(*disk.Disk) error) error {
+	if err := r.Barrier(ctx); err != nil {
+		return err
+	}
+	before := r.Status()
+	err := r.store.Use(func(e *engine.Engine) error {
+		if err := e.Barrier(ctx); err != nil { // Its last transaction may still be queued.
+			return errs.Classify(base.ErrUnavailable, err)
+		}
+		return read(e.Disk())
+	})
+	if after := r.Status(); !before.Leading || !after.Leading || after.Term != before.Term {
+		return after.NotLeader()
+	}
+	return r.failRead(err)
+}
+
+func storageError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &apply.StorageError{Err: err}
+}
+
+// History returns the range's latest transactions, oldest first.
+func (r *Range) History(ctx context.Context) (records []wire.HistoryRecord, err error) {
+	err = r.inspect(ctx, func(d *disk.Disk) error {
+		source, err := snap.Open(d, r.id)
+		if err != nil {
+			return err
+		}
+		defer source.Close()
+		records = make([]wire.HistoryRecord, len(source.Image.History))
+		for i, stored := range source.Image.History {
+			err = errs.Join(err, records[i].Unmarshal(stored))
+		}
+		return storageError(err)
+	})
+	return records, err
+}
+
+// Record returns the cluster record, which range 1 holds.
+func (r *Range) Record(ctx context.Context) (record wire.Record, err error) {
+	err = r.inspect(ctx, func(d *disk.Disk) error {
+		_, err := d.Record(keys.Record.Of(r.id), &record)
+		return storageError(err)
+	})
+	return record, err
+}
+
+// Midpoint returns the key at which to split the range in half.
+func (r *Range) Midpoint(ctx context.Context, record func(key []byte) ([]byte, error)) (key []byte, err error) {
+	err = r.inspect(ctx, func(d *disk.Disk) error {
+		key, err = apply.Midpoint(ctx, d, r.Status().Desc.Span, r.Bytes(), record)
+		return err
+	})
+	return key, err
+}

@@ -1,0 +1,154 @@
+package raftgroup
+
+import (
+	"context"
+	"slices"
+
+	"github.com/cockroachdb/errors"
+
+	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica"
+	"github.com/rangekit/rangekit/replica/raftgroup/internal/record"
+)
+
+// Bootstrap makes this store's replica of a new range. Call it with the same arguments on
+// each store of the placement. The range starts with what data the storage has for it,
+// which must be the same on all of them, and is usually none. Its ID must never have been
+// used, and its span should overlap no other range's.
+//
+// It does nothing if the store has had a replica of the range, so it is safe to call at
+// each start. A lone voter leads when it returns. Others elect a leader within about two
+// seconds, or sooner after Campaign.
+func (h *Host) Bootstrap(ctx context.Context, id rangedesc.RangeID, span rangedesc.Span, at rangedesc.Placement) error {
+	desc, err := h.firstDescriptor(id, span, at)
+	if err != nil {
+		return err
+	}
+	self, placed := desc.OnStore(h.config.Store)
+	if !placed {
+		return errors.Newf("%w: %v is not among %v", replica.ErrInvalidChange, h.config.Store, at)
+	}
+	w, err := h.ensureWorker(id)
+	if err != nil {
+		return err
+	}
+	return w.do(ctx, func() error { return w.bootstrap(self, desc) })
+}
+
+func (h *Host) firstDescriptor(id rangedesc.RangeID, span rangedesc.Span, at rangedesc.Placement) (rangedesc.Descriptor, error) {
+	var replicas []rangedesc.Replica
+	for i, id := range slices.Concat(at.Voters, at.NonVoters) {
+		store, exists := h.config.Transport.Store(id)
+		if !exists {
+			return rangedesc.Descriptor{}, errors.Newf("%w: unknown store %v", replica.ErrInvalidChange, id)
+		}
+		r := rangedesc.Replica{NodeID: store.Node, StoreID: id}
+		if i >= len(at.Voters) {
+			r.Type = rangedesc.NonVoter
+		}
+		replicas = append(replicas, r)
+	}
+	desc := numbered(id, span, replicas)
+	return desc, desc.Validate()
+}
+
+// numbered returns a range's first descriptor, whose replicas it gives the IDs from one on.
+func numbered(id rangedesc.RangeID, span rangedesc.Span, replicas []rangedesc.Replica) rangedesc.Descriptor {
+	desc := rangedesc.Descriptor{RangeID: id, Span: span.Clone(), Replicas: replicas, NextReplicaID: 1, Generation: 1}
+	for i := range replicas {
+		replicas[i].ReplicaID = desc.NextReplicaID
+		desc.NextReplicaID++
+	}
+	return desc
+}
+
+// bootstrap keeps the vote of a replica that a quicker peer has already introduced.
+func (w *worker) bootstrap(self rangedesc.Replica, desc rangedesc.Descriptor) error {
+	if w.log.record.Self.ReplicaID == 0 {
+		w.introduce(self, nil)
+	}
+	if w.runs(self) && w.driver.Replica() == nil {
+		// The log starts after an entry that nobody has, so a later replica needs a snapshot.
+		data := record.Data{State: replica.State{Desc: desc}, Last: record.EntryID{Index: 1, Term: 1}}
+		err := w.install(data, func() error { return syncRecord(w.host.config.Storage, &data) })
+		if err != nil {
+			w.driver.Halt(err)
+			return w.driver.Stopped()
+		}
+		w.initialise(data)
+		w.settle()
+	}
+	return w.whyHalted()
+}
+
+// Campaign has the store's replica of a range stand for election, and does not wait for
+// the outcome. Followers that have lately heard from a leader refuse it: to move a
+// leadership, use learner.TransferLeader.
+func (h *Host) Campaign(ctx context.Context, id rangedesc.RangeID) error {
+	return h.withDriver(ctx, id, func(w *worker) error {
+		w.driver.Campaign()
+		return nil
+	})
+}
+
+// ForgetLeader frees the store's replica of a range to vote for another leader at once.
+// It is safe at any time, and saves an election timeout if the leader is known to be dead.
+func (h *Host) ForgetLeader(ctx context.Context, id rangedesc.RangeID) error {
+	return h.withDriver(ctx, id, func(w *worker) error {
+		w.driver.forgetLeader()
+		return nil
+	})
+}
+
+// TruncateLog drops every entry of a range that this store has applied, whatever the
+// Retention. A replica that lacks one of them may then need a snapshot. It fails with
+// replica.ErrBusy during a change or a snapshot.
+func (h *Host) TruncateLog(ctx context.Context, id rangedesc.RangeID) error {
+	return h.withDriver(ctx, id, func(w *worker) error {
+		if w.driver.Pins() > 0 || w.driver.State().Desc.Changing() {
+			return errors.Newf("%w: a replica of %v that is being filled needs the log", replica.ErrBusy, id)
+		}
+		w.log.Truncate(w.driver.Applied().Last.Index)
+		return nil
+	})
+}
+
+// withDriver runs work on a range's goroutine, if its replica is running, and waits for
+// the writes that follow.
+func (h *Host) withDriver(ctx context.Context, id rangedesc.RangeID, work func(*worker) error) error {
+	w, err := h.worker(id)
+	if err != nil {
+		return err
+	}
+	return w.do(ctx, func() error {
+		if !w.running() {
+			return w.notLeader()
+		}
+		if err := work(w); err != nil {
+			return err
+		}
+		w.settle()
+		return w.whyHalted()
+	})
+}
+
+// Discard deletes the store's replica of a range if proof, a descriptor that the range
+// has had, shows it to be removed. A replica learns that by itself from any peer that it
+// knows, so this is only for one whose peers all left too while it was away.
+func (h *Host) Discard(ctx context.Context, proof rangedesc.Descriptor) error {
+	if err := proof.Validate(); err != nil {
+		return err
+	}
+	w, err := h.worker(proof.RangeID)
+	if err != nil {
+		return err
+	}
+	proof = proof.Clone()
+	return w.do(ctx, func() error {
+		w.removeIfProved(&proof)
+		if w.driver == nil {
+			return w.whyHalted() // It could not be loaded, or could not be deleted.
+		}
+		return nil
+	})
+}

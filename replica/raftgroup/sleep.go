@@ -1,0 +1,116 @@
+package raftgroup
+
+import (
+	"slices"
+
+	"go.etcd.io/raft/v3/raftpb"
+	"go.etcd.io/raft/v3/tracker"
+
+	"github.com/rangekit/rangekit/rangedesc"
+)
+
+// idleTicks of nothing to do put a leader to sleep.
+const idleTicks = 3
+
+// sleep lets an idle group neither tick nor send. The Env's word on who is live stands
+// in for its heartbeats: a follower sleeps only while its leader's node is live and in
+// the incarnation that sent it to sleep.
+type sleep struct {
+	asleep bool
+	told   bool   // On a leader, its followers were sent to sleep, and only reads have come since.
+	idle   int    // On a leader, ticks since it last had work.
+	under  uint64 // On a follower, the incarnation that told it to sleep, or zero.
+	silent int    // Ticks since it last led or heard from a leader.
+}
+
+// Asleep reports whether the group needs no ticks.
+func (d *Driver) Asleep() bool { return d.sleep.asleep || d.stopped != nil }
+
+// Wake makes the group tick again.
+func (d *Driver) Wake() { d.sleep = sleep{silent: d.sleep.silent} }
+
+// hear decides what a message does to sleep.
+func (d *Driver) hear(m *Message) {
+	t := m.kind()
+	acknowledges := d.isLeader() && m.Term == d.hard.Term && isAnswer(t) && !m.Reject
+	if acknowledges && (!d.sleep.asleep || d.caughtUp(m.From.ReplicaID)) {
+		return
+	}
+	d.Wake()
+	if m.Term >= d.hard.Term && (t == raftpb.MsgApp || t == raftpb.MsgHeartbeat) {
+		d.sleep.silent = 0
+		if m.Commit == d.last {
+			d.sleep.under = m.Sleep
+		}
+	}
+}
+
+func (d *Driver) caughtUp(id rangedesc.ReplicaID) (ok bool) {
+	d.followers(func(p *peer, progress tracker.Progress) {
+		ok = ok || p.ReplicaID == id && progress.Match == d.last
+	})
+	return ok
+}
+
+func (d *Driver) tickLeaderSleep(rested bool) {
+	d.sleep.idle++
+	if !rested {
+		d.sleep.idle = 0
+	}
+	// Writes come in runs. Changes do not, and a scatter makes thousands.
+	due := d.sleep.idle >= idleTicks || rested && d.conf.Index == d.last
+	var self Store
+	if due {
+		self, _ = d.env.Store(d.self.StoreID)
+	}
+	d.sleep.asleep = self.Incarnation != 0 && d.maySleep()
+	if d.sleep.asleep && !d.sleep.told {
+		d.heartbeat(self.Incarnation)
+	}
+	d.sleep.told = d.sleep.asleep
+}
+
+// maySleep reports whether the live replicas are a quorum and have the whole log.
+func (d *Driver) maySleep() bool {
+	desc := d.state.Desc
+	may := d.Leading() && !d.HandingOver() && !desc.Changing() && desc.HasQuorum(d.live)
+	d.followers(func(p *peer, progress tracker.Progress) {
+		may = may && !p.pinned && (progress.Match == d.last || !d.live(p.Replica))
+	})
+	return may
+}
+
+func (d *Driver) leaderStands() bool {
+	leader, known := d.Leader()
+	s, _ := d.env.Store(leader.StoreID)
+	return known && s.Live && s.Incarnation == d.sleep.under
+}
+
+// PeerChanged says that a node has gone, come back or restarted. It reports whether
+// there is now anything to Drain.
+func (d *Driver) PeerChanged(node rangedesc.NodeID) (work bool) {
+	if d.stopped != nil {
+		return false
+	}
+	defer d.haltOnPanic()
+	d.sleep.told = false
+	switch desc := d.state.Desc; {
+	case d.leader == 0 && d.hard.Vote == uint64(d.self.ReplicaID) && desc.HasQuorum(d.live):
+		// It probably led last, so after a restart it alone need not wait its turn.
+		d.Campaign()
+	case !d.sleep.asleep:
+		return false
+	case d.isLeader():
+		returned := slices.ContainsFunc(d.peers, func(p peer) bool { return p.NodeID == node && d.live(p.Replica) })
+		if !returned && desc.HasQuorum(d.live) {
+			return false
+		}
+	case d.leaderStands():
+		return false
+	default:
+		// An unticked follower would go on refusing votes out of loyalty.
+		_ = d.node.ForgetLeader() // It cannot fail.
+	}
+	d.Wake()
+	return true
+}
