@@ -2,7 +2,9 @@ package rangekit
 
 import (
 	"context"
+	"time"
 
+	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/cluster"
 	"github.com/rangekit/rangekit/internal/cluster/route"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -14,6 +16,9 @@ type RangeInfo struct {
 	Desc   rangedesc.Descriptor
 	Leader rangedesc.StoreID
 	Bytes  int64 // The exact length of its keys and values.
+	// ResultBytes is the size of the results that it keeps for request IDs. It counts
+	// with Bytes towards a split.
+	ResultBytes int64
 }
 
 // String gives the form: r1 [min, max) gen=1 s1* s2 s3, with a star on the leader.
@@ -45,10 +50,17 @@ type StoreInfo struct {
 	// Protocol is the newest that its node speaks, and MachineVersion is its node's option.
 	Protocol, MachineVersion int
 
+	// CertificateExpires is when its node's certificate does. It is zero without TLS.
+	CertificateExpires time.Time
+
 	Replicas, Leaders   int
 	Bytes               int64  // Of the keys and values in its replicas.
 	Capacity, Available uint64 // Of its file system.
 }
+
+// CertificateExpiresSoon reports whether the node's certificate has two weeks left, or less.
+// Once it has none, the store is not live.
+func (s StoreInfo) CertificateExpiresSoon() bool { return base.ExpiresSoon(s.CertificateExpires) }
 
 // Stores returns every store that has ever joined, in order of ID.
 func (c *Client) Stores(ctx context.Context) ([]StoreInfo, error) {
@@ -58,8 +70,13 @@ func (c *Client) Stores(ctx context.Context) ([]StoreInfo, error) {
 
 func storeInfos(view *cluster.View, stores []cluster.Store) (infos []StoreInfo) {
 	for _, s := range stores {
+		var expires time.Time
+		if s.Host.CertificateExpires != 0 {
+			expires = time.Unix(s.Host.CertificateExpires, 0).UTC()
+		}
 		infos = append(infos, StoreInfo{
-			ID: s.Store, Node: s.Node, Addr: s.Host.Addr, Locality: s.Host.Locality,
+			CertificateExpires: expires,
+			ID:                 s.Store, Node: s.Node, Addr: s.Host.Addr, Locality: s.Host.Locality,
 			Live: s.Live, Dead: view.Store(s.Store).Dead, Draining: s.Draining, Failure: s.Info.Failure,
 			Protocol: int(wire.Speaks(s.Host.Protocol)), MachineVersion: int(s.Host.MachineVersion),
 			Replicas: int(s.Info.Replicas), Leaders: int(s.Info.Leaders), Bytes: s.Info.Bytes,

@@ -18,6 +18,7 @@ import (
 type Policy struct {
 	// Voters defaults to 3.
 	Voters, NonVoters int
+	// A range's size here is its Bytes and its ResultBytes together.
 	// A range above MaxRangeBytes (512 MiB) is split in half. One below
 	// MinRangeBytes (a sixteenth of the maximum) takes in its right neighbour, if
 	// together they stay under three quarters of the maximum.
@@ -99,12 +100,21 @@ func policyOf(stored wire.Policy) Policy {
 }
 
 // WaitReplicated returns once every range has a leader, and live replicas where
-// the policy wants them. Otherwise its error names ranges and what they lack.
+// the policy wants them, all caught up. Any one node may then be stopped, as in a rolling
+// restart. Otherwise its error names ranges and what they lack.
 //
 // It waits until ctx's deadline. With none, it waits for as long as the changes
 // that it first finds may take, and gives up with [ErrUnplaceable] after 30 s in
 // which nothing more could be done.
-func (c *Client) WaitReplicated(ctx context.Context) error { return c.router.WaitReplicated(ctx) }
+func (c *Client) WaitReplicated(ctx context.Context) error {
+	return c.WaitReplicatedWithProgress(ctx, nil)
+}
+
+// WaitReplicatedWithProgress is WaitReplicated, and calls progress with the count of ranges
+// that have come right, of those that were not. The count never falls, though the total may grow.
+func (c *Client) WaitReplicatedWithProgress(ctx context.Context, progress func(done, total int)) error {
+	return c.router.WaitReplicated(ctx, progress)
+}
 
 // Drain moves every replica off a store, and returns once it has none. The store
 // keeps no more until Undrain, through restarts too, and draining goes on if

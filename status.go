@@ -1,9 +1,12 @@
 package rangekit
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"time"
 
+	"github.com/rangekit/rangekit/internal/cluster"
 	"github.com/rangekit/rangekit/internal/cluster/route"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -22,7 +25,7 @@ type Status struct {
 // RangeStatus is a range with all that may be wrong with it.
 type RangeStatus struct {
 	RangeInfo
-	Unavailable     bool // It has no leader, or no live quorum.
+	Unavailable     bool // It has no leader that can serve, or no quorum that can commit.
 	UnderReplicated bool // It has fewer voters that are live and not halted than the policy wants.
 	Merging         bool // It is a side of an open merge.
 	Asleep          bool // It is idle, and neither ticks nor sends.
@@ -33,6 +36,11 @@ type RangeStatus struct {
 	Trouble string
 	// Halted says, for each of its replicas that has halted, why.
 	Halted map[rangedesc.StoreID]string
+	// Stuck says, for each replica whose Apply, Query or disk has not returned for seconds, which.
+	Stuck map[rangedesc.StoreID]string
+	// Behind says, for each other live replica that could not take over at once, why: it needs
+	// a snapshot, is two seconds behind or more, or is out of its leader's reach.
+	Behind map[rangedesc.StoreID]string
 }
 
 // Operation is the one that has a range now.
@@ -52,7 +60,8 @@ type SnapshotProgress struct {
 
 // Status describes the stores, and the ranges that overlap span. Unlike Ranges it
 // needs no quorum, waits for no election and wakes no range, so it is the one to
-// poll, and to use when something is wrong. It may be a moment out of date.
+// poll, and to use when something is wrong. It may be a moment out of date. It looks at a
+// range for about half a second before it takes a change of leader for an outage.
 func (c *Client) Status(ctx context.Context, span rangedesc.Span) (Status, error) {
 	view, stores, err := c.router.View(ctx)
 	if err != nil {
@@ -71,24 +80,41 @@ func (c *Client) Status(ctx context.Context, span rangedesc.Span) (Status, error
 		status.Gaps = append(status.Gaps, gap.Clone())
 	}
 	for i, report := range survey.Ranges {
-		r := &status.Ranges[i]
-		*r = RangeStatus{
-			RangeInfo: RangeInfo(route.RangeOf(report)), Unavailable: report.Leader == 0 || !view.HasQuorum(report.Desc),
-			UnderReplicated: view.UnderReplicated(report.Desc), Merging: report.Merging, Asleep: report.Asleep,
-			Manual: report.Manual, Trouble: report.Trouble,
-		}
-		if a := report.Activity; a != nil {
-			r.Operation = &Operation{Kind: a.Kind, Reason: a.Reason, Details: a.Details, Step: a.Step, Age: a.Age, Waiting: int(a.Waiting)}
-		}
-		for _, s := range report.Snapshots {
-			r.Snapshots = append(r.Snapshots, SnapshotProgress(s))
-		}
-		for _, halted := range survey.Halted[report.Desc.RangeID] {
-			if r.Halted == nil {
-				r.Halted = map[rangedesc.StoreID]string{}
-			}
-			r.Halted[halted.Store] = halted.Halted
-		}
+		status.Ranges[i] = rangeStatus(view, report, survey.Stuck[report.Desc.RangeID])
 	}
 	return status, nil
+}
+
+func rangeStatus(view *cluster.View, report wire.Report, stuck []wire.Report) RangeStatus {
+	r := RangeStatus{
+		RangeInfo:   RangeInfo(route.RangeOf(report)),
+		Unavailable: view.Unavailable(report), UnderReplicated: view.UnderReplicated(report.Desc),
+		Merging: report.Merging, Asleep: report.Asleep, Manual: report.Manual, Trouble: report.Trouble,
+	}
+	if a := report.Activity; a != nil {
+		r.Operation = &Operation{Kind: a.Kind, Reason: a.Reason, Details: a.Details, Step: a.Step, Age: a.Age, Waiting: int(a.Waiting)}
+	}
+	for _, s := range report.Snapshots {
+		r.Snapshots = append(r.Snapshots, SnapshotProgress(s))
+	}
+	for _, halted := range view.Halted[report.Desc.RangeID] {
+		note(&r.Halted, halted.Store, halted.Halted)
+	}
+	for _, s := range stuck {
+		note(&r.Stuck, s.Store, cmp.Or(s.Stuck, fmt.Sprintf("%d of its calls to Query have not returned", s.Hung)))
+	}
+	for _, a := range view.Behind(report) {
+		if r.Stuck[a.Store] == "" {
+			note(&r.Behind, a.Store, "it "+a.Why)
+		}
+	}
+	return r
+}
+
+// note adds to a map that stays nil while there is nothing to say.
+func note(notes *map[rangedesc.StoreID]string, store rangedesc.StoreID, text string) {
+	if *notes == nil {
+		*notes = map[rangedesc.StoreID]string{}
+	}
+	(*notes)[store] = text
 }

@@ -135,8 +135,10 @@ func TestPeerOfAnotherCluster(t *testing.T) {
 	ours.stop(1)
 	o := ours.options[1]
 	o.Listen, o.Join = "", both[1:]
-	wantError(t, tryOpen(t, o), rangekit.ErrRefused, "another cluster", both[1])
-	awaitStores(t, ours.nodes[0].Client, health, "n1/s1 n2/s2:down")
+	ours.options[1] = o
+	ours.restart(1) // One bad seed is not fatal.
+	awaitStores(t, ours.nodes[0].Client, health, "n1/s1 n2/s2")
+	awaitStores(t, dial(t, rangekit.DialOptions{Addrs: append(both, ours.nodes[1].Addr())}), health, "n1/s1 n2/s2")
 	awaitStores(t, theirs.nodes[0].Client, health, "n1/s1")
 }
 

@@ -40,23 +40,22 @@ const (
 // DefaultRollbackTimeout is the default of Options.RollbackTimeout.
 const DefaultRollbackTimeout = 10 * time.Second
 
-// DefaultChangeTimeout returns the default deadline for changing a range of
-// this size: 30 s, and a second more for each 2 MiB.
-func DefaultChangeTimeout(bytes int64) time.Duration {
-	return 30*time.Second + time.Duration(max(bytes, 0)/(2<<20))*time.Second
-}
-
 // Options describe and bound one operation. The zero value is safe.
 type Options struct {
 	replica.Op
 	// ChangeTimeout covers the wait for the range and the steps up to the swap.
-	// It defaults to DefaultChangeTimeout(Bytes).
+	// Its default follows from Bytes, Copies and SnapshotRate: see Timeout.
 	ChangeTimeout time.Duration
 	// RollbackTimeout covers what follows, backward or forward. It starts
 	// afresh, and cancelling the caller's context does not end it.
 	RollbackTimeout time.Duration
 	Bytes           int64 // The range's size, if it is known.
-	Urgent          bool  // Its snapshots go before others, as a repair's should.
+	// Copies is how many new replicas the operation fills. Change and Relocate count them.
+	Copies int
+	// SnapshotRate is the lowest limit on snapshots, in bytes a second, of any store
+	// that takes part. Zero is none.
+	SnapshotRate int64
+	Urgent       bool // Its snapshots go before others, as a repair's should.
 	// Precondition, if set, is asked once the operation owns the range, which may
 	// have changed while it queued. An error ends the operation.
 	Precondition func(*replica.Status) error
@@ -64,9 +63,7 @@ type Options struct {
 
 // WithDefaults returns o with both timeouts and the ID set.
 func (o Options) WithDefaults() Options {
-	if o.ChangeTimeout <= 0 {
-		o.ChangeTimeout = DefaultChangeTimeout(o.Bytes)
-	}
+	o.ChangeTimeout = o.Timeout()
 	if o.RollbackTimeout <= 0 {
 		o.RollbackTimeout = DefaultRollbackTimeout
 	}
@@ -91,6 +88,7 @@ func (o Options) WithDefaults() Options {
 func Change(
 	ctx context.Context, r *replica.Replica, expected rangedesc.Descriptor, changes []rangedesc.Change, o Options,
 ) (rangedesc.Descriptor, error) {
+	o.Copies = Copies(expected, changes)
 	return run(ctx, r, o, func(ctx context.Context, op *operation) error {
 		if err := op.expect(expected); err != nil {
 			return err
@@ -125,6 +123,9 @@ func (op *operation) decide(ctx context.Context, changes []rangedesc.Change) err
 	}
 
 	op.owner.Step(ctx, StepSwap)
+	if err := op.keepFitQuorum(ctx, start, plan.Swapped); err != nil {
+		return err
+	}
 	if err := op.confirmQuorum(ctx, plan.Swapped); err != nil {
 		return err
 	}

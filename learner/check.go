@@ -48,6 +48,23 @@ func (op *operation) live(r rangedesc.Replica) bool {
 	return s.Live
 }
 
+// keepFitQuorum refuses to trade a quorum that is caught up for one that is not. A range
+// that has no such quorum may still change, since that is how it gets one.
+func (op *operation) keepFitQuorum(ctx context.Context, start, swapped rangedesc.Descriptor) error {
+	end := swapped
+	if end.Joint() {
+		end = end.Leave()
+	}
+	ailments, err := op.owner.AwaitFit(ctx, func(fit func(rangedesc.Replica) bool) bool {
+		// A lost live quorum is for confirmQuorum to refuse, at once.
+		return end.HasQuorum(fit) || !start.HasQuorum(fit) || !swapped.HasQuorum(op.live)
+	})
+	if ailments != nil {
+		return errs.Errorf("%w: %v would have no quorum that is caught up, as %v", replica.ErrUnsafeChange, start.RangeID, ailments)
+	}
+	return err
+}
+
 // confirmQuorum repeats the check just before the swap. Liveness lags a failure
 // by seconds, so only replicas that answer now are counted.
 func (op *operation) confirmQuorum(ctx context.Context, swapped rangedesc.Descriptor) error {

@@ -44,8 +44,21 @@ func (op *operation) transfer(ctx context.Context, store rangedesc.StoreID) erro
 // heir if it can. It always ends in an error, at best ErrNotLeader: what is
 // left of the change is the next leader's work.
 func (op *operation) abdicate(ctx context.Context, desc rangedesc.Descriptor) error {
-	voters := desc.Placement(op.heir).Voters
-	err := errs.Errorf("%w: no voter of %v is live", replica.ErrUnsafeChange, desc)
+	progress, err := op.owner.Group().Progress(ctx, false)
+	if err != nil {
+		return err
+	}
+	ailments := progress.Ailments(desc, op.owner.Group().Store)
+	var fit, unfit []rangedesc.StoreID
+	for _, store := range desc.Placement(op.heir).Voters {
+		if ailments.Fit(rangedesc.Replica{StoreID: store}) {
+			fit = append(fit, store)
+		} else {
+			unfit = append(unfit, store)
+		}
+	}
+	voters := slices.Concat(fit, unfit)
+	err = errs.Errorf("%w: no voter of %v is live", replica.ErrUnsafeChange, desc)
 	for _, store := range slices.Concat(voters, voters) {
 		to, _ := desc.OnStore(store)
 		if !op.live(to) {
@@ -70,7 +83,10 @@ func (op *operation) handOver(ctx context.Context, to rangedesc.Replica) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, handOverWait)
 	defer cancel()
-	err := op.catchUp(ctx, to)
+	err := op.checkFit(ctx, to)
+	if err == nil {
+		err = op.catchUp(ctx, to)
+	}
 	if err == nil {
 		err = op.owner.Group().HandOver(ctx, to)
 	}
@@ -84,4 +100,19 @@ func (op *operation) handOver(ctx context.Context, to rangedesc.Replica) error {
 		return errors.Wrapf(err, "handing over to %v", to.StoreID)
 	}
 	return nil
+}
+
+// checkFit waits for a replica that is behind or unfit, and names it if it stays so.
+func (op *operation) checkFit(ctx context.Context, r rangedesc.Replica) error {
+	var health replica.Health
+	var why string
+	err := op.owner.AwaitProgress(ctx, false, func(_, now replica.Progress) bool {
+		store, _ := op.owner.Group().Store(r.StoreID)
+		health, why = replica.Judge(now.Followers[r.ReplicaID], store)
+		return health < replica.Behind
+	})
+	if health >= replica.Behind && errors.Is(err, context.DeadlineExceeded) {
+		return errs.Classify(replica.ErrUnsafeChange, &StoreError{Store: r.StoreID, Err: errs.Errorf("its replica %s", why)})
+	}
+	return err
 }

@@ -100,6 +100,8 @@ func Relocate(
 		return rangedesc.Descriptor{}, err
 	}
 	o.ID = 0 // A placement can be asked for twice, so there is nothing to look up.
+	now := r.Status().Desc
+	o.Copies = Copies(now, now.ChangesTo(to))
 	return run(ctx, r, o, func(ctx context.Context, op *operation) error {
 		op.heir = to.Voters[0]
 		changes := op.owner.Status().Desc.ChangesTo(to)

@@ -38,6 +38,7 @@ type Options struct {
 	MachineVersion int
 	SplitKey       func(key []byte) []byte
 	Manual         bool
+	SnapshotRate   int64
 	Logger         *slog.Logger
 	Events         rangekit.Events
 
@@ -100,7 +101,7 @@ func (c *Cluster) start(ctx context.Context) {
 		}
 		firsts = append(firsts, c.AddNode(locality)[0])
 	}
-	client, err := rangekit.Dial(node.WithEnv(ctx, node.Env{Network: c.net.Host("client")}), rangekit.DialOptions{Addrs: c.addrs()})
+	client, err := rangekit.Dial(node.WithEnv(ctx, node.Env{Network: c.net.Host(clientHost)}), rangekit.DialOptions{Addrs: c.addrs()})
 	c.must("dialling", err)
 	c.client = client
 	if o.Voters == nil {
@@ -127,7 +128,7 @@ func (c *Cluster) must(doing string, err error) {
 	}
 }
 
-// Client returns a dialled client. Partitions do not cut it off from any node.
+// Client returns a dialled client. Only CutClient cuts it off from any node.
 func (c *Cluster) Client() *rangekit.Client { return c.client }
 
 // Node returns the node that has a store, as it was last started.

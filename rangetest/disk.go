@@ -23,9 +23,9 @@ var (
 
 // diskFault is what is wrong with one store's disk, until its node next starts.
 type diskFault struct {
-	writes, reads bool
-	syncsLeft     int // Until the power goes, if positive.
-	stall, ingest *Gate
+	writes, reads        bool
+	syncsLeft            int // Until the power goes, if positive.
+	stall, ingest, space *Gate
 }
 
 func (c *Cluster) breakDisk(store rangedesc.StoreID, change func(*diskFault)) {
@@ -67,6 +67,13 @@ func (c *Cluster) StallDisk(store rangedesc.StoreID) *Gate {
 func (c *Cluster) HoldIngests(store rangedesc.StoreID) *Gate {
 	g := c.newGate()
 	c.breakDisk(store, func(f *diskFault) { f.ingest = g })
+	return g
+}
+
+// StallFreeSpace makes the question of how much of a store's disk is free wait for the gate.
+func (c *Cluster) StallFreeSpace(store rangedesc.StoreID) *Gate {
+	g := c.newGate()
+	c.breakDisk(store, func(f *diskFault) { f.space = g })
 	return g
 }
 
@@ -125,6 +132,8 @@ func (l *life) inject(op errorfs.Op) error {
 		l.pass(f.stall, failed)
 	} else if op.Kind == errorfs.OpLink && strings.Contains(op.Path, string(disk.Received)) {
 		l.pass(f.ingest, failed)
+	} else if op.Kind == errorfs.OpGetDiskUsage {
+		l.pass(f.space, failed)
 	}
 	isWrite := op.Kind.ReadOrWrite() == errorfs.OpIsWrite && op.Kind != errorfs.OpFileClose
 	switch {

@@ -27,6 +27,7 @@ type host struct {
 	stores         []rangedesc.StoreID
 	life           atomic.Pointer[life]
 	syncTimes      syncTimes
+	machineFaults  machineFaults
 
 	// turn is held through a start or a stop. A mutex would not do, since virtual
 	// time stands still while a goroutine waits for one.
@@ -87,7 +88,8 @@ func (h *host) start(first bool) error {
 	l.files.TestingSetDiskUsage(vfs.DiskUsage{AvailBytes: diskBytes, TotalBytes: diskBytes})
 	env := node.Env{
 		Network: l.net, FS: errorfs.Wrap(l.files, errorfs.InjectorFunc(l.inject)), MemTableBytes: 1 << 20, NoDelayedFlush: true,
-		Opened: l.opened,
+		Opened:      l.opened,
+		WrapMachine: func(m base.StateMachine) base.StateMachine { return faultyMachine{m, &h.machineFaults, l.power} },
 		OnStep: func(ctx context.Context, store rangedesc.StoreID, id rangedesc.RangeID, step string) {
 			c.atStep(ctx, l, Step{store, id, step})
 		},
@@ -100,7 +102,7 @@ func (h *host) start(first bool) error {
 	options := rangekit.Options{
 		Listen: h.addr(), Join: c.addrs(), Locality: h.locality, CacheBytes: 8 << 20,
 		Machine: h.machine, MachineName: o.MachineName, MachineVersion: h.version,
-		SplitKey: o.SplitKey, Manual: o.Manual, Logger: o.Logger, Events: o.Events,
+		SplitKey: o.SplitKey, Manual: o.Manual, SnapshotRate: o.SnapshotRate, Logger: o.Logger, Events: o.Events,
 	}
 	options.Events.Halt = func(e rangekit.HaltEvent) {
 		if l.power.Err() == nil { // A machine with no power does not report its disk.

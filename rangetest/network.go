@@ -1,6 +1,7 @@
 package rangetest
 
 import (
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
@@ -22,13 +23,18 @@ type Weather struct {
 	// Requests and snapshots go over streams, which break a tenth as often.
 	Drop      float64
 	Duplicate float64 // The share of Raft's messages that come twice.
+	// Rate, unless zero, is the bytes a second that go from any host to any other. The
+	// connections between the two share it.
+	Rate int64
 }
+
+const clientHost = "client"
 
 // SetWeather sets the weather, until Heal.
 func (c *Cluster) SetWeather(w Weather) {
-	if w.Delay < 0 || w.Jitter < 0 {
+	if w.Delay < 0 || w.Jitter < 0 || w.Rate < 0 {
 		c.t.Helper()
-		c.t.Fatalf("rangetest: the weather has a negative delay: %+v", w)
+		c.t.Fatalf("rangetest: the weather has a negative delay or rate: %+v", w)
 	}
 	c.net.SetWeather(memnet.Weather(w))
 }
@@ -52,7 +58,25 @@ func (c *Cluster) Partition(stores ...rangedesc.StoreID) {
 	}
 }
 
-// Heal ends every fault of the network, and releases every gate. It starts no
+// CutClient cuts the dialled client off from these nodes, both ways.
+func (c *Cluster) CutClient(stores ...rangedesc.StoreID) {
+	for _, s := range stores {
+		c.net.Cut(clientHost, c.host(s).name)
+		c.net.Cut(c.host(s).name, clientHost)
+	}
+}
+
+// SeverConnections makes each connection that one node has open to another die in silence,
+// with this probability, as if a firewall had forgotten it. New connections work.
+func (c *Cluster) SeverConnections(from, to rangedesc.StoreID, probability float64) {
+	a, b := c.host(from).name, c.host(to).name
+	c.mu.Lock()
+	random := rand.New(rand.NewPCG(c.rand.Uint64(), 0))
+	c.mu.Unlock()
+	c.net.Sever(a, b, func(transport.Lane) bool { return random.Float64() < probability })
+}
+
+// Heal ends every fault of the network and of the machine, and releases every gate. It starts no
 // node and mends no disk.
 func (c *Cluster) Heal() {
 	c.mu.Lock()

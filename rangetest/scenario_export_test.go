@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/rangekit/rangekit/internal/cluster/route"
+	"github.com/rangekit/rangekit/internal/net/transport"
 	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/testing/memnet"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -45,4 +46,20 @@ func (c *Cluster) DelayGreetings(from rangedesc.StoreID, delay time.Duration) {
 		}
 	})
 	time.AfterFunc(delay, g.Release)
+}
+
+// SeverLane makes one node's connections of a lane to another die in silence.
+func (c *Cluster) SeverLane(from, to rangedesc.StoreID, lane string) {
+	c.net.Sever(c.host(from).name, c.host(to).name, func(l transport.Lane) bool { return l.String() == lane })
+}
+
+// SeverEntries does that to the connection that has one node's entries for another, and
+// leaves its heartbeats alone. It is the later of the two of its lane.
+func (c *Cluster) SeverEntries(from, to rangedesc.StoreID) {
+	first := true
+	c.net.Sever(c.host(from).name, c.host(to).name, func(l transport.Lane) (second bool) {
+		second = l == transport.RaftLane && !first
+		first = first && l != transport.RaftLane
+		return second
+	})
 }

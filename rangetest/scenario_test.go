@@ -38,7 +38,7 @@ func TestScenarios(t *testing.T) {
 // commands are words of the language. Each returns what it prints.
 type commands map[string]func(*story, *line) string
 
-var language = []commands{clusterCommands, callCommands, operationCommands, requestCommands, faultCommands, messageCommands, stateCommands, eventCommands, upkeepCommands}
+var language = []commands{clusterCommands, callCommands, operationCommands, requestCommands, faultCommands, messageCommands, stateCommands, eventCommands, upkeepCommands, healthCommands}
 
 // story is one file's cluster, and all that the file has given a name.
 type story struct {
@@ -98,7 +98,7 @@ func (s *story) options(path string) rangetest.Options {
 	o := rangetest.Options{
 		Machine: kv.Machine{}, Manual: !l.flag("auto"), Large: l.flag("large"), Events: s.events.callbacks(),
 		Nodes: l.number("nodes", 3), StoresPerNode: l.number("stores-per-node", 1),
-		Localities: l.list("localities"), Voters: l.stores("voters"),
+		Localities: l.list("localities"), Voters: l.stores("voters"), SnapshotRate: int64(l.number("snapshot-rate", 0)),
 	}
 	if l.flag("ledger") {
 		o.Machine = ledger{}

@@ -31,7 +31,11 @@ var upkeepCommands = commands{
 	"rule":  (*story).addRule,
 	"rules": (*story).printRules,
 	"wait-replicated": func(s *story, l *line) string {
-		return s.act(l, l.client().WaitReplicated)
+		client, progress := l.client(), l.flag("progress")
+		return s.call(l, func(ctx context.Context) (out string, err error) {
+			err = client.WaitReplicatedWithProgress(ctx, func(done, total int) { out = fmt.Sprintf("%d of %d came right", done, total) })
+			return when(progress, out), err
+		})
 	},
 	"drain": (*story).drain,
 	"undrain": func(s *story, l *line) string {
@@ -201,6 +205,12 @@ func (s *story) tally(l *line) (out string) {
 		for _, id := range slices.Sorted(maps.Keys(r.Halted)) {
 			words = append(words, "halted on "+id.String())
 		}
+		for _, id := range slices.Sorted(maps.Keys(r.Stuck)) {
+			words = append(words, "stuck on "+id.String())
+		}
+		for _, id := range slices.Sorted(maps.Keys(r.Behind)) {
+			words = append(words, "behind on "+id.String())
+		}
 		counts[strings.Join(slices.DeleteFunc(words, func(w string) bool { return w == "" }), ", ")]++
 	}
 	for _, text := range slices.Sorted(maps.Keys(counts)) {
@@ -217,11 +227,12 @@ func rangeParts(r rangekit.RangeStatus, stores []rangekit.StoreInfo) map[string]
 	parts := map[string]string{
 		"span": r.Desc.Span.String(), "stores": fmt.Sprint(slices.Sorted(slices.Values(at.Voters))),
 		"counts":     fmt.Sprint("voters=", len(at.Voters)) + when(len(at.NonVoters) > 0, fmt.Sprint(" non-voters=", len(at.NonVoters))),
-		"localities": fmt.Sprint(localities(at.Voters, stores)), "leader": "", "operation": "",
+		"localities": fmt.Sprint(localities(at.Voters, stores)), "leader": "", "led": "", "operation": "",
 		"trouble": r.Trouble, "troubled": when(r.Trouble != "", "troubled"), "asleep": when(r.Asleep, "asleep"), "manual": when(r.Manual, "manual"),
 	}
 	if r.Leader != 0 {
 		parts["leader"] = "led in " + stores[r.Leader-1].Locality
+		parts["led"] = "led by " + r.Leader.String()
 	}
 	if op := r.Operation; op != nil {
 		parts["operation"] = op.Reason + " at " + op.Step
@@ -243,7 +254,7 @@ func localities(ids []rangedesc.StoreID, stores []rangekit.StoreInfo) (all []str
 func (s *story) sizes(l *line) string {
 	limit, over := int64(l.number("over", 0)), 0
 	for _, r := range s.status(l).Ranges {
-		if r.Bytes > limit {
+		if r.Bytes+r.ResultBytes > limit {
 			over++
 		}
 	}

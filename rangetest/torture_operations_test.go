@@ -97,6 +97,9 @@ func (x *torture) placement(random *rand.Rand) (p rangedesc.Placement) {
 	random.Shuffle(len(stores), func(i, j int) { stores[i], stores[j] = stores[j], stores[i] })
 	var taken []rangedesc.StoreID
 	voters, nonVoters := pick(random, []int{1, 2, 3, 3, 3, 3, 3, 4, 5}), random.IntN(4)/3
+	if x.redundant {
+		voters = max(voters, 3)
+	}
 	for _, s := range stores {
 		switch {
 		case slices.Contains(taken, s):
@@ -133,6 +136,9 @@ func (x *torture) govern(random *rand.Rand, client *rangekit.Client, key []byte)
 		p := rangekit.Policy{
 			Voters: pick(random, []int{1, 3, 3, 5}), NonVoters: random.IntN(2), MaxRangeBytes: 1 << 10, MinRangeBytes: 300,
 			DeadAfter: time.Second, Rules: []rangekit.Rule{{Span: rangedesc.Span{Start: key}, Voters: 3}},
+		}
+		if x.redundant {
+			p.Voters = max(p.Voters, 3)
 		}
 		return operation{fmt.Sprintf("policy %+v", p), lookupBound, func(ctx context.Context) error { return client.SetPolicy(ctx, p) }}
 	case 2:

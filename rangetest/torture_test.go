@@ -1,6 +1,7 @@
 package rangetest_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"flag"
@@ -51,6 +52,14 @@ type torture struct {
 	length     time.Duration
 	disaster   func() // If set, it follows the last fault.
 	failedDisk map[rangedesc.StoreID]bool
+	ills       ills
+	// clientCutOff says that the dialled client is cut off from a node.
+	clientCutOff bool
+	// redundant says that no range is given fewer than three voters, so that one store's
+	// data may be destroyed. victim is that store, once it has been.
+	redundant bool
+	victim    rangedesc.StoreID
+	restored  bool // The victim is an old copy.
 
 	mu       sync.Mutex
 	schedule strings.Builder
@@ -61,6 +70,7 @@ func torment(t *testing.T, seed uint64) {
 	x := &torture{seed: seed, calm: seed%5 == 0, length: 20 * time.Second, failedDisk: map[rangedesc.StoreID]bool{}}
 	random := x.random(0)
 	x.auto = random.IntN(2) == 0
+	x.redundant = x.auto && seed%2 == 1
 	o := rangetest.Options{
 		Machine: ledger{}, Seed: seed, Manual: !x.auto, Large: random.IntN(3) > 0,
 		Nodes: 4 + random.IntN(2), StoresPerNode: 1 + random.IntN(5)/4,
@@ -76,6 +86,8 @@ func torment(t *testing.T, seed uint64) {
 		}
 		c.SkewSyncs([]time.Duration{0, 0, 3 * time.Millisecond}[seed%3], []time.Duration{0, 40 * time.Millisecond, 0}[seed%3])
 		x.run()
+		x.audit()
+		x.replaceOldCopy()
 		if err := c.Check(); err != nil {
 			t.Fatal(err)
 		}
@@ -111,6 +123,7 @@ func (x *torture) Write(p []byte) (int, error) {
 }
 
 func (x *torture) run() {
+	x.forgetIlls()
 	var actors sync.WaitGroup
 	stream := uint64(0)
 	repeat := func(pause, length time.Duration, act func(*rand.Rand), last func()) {
@@ -137,8 +150,27 @@ func (x *torture) run() {
 		repeat(100*time.Millisecond, x.length/2, x.fault, x.disaster)
 	} else if !x.calm {
 		repeat(time.Second, x.length, x.fault, nil)
+	} else {
+		repeat(200*time.Millisecond, x.length, func(*rand.Rand) { x.pollStatus() }, nil)
+	}
+	if x.seed%4 == 0 && x.disaster == nil {
+		repeat(time.Second, x.length, x.writeBulk, nil)
 	}
 	actors.Wait()
+}
+
+func (x *torture) token() string { return fmt.Sprintf("<%d>", x.clock.Add(1)) }
+
+// writeBulk gives the ranges data that takes several chunks, frames and segments. It is beside
+// the keys of the history, and only the final comparison of the replicas looks at it.
+func (x *torture) writeBulk(random *rand.Rand) {
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	key := fmt.Appendf(nil, "%s/%d", tortureKey(random.IntN(tortureKeys)), random.IntN(2))
+	payload := bytes.Repeat([]byte(x.token()), 1<<(8+random.IntN(9)))
+	if _, err := x.client(random).Write(ctx, rangekit.Request{Span: rangedesc.Point(key), Payload: payload}); err != nil && x.calm {
+		x.t.Errorf("writing %s: %v", key, err)
+	}
 }
 
 func tortureKey(i int) string { return fmt.Sprintf("k%02d", i) }
@@ -157,7 +189,7 @@ func (x *torture) request(random *rand.Rand) {
 	in := access{key: tortureKey(random.IntN(tortureKeys))}
 	var id []byte
 	if random.IntN(3) > 0 {
-		in.token = fmt.Sprintf("<%d>", x.clock.Add(1))
+		in.token = x.token()
 		if random.IntN(2) == 0 {
 			id = []byte(in.token)
 		}

@@ -29,6 +29,7 @@ package replica
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"go.etcd.io/raft/v3/raftpb"
 
@@ -89,6 +90,9 @@ type Group interface {
 type Store struct {
 	Node rangedesc.NodeID
 	Live bool
+	// SnapshotRate is the most bytes a second that it sends and receives in snapshots,
+	// or zero if there is no such limit.
+	SnapshotRate int64
 }
 
 // Progress is the leader's view of its group.
@@ -97,8 +101,18 @@ type Progress struct {
 	Followers map[rangedesc.ReplicaID]Follower
 }
 
-// Follower is the leader's view of one other replica.
+// Follower is the leader's view of one other replica. A Group that sets only Match and
+// Answers has every live replica taken for caught up: see [Judge].
 type Follower struct {
 	Match   uint64 // The last index that it is known to hold.
 	Answers uint64 // Grows with each reply from it.
+
+	// Lag is the age of the oldest committed entry that it lacks, or has not applied.
+	Lag           time.Duration
+	NeedsSnapshot bool // The log no longer reaches it.
+	Silent        bool // It has stopped answering.
+	Stuck         bool // It says that it makes no progress in applying its log.
+	// Unproven says that it is not yet known to have applied all that was committed when
+	// the leader's term began, or when it was last behind.
+	Unproven bool
 }

@@ -12,12 +12,13 @@
 //	⌈n / Concurrency⌉ × MaxAttempts × (ChangeTimeout + RollbackTimeout + 2 s)
 //
 // whatever its context, where the second second allows for a remote reply and
-// ChangeTimeout is that of the largest range. For the default Concurrency, take 16.
+// ChangeTimeout is that of the largest change. For the default Concurrency, take 16.
 package scatter
 
 import (
 	"cmp"
 	"context"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -47,6 +48,8 @@ type Options struct {
 	// KeepLeaders leaves each leader, and its replica, where it is. By default
 	// leaders are spread too, after the replicas.
 	KeepLeaders bool
+	// SnapshotRate is as in learner.Options. The client of package rangekit sets it itself.
+	SnapshotRate int64
 	// Progress, if set, is called as each range ends, one call at a time.
 	Progress func(done, total int)
 }
@@ -76,7 +79,7 @@ func (o Options) slots(r Range) int64 {
 	case o.ChangeTimeout > 0 && o.ChangeTimeout < 5*time.Second: // With more at once, each takes longer.
 		return mostSlots
 	default:
-		return min(1+max(r.Bytes, 0)/slotBytes, mostSlots)
+		return min(1+max(r.Bytes+r.ResultBytes, 0)/slotBytes, mostSlots)
 	}
 }
 
@@ -85,6 +88,8 @@ type Range struct {
 	Desc   rangedesc.Descriptor
 	Leader rangedesc.StoreID // Zero if it has none.
 	Bytes  int64             // The length of its keys and values.
+	// ResultBytes is the size of the results that it keeps for request IDs, which move with it.
+	ResultBytes int64
 }
 
 func (r Range) String() string { return r.Desc.StringLedBy(r.Leader) }
@@ -178,7 +183,6 @@ type journey struct {
 	*loop
 	RangeResult
 	now     Range
-	change  learner.Options
 	avoid   []rangedesc.StoreID
 	failed  error               // Of the last move.
 	from    rangedesc.Placement // Where that move started.
@@ -189,12 +193,10 @@ type journey struct {
 // settle is the loop for one range.
 func (l *loop) settle(ctx context.Context, r Range) RangeResult {
 	j := &journey{loop: l, now: r, RangeResult: RangeResult{Before: r.Desc, Skipped: l.skips(r)}}
-	j.change = learner.Options{ChangeTimeout: l.ChangeTimeout, RollbackTimeout: l.RollbackTimeout, Bytes: r.Bytes}.WithDefaults()
-	j.change.Op = replica.Op{Reason: "scatter"}
 	if !j.Skipped {
 		j.Err = retry.Do(ctx, retry.Options{
 			MaxAttempts:    l.MaxAttempts,
-			AttemptTimeout: j.change.ChangeTimeout,
+			AttemptTimeout: j.limits(math.MaxInt64, rangedesc.MaxReplicas).Timeout(), // Each attempt sets its own.
 			Retryable:      func(err error) bool { return !j.stuck && retryable(err) },
 		}, j.attempt)
 	}
@@ -202,10 +204,21 @@ func (l *loop) settle(ctx context.Context, r Range) RangeResult {
 	return j.RangeResult
 }
 
-// attempt makes at most one change.
+// limits returns the options of a change that makes so many copies of so many bytes.
+func (j *journey) limits(bytes int64, copies int) learner.Options {
+	return learner.Options{
+		Op: replica.Op{Reason: "scatter"}, ChangeTimeout: j.ChangeTimeout, RollbackTimeout: j.RollbackTimeout,
+		Bytes: bytes, Copies: copies, SnapshotRate: j.SnapshotRate,
+	}
+}
+
+// attempt makes at most one change, whose deadline counts from the attempt's start.
 func (j *journey) attempt(ctx context.Context) error {
+	began := time.Now()
 	if j.failed != nil || j.now.Leader == 0 {
-		found, err := j.mover.Lookup(ctx, j.now.Desc.Span.Start)
+		lookup, cancel := context.WithTimeout(ctx, j.limits(0, 1).Timeout())
+		found, err := j.mover.Lookup(lookup, j.now.Desc.Span.Start)
+		cancel()
 		if err != nil {
 			j.Attempts++
 			return errs.Join(j.failed, err)
@@ -229,7 +242,7 @@ func (j *journey) attempt(ctx context.Context) error {
 		}
 		return nil
 	}
-	if j.failed = j.move(ctx, to); j.failed != nil {
+	if j.failed = j.move(ctx, began, to); j.failed != nil {
 		j.setback = j.failed
 		return j.failed
 	}
@@ -239,10 +252,14 @@ func (j *journey) attempt(ctx context.Context) error {
 	return err
 }
 
-func (j *journey) move(ctx context.Context, to rangedesc.Placement) error {
+func (j *journey) move(ctx context.Context, began time.Time, to rangedesc.Placement) error {
 	j.Attempts++
 	j.from = j.now.Desc.Placement(0)
-	desc, err := j.mover.Move(ctx, j.now, to, j.change)
+	change := j.limits(j.now.Bytes+j.now.ResultBytes, learner.Copies(j.now.Desc, j.now.Desc.ChangesTo(to))).WithDefaults()
+	change.ID = 0 // It is the mover's to choose.
+	ctx, cancel := context.WithDeadline(ctx, began.Add(change.ChangeTimeout))
+	defer cancel()
+	desc, err := j.mover.Move(ctx, j.now, to, change)
 	var culprit *learner.StoreError
 	if err == nil {
 		j.now.Desc, j.now.Leader = desc, to.Voters[0]

@@ -18,18 +18,22 @@ const (
 	healthy state = iota
 	changing
 	troubled
+	behind
 	underReplicated
+	stuck
 	halted
 	unavailable
 )
 
 // String is also the state's class in the style sheet.
 func (s state) String() string {
-	return [...]string{"healthy", "changing", "troubled", "under-replicated", "halted", "unavailable"}[s]
+	return [...]string{"healthy", "changing", "troubled", "behind", "under-replicated", "stuck", "halted", "unavailable"}[s]
 }
 
 // Sign tells the state without colour.
-func (s state) Sign() string { return [...]string{"✓", "↻", "!", "▽", "■", "✕"}[s] }
+func (s state) Sign() string {
+	return [...]string{"✓", "↻", "!", "…", "▽", "‖", "■", "✕"}[s]
+}
 
 func (s state) Problem() bool { return s > changing }
 
@@ -42,14 +46,22 @@ func (s *survey) diagnose(r *rangeView) {
 	switch {
 	case r.Unavailable && !r.Desc.HasQuorum(live):
 		found(unavailable, "No quorum: %s. Bring those stores back, or if they are lost for good, recover.", s.voters(r.Desc))
+	case r.Unavailable && r.Leader != 0 && len(r.Stuck)+len(r.Behind) > 0:
+		found(unavailable, "Its leader on %v cannot serve, or too few replicas take its writes.", r.Leader)
 	case r.Unavailable:
 		found(unavailable, "No leader, though a quorum of its stores is live. An election takes a few seconds.")
 	}
 	for _, store := range slices.Sorted(maps.Keys(r.Halted)) {
 		found(halted, "The replica on %v has stopped until its node restarts: %s", store, r.Halted[store])
 	}
+	for _, store := range slices.Sorted(maps.Keys(r.Stuck)) {
+		found(stuck, "The replica on %v is stuck: %s.", store, r.Stuck[store])
+	}
 	if r.UnderReplicated && !r.Unavailable {
 		found(underReplicated, "Fewer voters than the policy wants: %s.", s.voters(r.Desc))
+	}
+	for _, store := range slices.Sorted(maps.Keys(r.Behind)) {
+		found(behind, "The replica on %v is behind: %s.", store, r.Behind[store])
 	}
 	if r.Trouble != "" {
 		found(troubled, "Upkeep is held up: %s", r.Trouble)

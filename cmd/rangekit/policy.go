@@ -110,11 +110,12 @@ func (c *client) isRuleForSpan(r rangekit.Rule) bool { return r.Span.Equal(c.spa
 func policyWaitCommand(e env) *cobra.Command {
 	return e.verb(&cobra.Command{
 		Use:   "wait",
-		Short: "Wait until every range meets the policy",
+		Short: "Wait until every range meets the policy, and its replicas have caught up",
 		Args:  takes(0, 0),
 	}, func(ctx context.Context, c *client, _ []string) error {
-		defer c.watch(ctx, func(context.Context) string { return "waiting for the ranges to meet the policy" })()
-		return c.WaitReplicated(ctx)
+		update, end := c.progress("waiting for ranges")
+		defer end()
+		return c.WaitReplicatedWithProgress(ctx, update)
 	})
 }
 

@@ -47,9 +47,14 @@ func notesOn(r rangekit.RangeStatus) (notes []string) {
 	note(r.Unavailable, "unavailable")
 	note(r.UnderReplicated, "under-replicated")
 	note(r.Merging, "merging")
-	for _, store := range slices.Sorted(maps.Keys(r.Halted)) {
-		notes = append(notes, fmt.Sprintf("%v: %s", store, r.Halted[store]))
+	byStore := func(format string, texts map[rangedesc.StoreID]string) {
+		for _, store := range slices.Sorted(maps.Keys(texts)) {
+			notes = append(notes, fmt.Sprintf(format, store, texts[store]))
+		}
 	}
+	byStore("%v: %s", r.Halted)
+	byStore("%v is stuck: %s", r.Stuck)
+	byStore("%v is behind: %s", r.Behind)
 	note(r.Trouble != "", r.Trouble)
 	return append(notes, underWay(r)...)
 }
@@ -72,9 +77,10 @@ func underWay(r rangekit.RangeStatus) (notes []string) {
 func (c *client) showRanges(ranges []rangekit.RangeInfo, notes map[rangedesc.RangeID][]string) {
 	type rangeJSON struct {
 		descJSON
-		Leader rangedesc.StoreID `json:"leader"`
-		Bytes  int64             `json:"bytes"`
-		Notes  []string          `json:"notes,omitempty"`
+		Leader      rangedesc.StoreID `json:"leader"`
+		Bytes       int64             `json:"bytes"`
+		ResultBytes int64             `json:"result_bytes,omitempty"`
+		Notes       []string          `json:"notes,omitempty"`
 	}
 	rows := []string{"RANGE\tSTART\tEND\tSIZE\tREPLICAS"}
 	for _, r := range ranges {
@@ -89,7 +95,7 @@ func (c *client) showRanges(ranges []rangekit.RangeInfo, notes map[rangedesc.Ran
 		rows[0] += "\tSTATE"
 	}
 	c.report(each(ranges, func(r rangekit.RangeInfo) rangeJSON {
-		return rangeJSON{c.encoding.descJSON(r.Desc), r.Leader, r.Bytes, notes[r.Desc.RangeID]}
+		return rangeJSON{c.encoding.descJSON(r.Desc), r.Leader, r.Bytes, r.ResultBytes, notes[r.Desc.RangeID]}
 	}), rows...)
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -14,21 +15,22 @@ import (
 
 // storeJSON is rangekit.StoreInfo under its names in JSON.
 type storeJSON struct {
-	ID             rangedesc.StoreID `json:"store"`
-	Node           rangedesc.NodeID  `json:"node"`
-	Addr           string            `json:"addr"`
-	Locality       string            `json:"locality"`
-	Live           bool              `json:"live"`
-	Dead           bool              `json:"dead"`
-	Draining       bool              `json:"draining"`
-	Failure        string            `json:"failure,omitempty"`
-	Protocol       int               `json:"protocol"`
-	MachineVersion int               `json:"machine_version"`
-	Replicas       int               `json:"replicas"`
-	Leaders        int               `json:"leaders"`
-	Bytes          int64             `json:"bytes"`
-	Capacity       uint64            `json:"capacity"`
-	Available      uint64            `json:"available"`
+	ID                 rangedesc.StoreID `json:"store"`
+	Node               rangedesc.NodeID  `json:"node"`
+	Addr               string            `json:"addr"`
+	Locality           string            `json:"locality"`
+	Live               bool              `json:"live"`
+	Dead               bool              `json:"dead"`
+	Draining           bool              `json:"draining"`
+	Failure            string            `json:"failure,omitempty"`
+	Protocol           int               `json:"protocol"`
+	MachineVersion     int               `json:"machine_version"`
+	CertificateExpires time.Time         `json:"certificate_expires,omitzero"`
+	Replicas           int               `json:"replicas"`
+	Leaders            int               `json:"leaders"`
+	Bytes              int64             `json:"bytes"`
+	Capacity           uint64            `json:"capacity"`
+	Available          uint64            `json:"available"`
 }
 
 func storesCommand(e env) *cobra.Command {
@@ -63,6 +65,9 @@ func storeState(s rangekit.StoreInfo) string {
 	}
 	if s.Draining {
 		state += ", draining"
+	}
+	if s.Live && s.CertificateExpiresSoon() {
+		state += ", certificate expires " + humanize.Time(s.CertificateExpires)
 	}
 	if s.Failure != "" {
 		state += ": " + s.Failure

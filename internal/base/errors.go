@@ -60,6 +60,10 @@ var ErrPolicyChanged = errors.New("the policy was changed meanwhile")
 // is disowned with it stops only until it is opened again.
 var ErrTwin = errors.New("the node is already running")
 
+// ErrExpired marks the refusal of a peer whose certificate has expired. It says nothing
+// against this end, or against any other peer.
+var ErrExpired = errors.New("its certificate has expired")
+
 // ErrBarred is the reason for refusing a store that a recovery gave up.
 var ErrBarred = errors.New("was given up for lost in a recovery")
 

@@ -20,6 +20,12 @@ const (
 // IDRetention is how long a write's ID and result are kept, at least.
 const IDRetention = 10 * time.Minute
 
+// ExpiresSoon reports whether a certificate with this expiry should be renewed now: it
+// has two weeks left, or less. Zero stands for no certificate.
+func ExpiresSoon(expiry time.Time) bool {
+	return !expiry.IsZero() && time.Until(expiry) <= 14*24*time.Hour
+}
+
 // CheckSize returns ErrTooLarge if what, of size bytes, is past limit. A receipt
 // may store its text, which must therefore be the same in every version.
 func CheckSize(what string, size, limit int) error {

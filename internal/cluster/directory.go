@@ -13,6 +13,7 @@ import (
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/learner"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
 )
@@ -35,6 +36,7 @@ type storeState struct {
 	replica.Store
 	incarnation uint64
 	downSince   time.Time // Zero while it is live.
+	probation   probation
 }
 
 // NewDirectory returns the directory of whoever greets with hello.
@@ -83,6 +85,43 @@ func (d *Directory) Node(id rangedesc.NodeID) (wire.NodeInfo, bool) {
 func (d *Directory) Addr(id rangedesc.NodeID) (string, bool) {
 	info, known := d.Node(id)
 	return info.Addr, known
+}
+
+// Misses returns the nodes that are not live, in order.
+func (d *Directory) Misses() (nodes []rangedesc.NodeID) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	for id, node := range d.nodes {
+		if !node.Live {
+			nodes = append(nodes, id)
+		}
+	}
+	slices.Sort(nodes)
+	return nodes
+}
+
+// Relays returns the other live nodes that say that they reach a node, and can pass a request on.
+func (d *Directory) Relays(to rangedesc.NodeID) (relays []wire.NodeInfo) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	for id, node := range d.nodes {
+		if id != to && id != d.hello.From && node.Live && node.Protocol >= 2 && !node.Closing && !slices.Contains(node.Misses, to) {
+			relays = append(relays, node)
+		}
+	}
+	return relays
+}
+
+// SnapshotRate returns the lowest limit on snapshots of any node that is live, or zero.
+func (d *Directory) SnapshotRate() (rate int64) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	for _, node := range d.nodes {
+		if node.Live {
+			rate = learner.LowerRate(rate, node.SnapshotRate)
+		}
+	}
+	return rate
 }
 
 // Store implements store.Liveness.
@@ -190,9 +229,13 @@ func (d *Directory) update(change func() bool) {
 	for _, m := range d.record.Stores {
 		node := d.nodes[m.Node]
 		info, reported := storeInfo(node, m.Store)
-		state := storeState{Store: replica.Store{Node: m.Node, Live: node.Live && reported && info.Failure == "" && !m.Barred}, incarnation: node.Incarnation}
+		old := d.stores[m.Store]
+		state := storeState{incarnation: node.Incarnation, probation: old.probation}
+		state.Store = replica.Store{Node: m.Node, Live: node.Live && reported && info.Failure == "" && !m.Barred, SnapshotRate: node.SnapshotRate}
 		if !state.Live {
-			state.downSince = cmp.Or(d.stores[m.Store].downSince, time.Now())
+			state.downSince = cmp.Or(old.downSince, time.Now())
+		} else if !old.Live || old.incarnation != state.incarnation {
+			state.probation.noteReturn(time.Now())
 		}
 		stores[m.Store] = state
 	}
@@ -239,8 +282,8 @@ func (d *Directory) Stores() []Store {
 	return stores
 }
 
-// digest is equal for two directories that have nothing to teach each other.
-func digest(d wire.Directory) uint64 {
+// Digest is equal for two directories that have nothing to teach each other.
+func Digest(d wire.Directory) uint64 {
 	buf := binary.AppendUvarint(nil, d.Record.Version)
 	for _, n := range d.Nodes {
 		buf = binary.AppendUvarint(binary.AppendVarint(buf, int64(n.Node)), n.Incarnation)

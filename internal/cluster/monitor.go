@@ -120,7 +120,7 @@ func (m *Monitor) Run(ctx context.Context, links Links) {
 			due = true
 		}
 		directory := m.Snapshot()
-		sum := digest(directory)
+		sum := Digest(directory)
 		for _, node := range directory.Nodes {
 			if node.Node != self.Node {
 				m.beat(links, node, wire.Heartbeat{Info: self, Digest: sum, Directory: &directory, Clock: time.Now().UnixNano()}, due, sum != announced)

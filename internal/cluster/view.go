@@ -8,6 +8,7 @@ import (
 	"github.com/rangekit/rangekit/internal/cluster/placement"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica"
 	"github.com/rangekit/rangekit/scatter"
 )
 
@@ -79,12 +80,12 @@ func (v *View) Draining(desc rangedesc.Descriptor) bool {
 
 // Lack says how r falls short of the policy's placement, or is empty.
 func (v *View) Lack(r scatter.Range) string {
-	for _, replica := range r.Desc.Replicas {
-		if v.halted(r.Desc.RangeID, replica) {
-			return fmt.Sprintf("its replica on %v has halted", replica.StoreID)
+	for _, member := range r.Desc.Replicas {
+		if v.halted(r.Desc.RangeID, member) {
+			return fmt.Sprintf("its replica on %v has halted", member.StoreID)
 		}
-		if !v.Sound(r.Desc.RangeID, replica) && !v.Store(replica.StoreID).Dead {
-			return fmt.Sprintf("its replica on %v does not answer", replica.StoreID)
+		if !v.Sound(r.Desc.RangeID, member) && !v.Store(member.StoreID).Dead {
+			return fmt.Sprintf("its replica on %v does not answer", member.StoreID)
 		}
 	}
 	verdict := v.Repair(v.Range(r), nil)
@@ -110,4 +111,18 @@ func (v *View) AllSound(desc rangedesc.Descriptor) bool {
 // HasQuorum reports whether the sound replicas of a range are a quorum.
 func (v *View) HasQuorum(desc rangedesc.Descriptor) bool {
 	return desc.HasQuorum(func(r rangedesc.Replica) bool { return v.Sound(desc.RangeID, r) })
+}
+
+// Unavailable reports whether a range cannot serve, going by its best report.
+func (v *View) Unavailable(r wire.Report) bool {
+	return r.Leader == 0 || !v.Store(r.Leader).Live || r.Stuck != "" || r.Blocked || !v.HasQuorum(r.Desc)
+}
+
+// Behind returns the sound replicas that a leader's report finds behind or unfit. A learner is
+// left out, since it is expected to be.
+func (v *View) Behind(r wire.Report) replica.Ailments {
+	return slices.DeleteFunc(r.Ailing(), func(a replica.Ailment) bool {
+		member, found := r.Desc.OnStore(a.Store)
+		return a.Health < replica.Behind || !found || member.Type == rangedesc.Learner || !v.Sound(r.Desc.RangeID, member)
+	})
 }

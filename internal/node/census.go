@@ -27,6 +27,11 @@ func (n *Node) census() (c metrics.Census) {
 			c.Replicas++
 			count(&c.Leaders, st.Leading)
 			count(&c.Halted, errors.Is(st.Stopped, base.ErrHalt))
+			count(&c.Stuck, r.Stuck() != "")
+			ailments := r.Ailments()
+			count(&c.Behind, slices.ContainsFunc(st.Desc.Replicas, func(o rangedesc.Replica) bool {
+				return o.Type != rangedesc.Learner && view.Sound(r.ID(), o) && !ailments.Fit(o)
+			}))
 			first := slices.IndexFunc(st.Desc.Replicas, func(o rangedesc.Replica) bool { return view.Sound(r.ID(), o) })
 			if first >= 0 && st.Desc.Replicas[first].StoreID == s.ID() {
 				count(&c.UnderReplicated, view.UnderReplicated(st.Desc))
@@ -34,5 +39,6 @@ func (n *Node) census() (c metrics.Census) {
 			}
 		}
 	}
+	c.CertificateExpires = int(n.certificate.expires.Load())
 	return c
 }

@@ -124,8 +124,10 @@ func (n *Node) successors(r *store.Range) (successors []rangedesc.StoreID) {
 	if st.Leader != st.ID || !st.Desc.HasQuorum(live) {
 		return nil
 	}
+	ailments := r.Ailments()
 	for _, other := range st.Desc.Replicas {
-		if host, _ := n.monitor.Node(other.NodeID); other.NodeID != n.self.Node && other.Type.VotesAfter() && live(other) && !host.Closing {
+		host, _ := n.monitor.Node(other.NodeID)
+		if other.NodeID != n.self.Node && other.Type.VotesAfter() && live(other) && ailments.Fit(other) && !host.Closing {
 			successors = append(successors, other.StoreID)
 		}
 	}

@@ -55,6 +55,7 @@ type Env struct {
 	IngestBytes    int
 	NoDelayedFlush bool
 	OnStep         admin.StepHook
+	WrapMachine    func(base.StateMachine) base.StateMachine
 	Opened         func(*Node) // Gives a test the node behind the public one.
 }
 

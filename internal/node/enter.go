@@ -12,6 +12,7 @@ import (
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/cluster"
 	"github.com/rangekit/rangekit/internal/cluster/route"
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -52,7 +53,7 @@ func (n *Node) vet(parent context.Context) error {
 	g.asks.Go(func() { twinErr = n.greetLastAddress(parent) })
 	ctx, cancel := context.WithTimeout(parent, meetTimeout)
 	defer cancel()
-	_, seedsErr := n.Router.AskSeeds(ctx)
+	seedErrs := n.Router.AskSeeds(ctx)
 	g.greetNew() // Those that have joined or moved since the node last ran.
 	failures := g.wait()
 
@@ -73,11 +74,35 @@ func (n *Node) vet(parent context.Context) error {
 			return err
 		}
 	}
-	// A seed that refuses only some of the stores has had them disowned.
-	if errors.Is(seedsErr, base.ErrTwin) || errors.Is(seedsErr, base.ErrRefused) && !errors.IsAny(seedsErr, base.ErrStaleStore, base.ErrWrongMachine) {
-		return errors.Wrap(seedsErr, "a peer that it was told to join")
+	for _, err := range seedErrs {
+		if errors.IsAny(err, base.ErrTwin, base.ErrBarred) {
+			return errors.Wrap(err, "a peer that it was told to join")
+		}
+		if errors.Is(err, base.ErrRefused) { // One bad seed says nothing against this node.
+			n.log.Warn("a peer that it was told to join is of no use", errs.Attr(err))
+		}
+	}
+	if len(failures) == len(g.errors) && slices.ContainsFunc(seedErrs, rejectsNode) {
+		return errors.Wrap(rejectedByAll(failures), "every peer")
 	}
 	return nil
+}
+
+// rejectsNode reports whether err is a refusal that the node may have brought on itself. A peer
+// that refuses only some of its stores has had them disowned.
+func rejectsNode(err error) bool {
+	return errors.Is(err, base.ErrRefused) && !errors.IsAny(err, base.ErrStaleStore, base.ErrWrongMachine, base.ErrExpired)
+}
+
+// rejectedByAll returns a refusal, if each of these peers gave one.
+func rejectedByAll(failures []failure) (err error) {
+	for _, f := range failures {
+		if !rejectsNode(f.err) {
+			return nil
+		}
+		err = f.err
+	}
+	return err
 }
 
 // greetLastAddress fails if the node still answers where it last ran. In a cluster
@@ -169,14 +194,17 @@ func (g *greeter) wait() (failures []failure) {
 }
 
 // seekPeers asks the seeds for as long as some node is not live, since its
-// address may have changed while this node's did.
+// address may have changed while this node's did. If none is, it tries the other addresses too.
 func (n *Node) seekPeers() {
 	for n.ctx.Err() == nil {
 		changed := n.monitor.Changed.Next()
 		if slices.ContainsFunc(n.monitor.Snapshot().Nodes, func(peer wire.NodeInfo) bool { return !peer.Live }) {
 			select {
 			case <-time.After(cluster.LiveFor):
-				_, _ = n.Router.AskSeeds(n.ctx) // Those that fail are asked again.
+				_ = n.Router.AskSeeds(n.ctx) // Those that fail are asked again.
+				if nodes := n.monitor.Snapshot().Nodes; len(n.monitor.Misses()) == len(nodes)-1 {
+					n.Router.Search(n.ctx)
+				}
 			case <-n.ctx.Done():
 			}
 			continue

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/cockroachdb/errors"
 
@@ -34,17 +35,18 @@ type Node struct {
 	Router *route.Router
 	Stores []*store.Store
 
-	log        *slog.Logger
-	self       wire.NodeInfo // The part of the node's report that is fixed. Info adds the rest.
-	last       wire.NodeInfo // What it said of itself when it last ran, if it has.
-	vetted     chan struct{} // Closed when the stores may take part in their groups.
-	volumes    []volume
-	monitor    *cluster.Monitor
-	links      *transport.Links
-	server     *transport.Server
-	operator   *admin.Operator
-	upkeep     *upkeep.Upkeep
-	unregister func() // Removes the node's metrics from the host's registry.
+	log         *slog.Logger
+	self        wire.NodeInfo // The part of the node's report that is fixed. Info adds the rest.
+	last        wire.NodeInfo // What it said of itself when it last ran, if it has.
+	vetted      chan struct{} // Closed when the stores may take part in their groups.
+	volumes     []volume
+	certificate certificate
+	monitor     *cluster.Monitor
+	links       *transport.Links
+	server      *transport.Server
+	operator    *admin.Operator
+	upkeep      *upkeep.Upkeep
+	unregister  func() // Removes the node's metrics from the host's registry.
 
 	ctx     context.Context // Ends when the node stops.
 	stop    context.CancelFunc
@@ -68,6 +70,9 @@ func Open(ctx context.Context, c Config) (*Node, error) {
 	env, err := envOf(ctx, c.TLS, c.Insecure)
 	if err != nil {
 		return nil, err
+	}
+	if env.WrapMachine != nil {
+		c.Machine = env.WrapMachine(c.Machine)
 	}
 	n, fresh, err := open(ctx, c, env)
 	if err == nil && len(fresh) > 0 {
@@ -97,6 +102,9 @@ func open(ctx context.Context, c Config, env Env) (_ *Node, fresh []*volume, err
 	}
 	n := &Node{log: c.Logger, unregister: func() {}, vetted: make(chan struct{})}
 	n.self = wire.NodeInfo{Locality: c.Locality, Live: true, Protocol: wire.NewestProtocol, MachineVersion: int64(c.MachineVersion)}
+	n.self.SnapshotRate = c.SnapshotRate
+	n.certificate.config = c.TLS
+	n.certificate.look()
 	n.self.Addr, err = c.advertised(listener.Addr())
 	if err == nil {
 		err = transport.CheckNodeTLS(c.TLS, n.self.Addr)
@@ -179,6 +187,7 @@ func (n *Node) assemble(c Config, env Env, volumes []*volume) (err error) {
 			Disk: v.Disk, Ident: v.ident, Machine: c.Machine, Peers: n.links.Sender(), Liveness: directory,
 			Watcher: n.upkeep, Events: c.Events, Logger: n.log, Tuning: env.Tuning,
 			Token: hello.Token, Vetted: n.vetted, SlowestClock: n.monitor.SlowestClock,
+			DeadAfter: func() time.Duration { return cluster.Effective(directory.Record().Policy).DeadAfter },
 		})
 		if err != nil {
 			return err
@@ -202,6 +211,7 @@ func (n *Node) start(listener transport.Listener) {
 	for _, s := range n.Stores {
 		s.Start()
 	}
+	n.tasks.Go(func() { n.certificate.follow(n.ctx, n.log) })
 	n.server = transport.Serve(listener, n.monitor, n, n.log)
 }
 
@@ -231,6 +241,8 @@ func (n *Node) Info() wire.NodeInfo {
 	for _, s := range n.Stores {
 		info.Stores = append(info.Stores, s.Info())
 	}
+	info.Misses = n.monitor.Misses()
+	n.certificate.describe(&info)
 	return info
 }
 

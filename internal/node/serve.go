@@ -58,6 +58,14 @@ func (n *Node) Call(ctx context.Context, req *wire.Request) (resp wire.Response,
 	if err := req.Validate(); err != nil {
 		return resp, err
 	}
+	if req.Kind == wire.KindDirectory { // It may wait for news, and must not hold up Close.
+		var cancel context.CancelFunc
+		ctx, cancel = n.untilLeaving(ctx)
+		defer cancel()
+	}
+	if req.Onward != 0 && req.Onward != n.self.Node {
+		return n.Router.Relay(ctx, req)
+	}
 	to := req.Kind.Addressee()
 	if to == wire.ToNode {
 		return n.survey(ctx, req)
@@ -83,6 +91,26 @@ func (n *Node) Call(ctx context.Context, req *wire.Request) (resp wire.Response,
 		return wire.Response{Reports: []wire.Report{report}}, err
 	}
 	return n.callLeader(ctx, r, req)
+}
+
+// untilLeaving returns a context that also ends when the node starts to close.
+func (n *Node) untilLeaving(parent context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(parent)
+	stop := context.AfterFunc(n.leaving, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}
+
+// RangeOf implements transport.Handler.
+func (n *Node) RangeOf(req *wire.Request) rangedesc.RangeID {
+	if s, err := n.store(req.Store); err == nil {
+		if r := s.Find(req.Span.Start); r != nil {
+			return r.ID()
+		}
+	}
+	return 0
 }
 
 func callReplica(ctx context.Context, s *store.Store, req *wire.Request) (wire.Response, error) {
@@ -137,9 +165,8 @@ func (n *Node) operate(parent context.Context, r *store.Range, req *wire.Request
 	if moves && req.Admin.Manual {
 		defer n.direct()()
 	}
-	ctx, cancel := context.WithCancel(parent)
+	ctx, cancel := n.untilLeaving(parent)
 	defer cancel()
-	defer context.AfterFunc(n.leaving, cancel)()
 	defer n.upkeep.Changed(r)
 	if req.Admin.Bulk {
 		_ = r.Store().WaitToMove(ctx) // The operation sees whether ctx has ended.

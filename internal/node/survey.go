@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rangekit/rangekit/internal/cluster"
 	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -22,7 +23,11 @@ const (
 func (n *Node) survey(ctx context.Context, req *wire.Request) (wire.Response, error) {
 	switch req.Kind {
 	case wire.KindDirectory:
-		return wire.Response{Directory: n.directory()}, nil
+		if req.Admin != nil {
+			n.awaitNews(ctx, req.Admin.Digest)
+		}
+		digest := cluster.Digest(n.monitor.Snapshot()) // Taken first, so that no news is missed.
+		return wire.Response{Directory: n.directory(), Digest: digest}, nil
 	case wire.KindLookup:
 		return n.page(n.holding(req.Admin.Keys)), nil
 	case wire.KindReplicas:
@@ -34,6 +39,22 @@ func (n *Node) survey(ctx context.Context, req *wire.Request) (wire.Response, er
 		return n.page(confirmed(ctx, n.overlapping(req.Span))), nil
 	default:
 		return wire.Response{}, req.Kind.Unhandled()
+	}
+}
+
+// awaitNews waits a while for the directory to have another digest.
+func (n *Node) awaitNews(ctx context.Context, digest uint64) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	for ctx.Err() == nil {
+		changed := n.monitor.Changed.Next()
+		if cluster.Digest(n.monitor.Snapshot()) != digest {
+			return
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
 	}
 }
 

@@ -247,6 +247,12 @@ type NodeInfo struct {
 	// fields below unset, also in what it passes on of other nodes.
 	Protocol       uint32
 	MachineVersion int64
+	// Misses lists the nodes that it does not find live.
+	Misses []rangedesc.NodeID
+	// SnapshotRate is its option, or zero.
+	SnapshotRate int64
+	// CertificateExpires is in Unix seconds, or zero if it has no certificate.
+	CertificateExpires int64
 }
 
 // StoreInfo is a store's capacity and load.
@@ -1536,6 +1542,35 @@ func (m *NodeInfo) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if m.CertificateExpires != 0 {
+		i = encodeVarintDisk(dAtA, i, uint64(m.CertificateExpires))
+		i--
+		dAtA[i] = 0x68
+	}
+	if m.SnapshotRate != 0 {
+		i = encodeVarintDisk(dAtA, i, uint64(m.SnapshotRate))
+		i--
+		dAtA[i] = 0x60
+	}
+	if len(m.Misses) > 0 {
+		dAtA22 := make([]byte, len(m.Misses)*10)
+		var j21 int
+		for _, num1 := range m.Misses {
+			num := uint64(num1)
+			for num >= 1<<7 {
+				dAtA22[j21] = uint8(uint64(num)&0x7f | 0x80)
+				num >>= 7
+				j21++
+			}
+			dAtA22[j21] = uint8(num)
+			j21++
+		}
+		i -= j21
+		copy(dAtA[i:], dAtA22[:j21])
+		i = encodeVarintDisk(dAtA, i, uint64(j21))
+		i--
+		dAtA[i] = 0x5a
+	}
 	if m.MachineVersion != 0 {
 		i = encodeVarintDisk(dAtA, i, uint64(m.MachineVersion))
 		i--
@@ -1653,21 +1688,21 @@ func (m *StoreInfo) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 		dAtA[i] = 0x48
 	}
 	if len(m.Broken) > 0 {
-		dAtA22 := make([]byte, len(m.Broken)*10)
-		var j21 int
+		dAtA24 := make([]byte, len(m.Broken)*10)
+		var j23 int
 		for _, num1 := range m.Broken {
 			num := uint64(num1)
 			for num >= 1<<7 {
-				dAtA22[j21] = uint8(uint64(num)&0x7f | 0x80)
+				dAtA24[j23] = uint8(uint64(num)&0x7f | 0x80)
 				num >>= 7
-				j21++
+				j23++
 			}
-			dAtA22[j21] = uint8(num)
-			j21++
+			dAtA24[j23] = uint8(num)
+			j23++
 		}
-		i -= j21
-		copy(dAtA[i:], dAtA22[:j21])
-		i = encodeVarintDisk(dAtA, i, uint64(j21))
+		i -= j23
+		copy(dAtA[i:], dAtA24[:j23])
+		i = encodeVarintDisk(dAtA, i, uint64(j23))
 		i--
 		dAtA[i] = 0x42
 	}
@@ -2441,6 +2476,19 @@ func (m *NodeInfo) Size() (n int) {
 	}
 	if m.MachineVersion != 0 {
 		n += 1 + sovDisk(uint64(m.MachineVersion))
+	}
+	if len(m.Misses) > 0 {
+		l = 0
+		for _, e := range m.Misses {
+			l += sovDisk(uint64(e))
+		}
+		n += 1 + sovDisk(uint64(l)) + l
+	}
+	if m.SnapshotRate != 0 {
+		n += 1 + sovDisk(uint64(m.SnapshotRate))
+	}
+	if m.CertificateExpires != 0 {
+		n += 1 + sovDisk(uint64(m.CertificateExpires))
 	}
 	return n
 }
@@ -6383,6 +6431,120 @@ func (m *NodeInfo) Unmarshal(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.MachineVersion |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 11:
+			if wireType == 0 {
+				var v rangedesc.NodeID
+				for shift := uint(0); ; shift += 7 {
+					if shift >= 64 {
+						return errIntOverflowDisk
+					}
+					if iNdEx >= l {
+						return io.ErrUnexpectedEOF
+					}
+					b := dAtA[iNdEx]
+					iNdEx++
+					v |= rangedesc.NodeID(b&0x7F) << shift
+					if b < 0x80 {
+						break
+					}
+				}
+				m.Misses = append(m.Misses, v)
+			} else if wireType == 2 {
+				var packedLen int
+				for shift := uint(0); ; shift += 7 {
+					if shift >= 64 {
+						return errIntOverflowDisk
+					}
+					if iNdEx >= l {
+						return io.ErrUnexpectedEOF
+					}
+					b := dAtA[iNdEx]
+					iNdEx++
+					packedLen |= int(b&0x7F) << shift
+					if b < 0x80 {
+						break
+					}
+				}
+				if packedLen < 0 {
+					return errInvalidLengthDisk
+				}
+				postIndex := iNdEx + packedLen
+				if postIndex < 0 {
+					return errInvalidLengthDisk
+				}
+				if postIndex > l {
+					return io.ErrUnexpectedEOF
+				}
+				var elementCount int
+				var count int
+				for _, integer := range dAtA[iNdEx:postIndex] {
+					if integer < 128 {
+						count++
+					}
+				}
+				elementCount = count
+				if elementCount != 0 && len(m.Misses) == 0 {
+					m.Misses = make([]rangedesc.NodeID, 0, elementCount)
+				}
+				for iNdEx < postIndex {
+					var v rangedesc.NodeID
+					for shift := uint(0); ; shift += 7 {
+						if shift >= 64 {
+							return errIntOverflowDisk
+						}
+						if iNdEx >= l {
+							return io.ErrUnexpectedEOF
+						}
+						b := dAtA[iNdEx]
+						iNdEx++
+						v |= rangedesc.NodeID(b&0x7F) << shift
+						if b < 0x80 {
+							break
+						}
+					}
+					m.Misses = append(m.Misses, v)
+				}
+			} else {
+				return fmt.Errorf("proto: wrong wireType = %d for field Misses", wireType)
+			}
+		case 12:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SnapshotRate", wireType)
+			}
+			m.SnapshotRate = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowDisk
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.SnapshotRate |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 13:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field CertificateExpires", wireType)
+			}
+			m.CertificateExpires = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowDisk
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.CertificateExpires |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica"
 	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
@@ -112,6 +113,8 @@ type Request struct {
 	Payload []byte
 	ID      []byte
 	Admin   *Admin
+	// Onward, unless zero, is the node to which the recipient is to pass the request on.
+	Onward rangedesc.NodeID
 }
 
 // Admin holds the arguments of the rarer calls.
@@ -137,6 +140,8 @@ type Admin struct {
 	Bulk bool
 	// Protocol, with a join, is the newest that the joiner speaks.
 	Protocol uint32
+	// Digest has a KindDirectory wait until the directory's digest is another.
+	Digest uint64
 }
 
 // Response answers the Request with the same Call.
@@ -151,6 +156,8 @@ type Response struct {
 	Directory *Directory
 	// Check names the checksums that a KindCheck has had taken.
 	Check uint64
+	// Digest is that of Directory, from protocol 2 on.
+	Digest uint64
 }
 
 // Report is one replica's account of its range.
@@ -176,6 +183,22 @@ type Report struct {
 	Cut uint64
 	// Unmanaged says that its node is Manual.
 	Unmanaged bool
+	// Ailments are those of the leader's followers.
+	Ailments []Ailment
+	// Blocked says that too few of them take entries for any to commit.
+	Blocked bool
+	// These come from any replica, from protocol 2 on. Stuck says what keeps it from applying
+	// its log, and Hung how many of its queries have not returned.
+	Stuck       string
+	Hung        int64
+	ResultBytes int64
+}
+
+// Ailment is a replica.Ailment.
+type Ailment struct {
+	Store  rangedesc.StoreID
+	Health replica.Health
+	Why    string
 }
 
 // Activity is the operation that owns a range.
@@ -719,6 +742,11 @@ func (m *Request) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if m.Onward != 0 {
+		i = encodeVarintNet(dAtA, i, uint64(m.Onward))
+		i--
+		dAtA[i] = 0x48
+	}
 	if m.Admin != nil {
 		{
 			size, err := m.Admin.MarshalToSizedBuffer(dAtA[:i])
@@ -798,6 +826,14 @@ func (m *Admin) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if m.Digest != 0 {
+		i -= 8
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Digest))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x91
+	}
 	if m.Protocol != 0 {
 		i = encodeVarintNet(dAtA, i, uint64(m.Protocol))
 		i--
@@ -972,6 +1008,12 @@ func (m *Response) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if m.Digest != 0 {
+		i -= 8
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Digest))
+		i--
+		dAtA[i] = 0x49
+	}
 	if m.Check != 0 {
 		i -= 8
 		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Check))
@@ -1077,6 +1119,57 @@ func (m *Report) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if m.Blocked {
+		i--
+		if m.Blocked {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xa0
+	}
+	if m.ResultBytes != 0 {
+		i = encodeVarintNet(dAtA, i, uint64(m.ResultBytes))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x98
+	}
+	if m.Hung != 0 {
+		i = encodeVarintNet(dAtA, i, uint64(m.Hung))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x90
+	}
+	if len(m.Stuck) > 0 {
+		i -= len(m.Stuck)
+		copy(dAtA[i:], m.Stuck)
+		i = encodeVarintNet(dAtA, i, uint64(len(m.Stuck)))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x8a
+	}
+	if len(m.Ailments) > 0 {
+		for iNdEx := len(m.Ailments) - 1; iNdEx >= 0; iNdEx-- {
+			{
+				size, err := m.Ailments[iNdEx].MarshalToSizedBuffer(dAtA[:i])
+				if err != nil {
+					return 0, err
+				}
+				i -= size
+				i = encodeVarintNet(dAtA, i, uint64(size))
+			}
+			i--
+			dAtA[i] = 0x1
+			i--
+			dAtA[i] = 0x82
+		}
+	}
 	if m.Unmanaged {
 		i--
 		if m.Unmanaged {
@@ -1199,6 +1292,46 @@ func (m *Report) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	}
 	i--
 	dAtA[i] = 0xa
+	return len(dAtA) - i, nil
+}
+
+func (m *Ailment) Marshal() (dAtA []byte, err error) {
+	size := m.Size()
+	dAtA = make([]byte, size)
+	n, err := m.MarshalToSizedBuffer(dAtA[:size])
+	if err != nil {
+		return nil, err
+	}
+	return dAtA[:n], nil
+}
+
+func (m *Ailment) MarshalTo(dAtA []byte) (int, error) {
+	size := m.Size()
+	return m.MarshalToSizedBuffer(dAtA[:size])
+}
+
+func (m *Ailment) MarshalToSizedBuffer(dAtA []byte) (int, error) {
+	i := len(dAtA)
+	_ = i
+	var l int
+	_ = l
+	if len(m.Why) > 0 {
+		i -= len(m.Why)
+		copy(dAtA[i:], m.Why)
+		i = encodeVarintNet(dAtA, i, uint64(len(m.Why)))
+		i--
+		dAtA[i] = 0x1a
+	}
+	if m.Health != 0 {
+		i = encodeVarintNet(dAtA, i, uint64(m.Health))
+		i--
+		dAtA[i] = 0x10
+	}
+	if m.Store != 0 {
+		i = encodeVarintNet(dAtA, i, uint64(m.Store))
+		i--
+		dAtA[i] = 0x8
+	}
 	return len(dAtA) - i, nil
 }
 
@@ -1550,6 +1683,9 @@ func (m *Request) Size() (n int) {
 		l = m.Admin.Size()
 		n += 1 + l + sovNet(uint64(l))
 	}
+	if m.Onward != 0 {
+		n += 1 + sovNet(uint64(m.Onward))
+	}
 	return n
 }
 
@@ -1619,6 +1755,9 @@ func (m *Admin) Size() (n int) {
 	if m.Protocol != 0 {
 		n += 2 + sovNet(uint64(m.Protocol))
 	}
+	if m.Digest != 0 {
+		n += 10
+	}
 	return n
 }
 
@@ -1660,6 +1799,9 @@ func (m *Response) Size() (n int) {
 		n += 1 + l + sovNet(uint64(l))
 	}
 	if m.Check != 0 {
+		n += 9
+	}
+	if m.Digest != 0 {
 		n += 9
 	}
 	return n
@@ -1721,6 +1863,44 @@ func (m *Report) Size() (n int) {
 	}
 	if m.Unmanaged {
 		n += 2
+	}
+	if len(m.Ailments) > 0 {
+		for _, e := range m.Ailments {
+			l = e.Size()
+			n += 2 + l + sovNet(uint64(l))
+		}
+	}
+	l = len(m.Stuck)
+	if l > 0 {
+		n += 2 + l + sovNet(uint64(l))
+	}
+	if m.Hung != 0 {
+		n += 2 + sovNet(uint64(m.Hung))
+	}
+	if m.ResultBytes != 0 {
+		n += 2 + sovNet(uint64(m.ResultBytes))
+	}
+	if m.Blocked {
+		n += 3
+	}
+	return n
+}
+
+func (m *Ailment) Size() (n int) {
+	if m == nil {
+		return 0
+	}
+	var l int
+	_ = l
+	if m.Store != 0 {
+		n += 1 + sovNet(uint64(m.Store))
+	}
+	if m.Health != 0 {
+		n += 1 + sovNet(uint64(m.Health))
+	}
+	l = len(m.Why)
+	if l > 0 {
+		n += 1 + l + sovNet(uint64(l))
 	}
 	return n
 }
@@ -3453,6 +3633,25 @@ func (m *Request) Unmarshal(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 9:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Onward", wireType)
+			}
+			m.Onward = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowNet
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Onward |= rangedesc.NodeID(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := skipNet(dAtA[iNdEx:])
@@ -3924,6 +4123,16 @@ func (m *Admin) Unmarshal(dAtA []byte) error {
 					break
 				}
 			}
+		case 18:
+			if wireType != 1 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Digest", wireType)
+			}
+			m.Digest = 0
+			if (iNdEx + 8) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.Digest = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			iNdEx += 8
 		default:
 			iNdEx = preIndex
 			skippy, err := skipNet(dAtA[iNdEx:])
@@ -4212,6 +4421,16 @@ func (m *Response) Unmarshal(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			m.Check = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			iNdEx += 8
+		case 9:
+			if wireType != 1 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Digest", wireType)
+			}
+			m.Digest = 0
+			if (iNdEx + 8) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.Digest = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
 		default:
 			iNdEx = preIndex
@@ -4639,6 +4858,250 @@ func (m *Report) Unmarshal(dAtA []byte) error {
 				}
 			}
 			m.Unmanaged = bool(v != 0)
+		case 16:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Ailments", wireType)
+			}
+			var msglen int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowNet
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				msglen |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			if msglen < 0 {
+				return errInvalidLengthNet
+			}
+			postIndex := iNdEx + msglen
+			if postIndex < 0 {
+				return errInvalidLengthNet
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.Ailments = append(m.Ailments, Ailment{})
+			if err := m.Ailments[len(m.Ailments)-1].Unmarshal(dAtA[iNdEx:postIndex]); err != nil {
+				return err
+			}
+			iNdEx = postIndex
+		case 17:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Stuck", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowNet
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return errInvalidLengthNet
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return errInvalidLengthNet
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.Stuck = string(dAtA[iNdEx:postIndex])
+			iNdEx = postIndex
+		case 18:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Hung", wireType)
+			}
+			m.Hung = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowNet
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Hung |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 19:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field ResultBytes", wireType)
+			}
+			m.ResultBytes = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowNet
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.ResultBytes |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 20:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Blocked", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowNet
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Blocked = bool(v != 0)
+		default:
+			iNdEx = preIndex
+			skippy, err := skipNet(dAtA[iNdEx:])
+			if err != nil {
+				return err
+			}
+			if (skippy < 0) || (iNdEx+skippy) < 0 {
+				return errInvalidLengthNet
+			}
+			if (iNdEx + skippy) > l {
+				return io.ErrUnexpectedEOF
+			}
+			iNdEx += skippy
+		}
+	}
+
+	if iNdEx > l {
+		return io.ErrUnexpectedEOF
+	}
+	return nil
+}
+func (m *Ailment) Unmarshal(dAtA []byte) error {
+	l := len(dAtA)
+	iNdEx := 0
+	for iNdEx < l {
+		preIndex := iNdEx
+		var wire uint64
+		for shift := uint(0); ; shift += 7 {
+			if shift >= 64 {
+				return errIntOverflowNet
+			}
+			if iNdEx >= l {
+				return io.ErrUnexpectedEOF
+			}
+			b := dAtA[iNdEx]
+			iNdEx++
+			wire |= uint64(b&0x7F) << shift
+			if b < 0x80 {
+				break
+			}
+		}
+		fieldNum := int32(wire >> 3)
+		wireType := int(wire & 0x7)
+		if wireType == 4 {
+			return fmt.Errorf("proto: Ailment: wiretype end group for non-group")
+		}
+		if fieldNum <= 0 {
+			return fmt.Errorf("proto: Ailment: illegal tag %d (wire type %d)", fieldNum, wire)
+		}
+		switch fieldNum {
+		case 1:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Store", wireType)
+			}
+			m.Store = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowNet
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Store |= rangedesc.StoreID(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 2:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Health", wireType)
+			}
+			m.Health = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowNet
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Health |= replica.Health(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 3:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Why", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowNet
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return errInvalidLengthNet
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return errInvalidLengthNet
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.Why = string(dAtA[iNdEx:postIndex])
+			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
 			skippy, err := skipNet(dAtA[iNdEx:])

@@ -15,7 +15,7 @@ import (
 )
 
 // Tick is how often a driver that is awake must be ticked. An election starts after
-// ten to twenty ticks of silence.
+// ten to twenty ticks of silence, and after up to three times that if elections keep failing.
 const Tick = 100 * time.Millisecond
 
 const electionTicks = 10
@@ -87,6 +87,8 @@ type incarnation struct {
 	leader   rangedesc.ReplicaID // Likewise. Zero if unknown.
 	stepped  bool                // Raft has taken a message or a tick since, so those and log may be out of date.
 	campaign bool                // An election is to start as soon as it may.
+	election election
+	own      condition
 
 	last      uint64          // The end of the log, counting proposals that are not yet drained.
 	announce  uint64          // The last entry whose commit followers should hear of at once.

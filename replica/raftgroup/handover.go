@@ -1,22 +1,31 @@
 package raftgroup
 
-import "github.com/rangekit/rangekit/rangedesc"
+import (
+	"math/rand/v2"
+
+	"go.etcd.io/raft/v3/tracker"
+
+	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica"
+)
 
 // handOver is a change of leader that costs no election timeout and leaves no
-// write in doubt. The leader stops proposing and applies its whole log before
-// it invites the target. The target applies what is committed before it
+// write in doubt. The leader stops proposing. It invites the target once it has applied
+// its whole log, and the target has no backlog. The target applies what is committed before it
 // accepts, since Raft ignores the invitation while a conf change is unapplied.
 type handOver struct {
 	// On the leader:
 	to      rangedesc.ReplicaID // Zero if there is none.
-	ticks   int                 // Since it began.
+	ticks   int                 // Since it began, or since the invitation.
 	invited bool
+	ailing  bool // The leader is behind or stuck, so it does not wait to apply its log.
+	overdue int  // Ticks for which the leader has been behind while a follower was not.
 
 	// On the target:
 	invitation *Message
 }
 
-// startHandOver starts to pass the leadership on. It gives up after an election timeout.
+// startHandOver starts to pass the leadership on. It gives up if a step takes seconds.
 func (d *Driver) startHandOver(to rangedesc.ReplicaID) {
 	d.Wake()
 	d.abortHandOver()
@@ -37,8 +46,9 @@ func (d *Driver) abortHandOver() {
 // advanceHandOver sends or accepts the invitation if it is time, and reports whether it did.
 func (d *Driver) advanceHandOver() bool {
 	switch h := &d.handOver; {
-	case h.to != 0 && !h.invited && d.applied.Index == d.last:
+	case h.to != 0 && !h.invited && d.readyToInvite():
 		h.invited = true
+		h.ticks = 0
 		d.tellCommit(d.peer(h.to)) // It may not know that it has become a voter.
 		d.node.TransferLeader(uint64(h.to))
 	case h.invitation != nil && d.applied.Index == d.hard.Commit:
@@ -50,9 +60,48 @@ func (d *Driver) advanceHandOver() bool {
 	return true
 }
 
+func (d *Driver) readyToInvite() bool {
+	target := d.peer(d.handOver.to)
+	return (d.handOver.ailing || d.applied.Index == d.last) && (target == nil || target.applyLag < Tick)
+}
+
 func (d *Driver) tickHandOver() {
-	d.handOver.ticks++
-	if d.handOver.ticks >= electionTicks {
+	h := &d.handOver
+	h.ticks++
+	switch {
+	case !d.HandingOver():
+		d.abdicateIfAiling()
+	case h.invited && h.ticks >= electionTicks || h.ticks >= 2*electionTicks:
 		d.abortHandOver()
 	}
+}
+
+// abdicateIfAiling starts a hand-over if the leader is unwell and a follower is not. One
+// that is only behind waits a second, since a long command leaves all replicas so in turn.
+func (d *Driver) abdicateIfAiling() {
+	own := d.Condition()
+	health := d.judge(d.self, own)
+	var heirs []rangedesc.ReplicaID
+	if health >= replica.Behind {
+		heirs = d.heirs()
+	}
+	if len(heirs) == 0 {
+		d.handOver.overdue = 0
+		return
+	}
+	d.handOver.overdue++
+	if health == replica.Unfit || d.handOver.overdue >= electionTicks {
+		d.startHandOver(heirs[rand.IntN(len(heirs))])
+		d.handOver.ailing = own.Stuck || own.Lag >= replica.BehindAfter
+	}
+}
+
+// heirs returns the voters that could take over at once.
+func (d *Driver) heirs() (heirs []rangedesc.ReplicaID) {
+	d.followers(func(p *peer, progress tracker.Progress) {
+		if p.Type.VotesAfter() && !p.lagging() && d.judge(p.Replica, d.describe(p, progress)) == replica.CaughtUp {
+			heirs = append(heirs, p.ReplicaID)
+		}
+	})
+	return heirs
 }

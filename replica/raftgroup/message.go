@@ -44,6 +44,14 @@ func (m *Message) Introduces() bool {
 	return t == raftpb.MsgApp || t == raftpb.MsgHeartbeat || t == raftpb.MsgVote || t == raftpb.MsgPreVote
 }
 
+// MayOvertake reports whether m is small, and may arrive before messages that were sent
+// earlier. A transport should keep such messages from waiting behind entries, since
+// they are what holds off an election.
+func (m *Message) MayOvertake() bool {
+	t := m.kind()
+	return m.Probe != 0 || isVote(t) || t == raftpb.MsgHeartbeatResp || t == raftpb.MsgHeartbeat && m.Sleep == 0
+}
+
 // Validate checks what can be checked of a peer's message without its group.
 func (m *Message) Validate() error {
 	const most = math.MaxInt64 / 2 // Far from overflow, and beyond any real log.

@@ -16,11 +16,10 @@ type peer struct {
 	rangedesc.Replica
 	answers  uint64 // How often it has answered an append, a heartbeat or a probe.
 	probed   uint64 // The last probe that it answered.
-	silent   int    // Ticks since its last answer.
 	pinned   bool   // A snapshot is on its way there, so the log after pinnedAt is kept.
 	pinnedAt uint64
-	filled   bool // It has acknowledged part of the log in this term.
 	demoted  bool // It has been more than a learner, so as one it is on its way out.
+	standing
 }
 
 // reachable is false of a new learner, which hears nothing until its snapshot:

@@ -57,13 +57,15 @@ func (d *Driver) sendProbe() {
 	}
 }
 
-// wakeLeader wakes a leader that sleeps in the belief that this follower does. One that
-// cannot campaign has no other way to. No follower wakes, and no answer counts.
+// wakeLeader wakes a leader that sleeps in the belief that this follower does, before the
+// follower gives it up. No follower wakes, and no answer counts.
 func (d *Driver) wakeLeader() {
 	for _, p := range d.peers {
-		m := d.message(p.Replica, 0)
-		m.Probe = math.MaxUint64
-		d.env.Send(m)
+		if d.live(p.Replica) {
+			m := d.message(p.Replica, 0)
+			m.Probe = math.MaxUint64
+			d.env.Send(m)
+		}
 	}
 }
 
@@ -89,6 +91,7 @@ func (d *Driver) stepProbe(m *Message) bool {
 	default:
 		p.probed = max(p.probed, m.Probe)
 		p.answers++
+		p.hear(m)
 	}
 	return true
 }
@@ -99,6 +102,7 @@ func (d *Driver) answerProbe(m *Message) (woken bool) {
 	answer.LogTerm = m.Term
 	// A higher term that is not yet drained has not been told to anyone either.
 	answer.Term = max(d.hard.Term, m.Term)
+	d.addCondition(answer)
 	d.env.Send(answer)
 	if d.isLeader() {
 		d.Wake()

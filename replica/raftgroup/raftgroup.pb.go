@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"math/bits"
+	"time"
 
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -64,6 +65,11 @@ type Message struct {
 	Proof *rangedesc.Descriptor
 	// Stamp is for the Env to use. A Driver neither sets nor reads it.
 	Stamp uint64
+	// An answer to a leader has the index that its sender has applied, the age of the oldest
+	// committed entry that it has not, and whether it is stuck. Plain Raft leaves these unset.
+	Applied uint64
+	Lag     time.Duration
+	Stuck   bool
 }
 
 func (m *EntryID) Marshal() (dAtA []byte, err error) {
@@ -217,6 +223,32 @@ func (m *Message) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if m.Stuck {
+		i--
+		if m.Stuck {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xb0
+	}
+	if m.Lag != 0 {
+		i = encodeVarintRaftgroup(dAtA, i, uint64(m.Lag))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xa8
+	}
+	if m.Applied != 0 {
+		i = encodeVarintRaftgroup(dAtA, i, uint64(m.Applied))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xa0
+	}
 	if m.Stamp != 0 {
 		i = encodeVarintRaftgroup(dAtA, i, uint64(m.Stamp))
 		i--
@@ -503,6 +535,15 @@ func (m *Message) Size() (n int) {
 	}
 	if m.Stamp != 0 {
 		n += 2 + sovRaftgroup(uint64(m.Stamp))
+	}
+	if m.Applied != 0 {
+		n += 2 + sovRaftgroup(uint64(m.Applied))
+	}
+	if m.Lag != 0 {
+		n += 2 + sovRaftgroup(uint64(m.Lag))
+	}
+	if m.Stuck {
+		n += 3
 	}
 	return n
 }
@@ -1354,6 +1395,64 @@ func (m *Message) Unmarshal(dAtA []byte) error {
 					break
 				}
 			}
+		case 20:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Applied", wireType)
+			}
+			m.Applied = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowRaftgroup
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Applied |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 21:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Lag", wireType)
+			}
+			m.Lag = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowRaftgroup
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Lag |= time.Duration(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 22:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Stuck", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowRaftgroup
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Stuck = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := skipRaftgroup(dAtA[iNdEx:])

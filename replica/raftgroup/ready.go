@@ -28,6 +28,7 @@ func (d *Driver) advanceCampaign() bool {
 		return false
 	}
 	d.campaign = false
+	d.election.begin()
 	_ = d.node.Campaign() // It cannot fail.
 	return true
 }
@@ -82,8 +83,10 @@ func (d *Driver) leaderMoved() {
 	d.handOver.to = 0
 	d.floor = 0
 	for i := range d.peers {
-		d.peers[i].silent = 0
-		d.peers[i].filled = false
+		d.peers[i].standing = standing{owed: d.hard.Commit}
+	}
+	if d.leader != 0 {
+		d.election = election{}
 	}
 	if d.replica != nil {
 		d.replica.SetLeader(d.hard.Term, d.leader)
@@ -134,6 +137,9 @@ func (d *Driver) propose(appendEntry func() error) (at EntryID, ok bool) {
 		return at, false
 	}
 	d.last++
+	for i := range d.peers {
+		d.peers[i].chargeEntry()
+	}
 	return EntryID{Index: d.last, Term: d.hard.Term}, true
 }
 

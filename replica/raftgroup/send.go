@@ -25,8 +25,34 @@ func (d *Driver) send(m *raftpb.Message) {
 	if isVote(m.GetType()) && d.conf.Index != 0 {
 		out.Conf = &d.conf
 	}
+	switch t := m.GetType(); {
+	case isAnswer(t):
+		d.addCondition(out)
+	case t == raftpb.MsgVoteResp && !out.Reject:
+		d.election.restart()
+	case t == raftpb.MsgApp && d.repeats(to, out):
+		clear(out.Entries)
+		out.Entries = out.Entries[:0]
+	}
 	d.env.Send(out)
 	clear(out.Entries) // So as not to keep their data.
+}
+
+// repeats reports whether an append is large, and one that Raft will send again with each
+// heartbeat until it is answered. On a narrow link the copies would pile up. Without its
+// entries it finds the end of the follower's log just as well, and they follow once.
+func (d *Driver) repeats(to *peer, app *Message) (repeats bool) {
+	const largeBytes = 64 << 10
+	size := 0
+	for i := range app.Entries {
+		size += len(app.Entries[i].Data)
+	}
+	if size >= largeBytes {
+		d.followers(func(p *peer, progress tracker.Progress) {
+			repeats = repeats || p == to && progress.State == tracker.StateProbe
+		})
+	}
+	return repeats
 }
 
 // tellCommit has a leader tell a follower the commit index. That takes an append,

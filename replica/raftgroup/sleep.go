@@ -39,6 +39,7 @@ func (d *Driver) hear(m *Message) {
 	d.Wake()
 	if m.Term >= d.hard.Term && (t == raftpb.MsgApp || t == raftpb.MsgHeartbeat) {
 		d.sleep.silent = 0
+		d.election = election{}
 		if m.Commit == d.last {
 			d.sleep.under = m.Sleep
 		}
@@ -75,7 +76,10 @@ func (d *Driver) maySleep() bool {
 	desc := d.state.Desc
 	may := d.Leading() && !d.HandingOver() && !desc.Changing() && desc.HasQuorum(d.live)
 	d.followers(func(p *peer, progress tracker.Progress) {
-		may = may && !p.pinned && (progress.Match == d.last || !d.live(p.Replica))
+		// What a follower last said of itself must still be true when the leader wakes.
+		f := d.describe(p, progress)
+		rested := f.Match == d.last && (f.Silent || f.Lag < paceAfter && !f.Stuck && !f.Unproven)
+		may = may && !p.pinned && (rested || !d.live(p.Replica))
 	})
 	return may
 }
@@ -94,10 +98,11 @@ func (d *Driver) PeerChanged(node rangedesc.NodeID) (work bool) {
 	}
 	defer d.haltOnPanic()
 	d.sleep.told = false
+	d.election.failures = min(d.election.failures, 1) // The next may well succeed.
 	switch desc := d.state.Desc; {
 	case d.leader == 0 && d.hard.Vote == uint64(d.self.ReplicaID) && desc.HasQuorum(d.live):
 		// It probably led last, so after a restart it alone need not wait its turn.
-		d.Campaign()
+		d.election.hurry()
 	case !d.sleep.asleep:
 		return false
 	case d.isLeader():
@@ -109,7 +114,7 @@ func (d *Driver) PeerChanged(node rangedesc.NodeID) (work bool) {
 		return false
 	default:
 		// An unticked follower would go on refusing votes out of loyalty.
-		_ = d.node.ForgetLeader() // It cannot fail.
+		d.forgetLeader()
 	}
 	d.Wake()
 	return true

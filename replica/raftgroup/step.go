@@ -45,7 +45,7 @@ func (d *Driver) stepRaft(m *Message) error {
 	case m.Term < d.hard.Term:
 	case isAnswer(t):
 		from.answers++
-		from.silent = 0
+		from.hear(m)
 		from.filled = from.filled || t == raftpb.MsgAppResp && !m.Reject
 	case t == raftpb.MsgTimeoutNow:
 		d.handOver.invitation = m

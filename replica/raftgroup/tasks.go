@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 
 	"go.etcd.io/raft/v3/raftpb"
-	"go.etcd.io/raft/v3/tracker"
 
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
@@ -108,12 +107,9 @@ func (t *tasks) Propose(ctx context.Context, term uint64, cc *raftpb.ConfChangeV
 
 // Progress implements replica.Group.
 func (t *tasks) Progress(ctx context.Context, ping bool) (replica.Progress, error) {
-	all := replica.Progress{Followers: map[rangedesc.ReplicaID]replica.Follower{}}
+	var all replica.Progress
 	err := t.asLeader(ctx, func(d *Driver) bool {
-		all.Commit = d.hard.Commit
-		d.followers(func(p *peer, progress tracker.Progress) {
-			all.Followers[p.ReplicaID] = replica.Follower{Match: progress.Match, Answers: p.answers}
-		})
+		all = d.Progress()
 		if ping {
 			d.probe()
 		}

@@ -1,62 +1,74 @@
 package raftgroup
 
+import "github.com/rangekit/rangekit/replica"
+
 // Load is what the driver's owner has in hand for the replica, at a tick.
 type Load struct {
 	// Busy says that it has requests or writes under way, so the group must not sleep.
 	Busy bool
+	// Stuck says that applying the log has made no progress for seconds. Such a replica
+	// passes its leadership on, and its leader does without it.
+	Stuck bool
+	// NoElection says that the owner has as many elections under way as it can bear.
+	// One that is due then waits for a later tick. See Driver.Electing.
+	NoElection bool
 	// Stored is the applied index that a restart would find. The log after it is kept.
 	Stored uint64
 }
 
-// Tick advances the group's clock. It may truncate the log, start a snapshot for a
-// follower that the log no longer reaches, or put the group to sleep.
+// Tick advances the group's clock. It may start an election or a hand-over, truncate the log,
+// start a snapshot for a follower that the log no longer reaches, or put the group to sleep.
 func (d *Driver) Tick(load Load) {
 	d.Drain()
 	if d.stopped != nil {
 		return
 	}
 	defer d.haltOnPanic()
+	d.own.stuck = load.Stuck
+	d.own.unapplied.note(d.applied.Index, d.hard.Commit)
 	rested := !load.Busy && d.applied.Index == d.last
 	if d.isLeader() {
 		d.tickLeader(load, rested)
 	} else {
-		d.tickFollower(rested)
+		d.tickFollower(load, rested)
 	}
 	d.truncate(load.Stored)
-	switch {
-	case d.sleep.asleep:
-	case d.manualElections && !d.isLeader(): // Its election timer stands still.
-	case d.sleep.silent >= electionTicks/2 && !d.mayCampaign():
-		// Its election timer has to stand still. That must not keep it loyal to a lost leader.
-		d.forgetLeaderAfter(electionTicks)
-	default:
-		d.stepped = true
-		d.node.Tick()
-	}
 }
 
 func (d *Driver) tickLeader(load Load, rested bool) {
 	d.sleep.silent = 0
-	d.tickHandOver()
 	if load.Busy && !d.answered(d.probes) {
 		d.sendProbe()
 	}
 	d.surveyFollowers()
+	d.tickHandOver()
 	d.tickLeaderSleep(rested)
-}
-
-func (d *Driver) tickFollower(rested bool) {
-	d.sleep.asleep = rested && d.sleep.under != 0 && d.leaderStands()
-	d.sleep.silent++
-	d.forgetLeaderAfter(2 * electionTicks) // A replica that cannot campaign would name it for ever.
-	if d.sleep.silent%electionTicks == 0 {
-		d.wakeLeader()
+	if !d.sleep.asleep {
+		d.stepped = true
+		d.node.Tick() // Only a leader's Raft is ticked: see election.
 	}
 }
 
-func (d *Driver) forgetLeaderAfter(ticks int) {
-	if d.sleep.silent == ticks {
+func (d *Driver) tickFollower(load Load, rested bool) {
+	const twoHeartbeats = 5 // Ticks, with one to spare.
+	d.sleep.asleep = rested && d.sleep.under != 0 && d.leaderStands()
+	d.sleep.silent++
+	if d.sleep.asleep {
+		return
+	}
+	if d.sleep.silent%electionTicks == twoHeartbeats {
+		d.wakeLeader()
+	}
+	if d.sleep.silent >= electionTicks && d.leader != 0 {
 		d.forgetLeader()
+	}
+	// It would not be elected without a live quorum, and could not serve if it is behind.
+	unlikely := d.sleep.silent >= electionTicks && (!d.state.Desc.HasQuorum(d.live) || d.judge(d.self, d.Condition()) >= replica.Behind)
+	due := d.election.tick(unlikely)
+	votes := d.replica != nil && (d.self.Type.VotesBefore() || d.self.Type.VotesAfter())
+	if due && votes && !load.NoElection && !d.manualElections && d.mayCampaign() {
+		d.campaign = true
+		d.advanceCampaign()
 	}
 }
 

@@ -127,14 +127,17 @@ func (t *tasks) SendSnapshot(ctx context.Context, to rangedesc.Replica, urgent b
 
 // startCatchUp sends a snapshot to a follower that the log no longer reaches, for as
 // long as the replica leads in term.
-func (t *tasks) startCatchUp(to rangedesc.Replica, term uint64) {
+func (t *tasks) startCatchUp(from, to rangedesc.Replica, term uint64) {
 	transfer := t.register(to, true)
 	if transfer == nil {
 		return
 	}
 	t.env.Go(func() {
 		defer t.unregister(transfer)
-		ctx, cancel := context.WithTimeout(t.life, learner.DefaultChangeTimeout(t.size()))
+		sender, _ := t.env.Store(from.StoreID)
+		recipient, _ := t.env.Store(to.StoreID)
+		limits := learner.Options{Bytes: t.size(), SnapshotRate: learner.LowerRate(sender.SnapshotRate, recipient.SnapshotRate)}
+		ctx, cancel := context.WithTimeout(t.life, limits.Timeout())
 		defer cancel()
 		t.env.Go(func() {
 			defer cancel()

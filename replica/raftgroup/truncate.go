@@ -28,7 +28,8 @@ func (d *Driver) surveyFollowers() {
 	keep, size := d.retention, d.tasks.size()
 	floor := d.applied.Index
 	d.followers(func(p *peer, progress tracker.Progress) {
-		p.silent++
+		needsSnapshot := progress.Next <= d.log.Truncated()
+		p.tick(progress.Match, d.hard.Commit, needsSnapshot || progress.Match < d.hard.Commit && !d.live(p.Replica))
 		answering := p.answers > 0 && p.silent <= electionTicks
 		limit := min(max(size, keep.MinBytes), keep.MaxBytes)
 		if answering {
@@ -39,8 +40,8 @@ func (d *Driver) surveyFollowers() {
 			floor = min(floor, p.pinnedAt)
 		case p.Type == rangedesc.Learner: // Its change has a deadline, and sends its snapshot.
 			floor = min(floor, progress.Match)
-		case answering && progress.Next <= d.log.Truncated():
-			d.tasks.startCatchUp(p.Replica, d.hard.Term)
+		case answering && needsSnapshot:
+			d.tasks.startCatchUp(d.self, p.Replica, d.hard.Term)
 		case d.log.BytesAfter(0) < limit:
 			floor = min(floor, progress.Match)
 		}

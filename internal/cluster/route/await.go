@@ -31,6 +31,7 @@ type backlog struct {
 	reasons []string      // One for each range, and for each gap where no replica answers.
 	stuck   int           // How many of them cannot be dealt with as things are.
 	time    time.Duration // What the changes may take, one after another.
+	rate    int64         // The cluster's limit on snapshots.
 }
 
 func (b *backlog) add(report wire.Report, reason string, stuck bool) {
@@ -38,7 +39,7 @@ func (b *backlog) add(report wire.Report, reason string, stuck bool) {
 		reason += " (" + report.Trouble + ")"
 	}
 	b.reasons = append(b.reasons, fmt.Sprintf("%v: %s", report.Desc.RangeID, reason))
-	b.time += learner.DefaultChangeTimeout(report.Bytes)
+	b.time += learner.Options{Bytes: report.TotalBytes(), SnapshotRate: b.rate}.Timeout()
 	if stuck {
 		b.stuck++
 	}
@@ -83,6 +84,7 @@ func (r *Router) findBacklog(ctx context.Context, g goal, confirmed bool) (*back
 	if err != nil {
 		return b, err
 	}
+	b.rate = r.directory.SnapshotRate()
 	var survey Survey
 	if confirmed {
 		survey.Ranges, err = r.Ranges(ctx, rangedesc.Span{})
@@ -150,8 +152,38 @@ func (r *Router) await(ctx context.Context, g goal) error {
 	return errs.Errorf("%w while waiting for this: %s", ctx.Err(), waitingFor)
 }
 
-// WaitReplicated returns once every range meets the policy.
-func (r *Router) WaitReplicated(ctx context.Context) error {
+// countdown turns the sizes of a backlog into progress that never falls. progress may be nil.
+func countdown(before int, progress func(done, total int)) func(left int) {
+	if progress == nil {
+		return nil
+	}
+	done := 0
+	return func(left int) {
+		done += max(before-left, 0)
+		before = left
+		progress(done, done+left)
+	}
+}
+
+// lag says which of a range's replicas has yet to catch up, by its leader's report, or is empty.
+func lag(report wire.Report) string {
+	for _, a := range report.Ailing() {
+		if _, member := report.Desc.OnStore(a.Store); member {
+			return a.String()
+		}
+	}
+	switch {
+	case report.Stuck != "":
+		return fmt.Sprintf("the replica on %v is stuck", report.Store)
+	case len(report.Snapshots) > 0: // A leader of protocol 1 says no more than this.
+		return fmt.Sprintf("the replica on %v needs a snapshot", report.Snapshots[0].To)
+	default:
+		return ""
+	}
+}
+
+// WaitReplicated returns once every range meets the policy, and all its replicas have caught up.
+func (r *Router) WaitReplicated(ctx context.Context, progress func(done, total int)) error {
 	// Nodes may still be joining, so a policy that cannot be met is given a while.
 	stuckTimeout := 30 * time.Second
 	if deadline, ok := ctx.Deadline(); ok {
@@ -171,6 +203,8 @@ func (r *Router) WaitReplicated(ctx context.Context) error {
 		}
 		due := uncut || len(verdict.To.Voters) > 0 // Upkeep has something to do.
 		switch {
+		case lack == "" && lag(report) != "":
+			b.add(report, lag(report), false)
 		case lack == "":
 		case due && report.Unmanaged && report.Activity == nil && !view.Draining(now.Desc):
 			b.add(report, lack+", and its leader's node is Manual", true)
@@ -178,7 +212,7 @@ func (r *Router) WaitReplicated(ctx context.Context) error {
 			b.add(report, lack, !due && lack == verdict.Unmet)
 		}
 	}
-	return r.await(ctx, goal{check: check, stuckTimeout: stuckTimeout})
+	return r.await(ctx, goal{check: check, stuckTimeout: stuckTimeout, progress: countdown(0, progress)})
 }
 
 // Drain marks a store as draining, and returns once no range has a replica there.
@@ -205,12 +239,7 @@ func (r *Router) Drain(ctx context.Context, id rangedesc.StoreID, progress func(
 	if progress != nil {
 		// Moves start with the mark, so count first. A poll that fails counts nothing.
 		b, _ := r.findBacklog(ctx, g, false)
-		done, before := 0, len(b.reasons)
-		g.progress = func(left int) {
-			done += max(before-left, 0)
-			before = left
-			progress(done, done+left)
-		}
+		g.progress = countdown(len(b.reasons), progress)
 	}
 	if _, err := r.Record(ctx, &wire.RecordChange{Drain: id}); err != nil {
 		return err

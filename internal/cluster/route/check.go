@@ -25,7 +25,7 @@ type Checked struct {
 // Check has the replicas of a range hash their state at one log index, and
 // compares them. It takes as long as a change of the range may.
 func (r *Router) Check(ctx context.Context, of wire.Report) Checked {
-	ctx, cancel := context.WithTimeout(ctx, learner.DefaultChangeTimeout(of.Bytes))
+	ctx, cancel := context.WithTimeout(ctx, learner.DefaultChangeTimeout(of.TotalBytes()))
 	defer cancel()
 	req := wire.Request{Kind: wire.KindCheck, Span: of.Desc.Span, Admin: new(wire.Admin)}
 	taken, err := r.Request(ctx, new(req))

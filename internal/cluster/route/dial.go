@@ -2,6 +2,8 @@ package route
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,7 +17,7 @@ import (
 )
 
 // Dial returns a client of the cluster that the seeds are in. It waits for one
-// of them until ctx ends, or for RequestTimeout, but not for one that refuses.
+// of them until ctx ends, or for RequestTimeout, unless they all refuse.
 // A node that is joining gives the name of its machine.
 func Dial(ctx context.Context, net transport.Network, seeds []string, machine string) (*Router, error) {
 	ctx, cancel := bound(ctx)
@@ -26,6 +28,7 @@ func Dial(ctx context.Context, net transport.Network, seeds []string, machine st
 	for range callBackoff().Attempts(ctx) {
 		last = r.introduce(ctx)
 		if last == nil {
+			r.follower.Go(func() { r.followMembers(r.life) })
 			return r, nil
 		}
 		if !mayRetry(greetSeeds, nil, last) {
@@ -37,32 +40,52 @@ func Dial(ctx context.Context, net transport.Network, seeds []string, machine st
 	return nil, giveUp(ctx.Err(), last, nil)
 }
 
-// introduce greets the seeds, which must agree on the cluster, and learns it.
+// introduce greets the seeds, and learns the cluster from one that answers.
 func (r *Router) introduce(ctx context.Context) error {
 	const stragglerWait = 250 * time.Millisecond // For the other seeds, once one has answered.
 	greeting, cancel := context.WithCancel(ctx)
 	defer cancel()
-	var mu sync.Mutex // Guards reached.
-	var reached []transport.Target
-	err := gather(greeting, len(r.seeds), func(ctx context.Context, i int) (wire.Response, error) {
-		hello, err := r.caller.Greet(ctx, transport.Target{Addr: r.seeds[i]})
+	seeds := anyoneAt(r.seeds)
+	var mu sync.Mutex // Guards these two.
+	reached, refusals := map[string][]transport.Target{}, 0
+	err := gather(greeting, len(seeds), func(ctx context.Context, i int) (wire.Response, error) {
+		hello, err := r.caller.Greet(ctx, seeds[i])
+		mu.Lock()
+		defer mu.Unlock()
+		if errors.Is(err, base.ErrRefused) {
+			refusals++
+		}
 		if err != nil {
 			return wire.Response{}, err
 		}
-		r.directory.Join(hello.Cluster)
-		if r.directory.Hello().Cluster != hello.Cluster {
-			return wire.Response{}, errs.Errorf("%w: %s is of another cluster than the other addresses", base.ErrRefused, r.seeds[i])
-		}
-		mu.Lock()
-		defer mu.Unlock()
-		reached = append(reached, transport.Target{Addr: r.seeds[i]})
-		if len(reached) == 1 {
+		if len(reached) == 0 {
 			time.AfterFunc(stragglerWait, cancel)
 		}
+		reached[hello.Cluster] = append(reached[hello.Cluster], seeds[i])
 		return wire.Response{}, nil
 	}, func(wire.Response) bool { return false })
-	if len(reached) == 0 || errors.Is(err, base.ErrRefused) {
+	switch {
+	case refusals == len(seeds):
+		return err
+	case len(reached) == 0 && refusals > 0:
+		return errs.Handled(err) // The rest may yet answer.
+	case len(reached) == 0:
 		return err
 	}
-	return r.fetchDirectory(ctx, reached[:1], func(*wire.Directory) bool { return true })
+	cluster, err := mostNamed(reached)
+	if err != nil {
+		return err
+	}
+	r.directory.Join(cluster)
+	return r.fetchDirectory(ctx, reached[cluster][:1], func(*wire.Directory) bool { return true })
+}
+
+// mostNamed returns the cluster that more seeds are of than any other.
+func mostNamed(seeds map[string][]transport.Target) (string, error) {
+	clusters := slices.SortedFunc(maps.Keys(seeds), func(a, b string) int { return len(seeds[b]) - len(seeds[a]) })
+	if len(clusters) > 1 && len(seeds[clusters[0]]) == len(seeds[clusters[1]]) {
+		return "", errs.Errorf("%w: %s is of another cluster than %s, and there is no telling which is meant",
+			base.ErrRefused, seeds[clusters[1]][0].Addr, seeds[clusters[0]][0].Addr)
+	}
+	return clusters[0], nil
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/cluster"
 	"github.com/rangekit/rangekit/internal/errs"
-	"github.com/rangekit/rangekit/internal/net/transport"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -46,12 +45,12 @@ func gather(ctx context.Context, n int, ask func(ctx context.Context, i int) (wi
 	return errs.Join(failures...)
 }
 
-// askAll sends req to every node that is thought to be live. A node that does
+// askAll sends req to every node that is thought to be live, by anyone. A node that does
 // not answer only leaves a gap in what the caller learns.
 func (r *Router) askAll(ctx context.Context, req wire.Request, take func(wire.Response) (enough bool)) {
 	var nodes []rangedesc.NodeID
 	for _, node := range r.directory.Snapshot().Nodes {
-		if node.Live {
+		if node.Live || len(r.directory.Relays(node.Node)) > 0 {
 			nodes = append(nodes, node.Node)
 		}
 	}
@@ -88,76 +87,25 @@ func (r *Router) learn(reports []wire.Report) (led bool) {
 
 // Holders returns the descriptors of all the live replicas that hold any of keys.
 func (r *Router) Holders(ctx context.Context, keys [][]byte) (descs []rangedesc.Descriptor) {
-	r.askAll(ctx, wire.Request{Kind: wire.KindLookup, Admin: &wire.Admin{Keys: keys}}, func(resp wire.Response) bool {
-		for _, report := range resp.Reports {
-			if report.Desc.Validate() == nil {
-				descs = append(descs, report.Desc)
-			}
+	for _, report := range r.holders(ctx, keys) {
+		if report.Desc.Validate() == nil {
+			descs = append(descs, report.Desc)
 		}
-		return false
-	})
+	}
 	return descs
 }
 
-// refresh updates a client's directory. A node's is kept by heartbeats.
-func (r *Router) refresh(ctx context.Context) {
-	if r.local != nil {
-		return
-	}
-	var targets []transport.Target
-	for _, node := range r.directory.Snapshot().Nodes {
-		targets = append(targets, transport.Target{Node: node.Node, Addr: node.Addr})
-	}
-	for _, addr := range r.seeds {
-		targets = append(targets, transport.Target{Addr: addr})
-	}
-	// A node that has only just started, or is cut off, knows of no live peer. So
-	// listen until the nodes that answered, or were vouched for, are most of them.
-	live := map[rangedesc.NodeID]bool{}
-	total := len(targets) - len(r.seeds)
-	var infos []wire.NodeInfo
-	_ = r.fetchDirectory(ctx, targets, func(d *wire.Directory) bool { // With no answer, the old one stands.
-		for _, node := range d.Nodes {
-			if node.Live {
-				live[node.Node] = true
-				infos = append(infos, node)
-			}
-		}
-		return 2*len(live) > total
-	})
-	r.directory.Learn(wire.Directory{Nodes: infos})
-}
-
-// fetchDirectory learns the directory of each target that answers, until enough says so.
-func (r *Router) fetchDirectory(ctx context.Context, targets []transport.Target, enough func(*wire.Directory) bool) error {
-	return gather(ctx, len(targets), func(ctx context.Context, i int) (wire.Response, error) {
-		return r.caller.Call(ctx, targets[i], &wire.Request{Kind: wire.KindDirectory})
-	}, func(resp wire.Response) bool {
-		if resp.Directory == nil {
-			return false
-		}
-		r.directory.Learn(*resp.Directory)
-		return enough(resp.Directory)
-	})
-}
-
-// AskSeeds learns the directory of each seed that answers, and reports whether
-// any did. It returns the errors of the others.
-func (r *Router) AskSeeds(ctx context.Context) (answered bool, err error) {
-	targets := make([]transport.Target, len(r.seeds))
-	for i, addr := range r.seeds {
-		targets[i].Addr = addr
-	}
-	err = r.fetchDirectory(ctx, targets, func(*wire.Directory) bool {
-		answered = true
+func (r *Router) holders(ctx context.Context, keys [][]byte) (reports []wire.Report) {
+	r.askAll(ctx, wire.Request{Kind: wire.KindLookup, Admin: &wire.Admin{Keys: keys}}, func(resp wire.Response) bool {
+		reports = append(reports, resp.Reports...)
 		return false
 	})
-	return answered, err
+	return reports
 }
 
 // Greet exchanges greetings with a node, which lets each vet the other.
 func (r *Router) Greet(ctx context.Context, node wire.NodeInfo) error {
-	_, err := r.caller.Greet(ctx, transport.Target{Node: node.Node, Addr: node.Addr})
+	_, err := r.caller.Greet(ctx, targetOf(node))
 	return err
 }
 

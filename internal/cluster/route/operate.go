@@ -41,7 +41,7 @@ func (r *Router) Describe(ctx context.Context, key []byte) (wire.Report, error) 
 
 // RangeOf returns the range that a report describes, sharing no memory with it.
 func RangeOf(report wire.Report) scatter.Range {
-	return scatter.Range{Desc: report.Desc.Clone(), Leader: report.Leader, Bytes: report.Bytes}
+	return scatter.Range{Desc: report.Desc.Clone(), Leader: report.Leader, Bytes: report.Bytes, ResultBytes: report.ResultBytes}
 }
 
 // firstReport returns the range that an answer is about, and caches all that the
@@ -61,6 +61,7 @@ func (r *Router) firstReport(resp wire.Response, err error) (wire.Report, error)
 // returns the range afterwards. It takes o.ChangeTimeout, which covers finding
 // the leader, and o.RollbackTimeout at most, and a second for the reply.
 func (r *Router) Operate(ctx context.Context, kind wire.Kind, key []byte, args wire.Admin, o learner.Options) (wire.Report, error) {
+	o.SnapshotRate = r.directory.SnapshotRate()
 	o = o.WithDefaults()
 	args.Op = uint64(o.ID)
 	args.Reason, args.Details = o.Reason, o.Details
@@ -82,24 +83,32 @@ func (r *Router) Operate(ctx context.Context, kind wire.Kind, key []byte, args w
 }
 
 // Direct is Operate for a caller. It looks the range up first, since the default
-// deadline follows from its size.
+// deadline follows from its size and its replicas.
 func (r *Router) Direct(ctx context.Context, kind wire.Kind, key []byte, args wire.Admin, reason string) (wire.Report, error) {
-	target, err := r.Lookup(ctx, key)
+	target, err := r.Describe(ctx, key)
 	if err != nil {
 		return wire.Report{}, err
 	}
-	o := learner.Options{Bytes: target.Bytes}
+	o := learner.Options{Bytes: target.TotalBytes(), Copies: learner.Copies(target.Desc, args.Changes)}
+	if kind == wire.KindRelocate {
+		o.Copies = copiesTo(target.Desc, args.Placement)
+	}
 	if end := target.Desc.Span.End; kind == wire.KindMerge && len(end) > 0 {
-		right, err := r.Lookup(ctx, end)
+		right, err := r.Describe(ctx, end)
 		if err != nil {
 			return wire.Report{}, err
 		}
-		o.Bytes += right.Bytes
+		o.Bytes += right.TotalBytes()
+		o.Copies = copiesTo(right.Desc, target.Desc.Placement(0))
 	}
 	o.Reason = reason
 	args.Manual = true
 	args.Range = target.Desc.RangeID
 	return r.Operate(ctx, kind, key, args, o)
+}
+
+func copiesTo(desc rangedesc.Descriptor, to rangedesc.Placement) int {
+	return learner.Copies(desc, desc.ChangesTo(to))
 }
 
 // Split makes each key a range boundary, with one entry for each range.

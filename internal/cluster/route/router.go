@@ -8,6 +8,7 @@ package route
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -48,6 +49,10 @@ type Router struct {
 	local     Local            // Nil in a dialled client.
 	cache     *cache
 
+	life     context.Context // Ends on Close.
+	end      context.CancelFunc
+	follower sync.WaitGroup // In a dialled client, the goroutine that runs followMembers.
+
 	closed  atomic.Bool           // Once set, no request starts or is tried again.
 	failure atomic.Pointer[error] // Why its node closed by itself, if it did. Set before closed.
 	writes  atomic.Int64          // How many are under way.
@@ -57,7 +62,10 @@ type Router struct {
 // New returns a router for a node, or with no local, for a client. seeds are
 // addresses to ask when the directory does not help.
 func New(net transport.Network, self transport.Identity, directory *cluster.Directory, seeds []string, local Local) *Router {
+	life, end := context.WithCancel(context.Background())
 	return &Router{
+		life:      life,
+		end:       end,
 		directory: directory,
 		caller:    transport.NewCaller(net, self),
 		seeds:     seeds,
@@ -98,7 +106,9 @@ func (r *Router) endWrite() {
 // Close ends the router's connections. Calls then fail with ErrClosed.
 func (r *Router) Close() {
 	r.closed.Store(true)
+	r.end()
 	r.caller.Close()
+	r.follower.Wait()
 }
 
 // Fail has calls say why the node is closing by itself.

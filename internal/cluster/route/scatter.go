@@ -9,6 +9,7 @@ import (
 	"github.com/rangekit/rangekit/internal/cluster/placement"
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/learner"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/scatter"
 )
@@ -27,6 +28,7 @@ func (r *Router) Scatter(ctx context.Context, span rangedesc.Span, o scatter.Opt
 	if err != nil {
 		return scatter.Report{}, err
 	}
+	o.SnapshotRate = learner.LowerRate(o.SnapshotRate, r.directory.SnapshotRate())
 	describe := func(r scatter.Range) placement.Range {
 		subject := view.Range(r)
 		subject.Pinned = o.MaxBytes > 0 && r.Bytes > o.MaxBytes

@@ -7,7 +7,6 @@ import (
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
-	"github.com/rangekit/rangekit/internal/net/transport"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -108,18 +107,4 @@ func (r *Router) Replica(ctx context.Context, to rangedesc.Replica, req wire.Req
 		last = err
 	}
 	return wire.Response{}, giveUp(ctx.Err(), last, nil)
-}
-
-// callNode makes one call, in this process if the node is the router's own.
-func (r *Router) callNode(ctx context.Context, node rangedesc.NodeID, req *wire.Request) (wire.Response, error) {
-	if node == r.self && r.local != nil {
-		return r.local.Call(ctx, req)
-	}
-	// A call to a node that is cut off would hang, and leave a write in doubt. A
-	// client's word on who is live is too old to go by.
-	info, known := r.directory.Node(node)
-	if !known || r.local != nil && !info.Live {
-		return wire.Response{}, errors.Newf("%w: %v is not live", base.ErrUnreachable, node)
-	}
-	return r.caller.Call(ctx, transport.Target{Node: node, Addr: info.Addr}, req)
 }

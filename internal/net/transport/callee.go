@@ -10,13 +10,10 @@ import (
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
 )
 
 const (
-	// One stream may have this many calls under way, and this many bytes of them.
-	// The caller is told to try the rest again.
-	maxCalls     = 8192
-	maxCallBytes = 256 << 20
 	maxCallTime  = 24 * time.Hour
 	leaveTimeout = 3 * time.Second
 )
@@ -36,7 +33,7 @@ type callee struct {
 	// mu guards the fields below. Only the receiving goroutine adds to them.
 	mu      sync.Mutex
 	running map[uint64]context.CancelFunc // By the call's number.
-	bytes   int                           // The sum of the running calls' payloads.
+	quota   quota
 }
 
 // serveCalls answers the calls on stream, until it ends or the server leaves.
@@ -110,14 +107,12 @@ func (c *callee) permits(req *wire.Request) bool {
 
 // start runs req on a worker, or else answers it at once.
 func (c *callee) start(req *wire.Request) {
-	size := len(req.Payload)
 	c.mu.Lock()
 	cancel, repeated := c.running[req.Call]
 	c.out.calls.Store(int32(len(c.running)))
-	full := len(c.running) >= maxCalls || c.bytes >= maxCallBytes
 	c.mu.Unlock()
 	switch {
-	case req.Kind == wire.KindPing:
+	case req.Kind == wire.KindPing: // Protocol 1 sends these.
 		c.answer(req, wire.Response{}, nil)
 		return
 	case req.Kind == wire.KindCancel && repeated:
@@ -128,9 +123,6 @@ func (c *callee) start(req *wire.Request) {
 	case !c.permits(req):
 		c.answer(req, wire.Response{}, errNodesOnly)
 		return
-	case full:
-		c.answer(req, wire.Response{}, errors.Newf("%w: the node has too many calls under way", base.ErrOverloaded))
-		return
 	}
 	entered := c.calls.Enter()
 	if !entered {
@@ -140,9 +132,17 @@ func (c *callee) start(req *wire.Request) {
 	// As children of c.ctx, the calls would all contend for its lock.
 	ctx, cancel := context.WithTimeout(context.Background(), min(req.Timeout, maxCallTime))
 	c.mu.Lock()
-	c.running[req.Call] = cancel
-	c.bytes += size
+	ticket, admitted := c.quota.admit(len(req.Payload), func() rangedesc.RangeID { return c.handler.RangeOf(req) })
+	if admitted {
+		c.running[req.Call] = cancel
+	}
 	c.mu.Unlock()
+	if !admitted {
+		defer c.calls.Leave()
+		cancel()
+		c.answer(req, wire.Response{}, errors.Newf("%w: the node has too many calls under way", base.ErrOverloaded))
+		return
+	}
 	c.workers.run(func() {
 		defer c.calls.Leave()
 		resp, err := c.handler.Call(ctx, req)
@@ -150,7 +150,7 @@ func (c *callee) start(req *wire.Request) {
 		cancel()
 		c.mu.Lock()
 		delete(c.running, req.Call)
-		c.bytes -= size
+		c.quota.release(ticket)
 		c.mu.Unlock()
 	})
 }

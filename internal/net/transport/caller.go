@@ -3,7 +3,6 @@ package transport
 import (
 	"context"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/errors"
@@ -15,10 +14,6 @@ import (
 )
 
 const (
-	// A stream with calls under way is pinged each pingEvery that it is silent, and
-	// given up after silentPings of them.
-	pingEvery   = 500 * time.Millisecond
-	silentPings = 6
 	// If the last dial failed, a call waits only this long for the next.
 	redialWait = 100 * time.Millisecond
 	// replyGrace is how long past its own bounds an operation's answer may take.
@@ -55,8 +50,7 @@ type callStream struct {
 	peer    wire.Hello      // Set before ready is closed.
 	ctx     context.Context // Ends with the stream, and has the cause.
 	end     context.CancelCauseFunc
-	heard   atomic.Bool // A frame has come since keepAlive last looked.
-	busy    base.Bell   // Rung by the first call that waits. It wakes keepAlive.
+	alive   *keepAlive
 
 	// mu guards the fields below.
 	mu       sync.Mutex
@@ -90,23 +84,65 @@ func (c *Caller) Greet(ctx context.Context, to Target) (wire.Hello, error) {
 	return s.peer, nil
 }
 
-// stream returns an open stream to a target, and dials if there is none.
-func (c *Caller) stream(ctx context.Context, to Target) (*callStream, error) {
+// Reach is the state of the way to a target, from best to worst.
+type Reach int
+
+// The states.
+const (
+	Open    Reach = iota // A call would go at once.
+	Untried              // It would wait for a dial, or for a ping.
+	Failing              // The last stream failed, and no other has been made.
+)
+
+// Reach returns the state of the way to a target. It starts nothing.
+func (c *Caller) Reach(to Target) Reach {
+	switch s := c.latest(to); {
+	case s == nil:
+		return Untried
+	case s.ctx.Err() != nil || s.suspect && !s.dialled():
+		return Failing
+	case s.dialled() && s.alive.doubt.Load() == nil:
+		return Open
+	default:
+		return Untried
+	}
+}
+
+func (c *Caller) latest(to Target) *callStream {
 	c.mu.RLock()
-	s := c.streams[to]
-	c.mu.RUnlock()
+	defer c.mu.RUnlock()
+	return c.streams[to]
+}
+
+func (s *callStream) dialled() bool {
+	select {
+	case <-s.ready:
+		return true
+	default:
+		return false
+	}
+}
+
+// stream returns a stream to a target that is known to work. It dials if there is none, and
+// the dial goes on even if ctx ends. A stream that has been idle is tested first, since a
+// write that is sent into a dead one is left in doubt.
+func (c *Caller) stream(ctx context.Context, to Target) (*callStream, error) {
+	s := c.latest(to)
 	if s == nil || s.ctx.Err() != nil {
 		s = c.redial(to)
 	}
-	select {
-	case <-s.ready:
-	default:
-		var timeout <-chan time.Time
+	var timeout <-chan time.Time
+	usable := s.alive.trusted()
+	if !s.dialled() {
+		usable = s.ready
 		if s.suspect {
 			timeout = time.After(redialWait)
 		}
+	}
+	if usable != nil {
 		select {
-		case <-s.ready:
+		case <-usable:
+		case <-s.ctx.Done():
 		case <-timeout:
 			return nil, unsent(to, errors.New("it does not answer"))
 		case <-ctx.Done():
@@ -127,7 +163,8 @@ func (c *Caller) redial(to Target) *callStream {
 	if old != nil && old.ctx.Err() == nil {
 		return old
 	}
-	s := &callStream{out: newOutbox(), ready: make(chan struct{}), busy: base.NewBell(), waiting: map[uint64]chan *wire.Response{}}
+	s := &callStream{out: newOutbox(), ready: make(chan struct{}), waiting: map[uint64]chan *wire.Response{}}
+	s.alive = newKeepAlive(s.awaited)
 	s.suspect = old != nil && !errors.Is(context.Cause(old.ctx), errGoodbye)
 	s.ctx, s.end = context.WithCancelCause(c.ctx)
 	started := c.tasks.Go(func() { c.run(s, to) })
@@ -152,7 +189,7 @@ func (c *Caller) run(s *callStream, to Target) {
 	// If sending fails, so does receiving, after any goodbye.
 	c.tasks.Go(func() { _ = s.out.pump(stream, s.ctx.Done()) })
 	c.tasks.Go(func() { s.end(s.receive(stream)) })
-	s.end(s.keepAlive())
+	s.end(s.alive.run(s.ctx, stream.conn))
 }
 
 func (s *callStream) receive(stream wire.Stream) error {
@@ -161,7 +198,7 @@ func (s *callStream) receive(stream wire.Stream) error {
 		if err := wire.Receive(stream, &frame); err != nil {
 			return err
 		}
-		s.heard.Store(true)
+		s.alive.heard.Store(true)
 		s.mu.Lock()
 		for i := range frame.Responses {
 			resp := &frame.Responses[i]
@@ -177,33 +214,11 @@ func (s *callStream) receive(stream wire.Stream) error {
 	}
 }
 
-// keepAlive pings a silent stream. It returns when the stream ends, or with an error
-// when the far end falls silent on calls that wait for it.
-func (s *callStream) keepAlive() error {
-	for silent := 0; silent < silentPings; {
-		s.mu.Lock()
-		idle := len(s.waiting) == 0 && silent == 0
-		s.mu.Unlock()
-		if idle {
-			select {
-			case <-s.busy:
-			case <-s.ctx.Done():
-			}
-		}
-		select {
-		case <-time.After(pingEvery):
-		case <-s.ctx.Done():
-			return nil
-		}
-		heard := s.heard.Swap(false)
-		if heard {
-			silent = 0
-		} else {
-			silent++
-			s.out.post(wire.FieldRequest, &wire.Request{Kind: wire.KindPing})
-		}
-	}
-	return errors.New("it has stopped answering")
+// awaited reports whether any call waits for an answer.
+func (s *callStream) awaited() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.waiting) > 0
 }
 
 // unsent is the error of a call that did not run. A refusal keeps its classes,
@@ -232,7 +247,7 @@ func (c *Caller) Call(ctx context.Context, to Target, req *wire.Request) (wire.R
 	s.waiting[req.Call] = answer
 	s.out.calls.Store(int32(len(s.waiting)))
 	if len(s.waiting) == 1 {
-		s.busy.Ring()
+		s.alive.used.Ring()
 	}
 	s.mu.Unlock()
 

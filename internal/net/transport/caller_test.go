@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -18,6 +19,14 @@ type pipes struct {
 	Network
 	Listener
 	handle func(Lane, wire.Stream, bool)
+	silent atomic.Bool // It answers no ping.
+}
+
+func (p *pipes) Ping(ctx context.Context) error {
+	if p.silent.Load() {
+		<-ctx.Done()
+	}
+	return ctx.Err()
 }
 
 func (p *pipes) Connect(context.Context, string) (Conn, error) { return p, nil }
@@ -75,8 +84,9 @@ func TestSlowCallOutlastsTheWatchButSilenceDoesNot(t *testing.T) {
 				_, err = stream.Recv()
 			}
 		}
+		net.silent.Store(true)
 		began := time.Now()
-		if err := call(t.Context(), wire.KindWrite, 0); !errors.Is(err, base.ErrAmbiguous) || time.Since(began) > silentPings*pingEvery {
+		if err := call(t.Context(), wire.KindWrite, 0); !errors.Is(err, base.ErrAmbiguous) || time.Since(began) > pingEvery+pingWait {
 			t.Errorf("got %v after %v", err, time.Since(began))
 		}
 	})

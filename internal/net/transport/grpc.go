@@ -1,10 +1,13 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"net"
+	"net/url"
 	"time"
 
 	"github.com/cockroachdb/errors"
@@ -13,6 +16,8 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/resolver"
+	"google.golang.org/grpc/resolver/manual"
 	"google.golang.org/grpc/status"
 
 	"github.com/rangekit/rangekit/internal/base"
@@ -27,7 +32,7 @@ const (
 	streamWindow = 4 << 20
 	connWindow   = 32 << 20
 	ioBuffer     = 128 << 10
-	maxStreams   = 256 // On one connection.
+	maxStreams   = 1024 // On one connection. It is more than a store keeps waiting, so a ping finds room.
 )
 
 func (l Lane) String() string { return [...]string{"Raft", "Call", "Snapshot"}[l] }
@@ -56,33 +61,36 @@ func (g *GRPC) credentials() credentials.TransportCredentials {
 	return credentials.NewTLS(g.tls)
 }
 
-// permit refuses plain text to or from an address that is not on loopback.
-func (g *GRPC) permit(ctx context.Context, addr string) error {
-	host, _, err := net.SplitHostPort(addr)
-	if err != nil || g.anywhere {
-		return err
+// resolve looks addr up. It refuses plain text to or from an address that is not on loopback.
+func (g *GRPC) resolve(ctx context.Context, addr string) (found []resolver.Address, err error) {
+	host, port, err := net.SplitHostPort(addr)
+	if err != nil {
+		return nil, err
 	}
-	problem := fmt.Sprintf("is needed for %q, which is not a loopback address, unless Insecure allows plain text", addr)
-	refusal := errs.Mark(&base.OptionError{Option: "TLS", Problem: problem}, base.ErrRefused)
-	if host == "" {
-		return refusal
-	}
-	ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", cmp.Or(host, "0.0.0.0"))
 	for _, ip := range ips {
-		if !ip.IsLoopback() {
-			return refusal
+		if !ip.IsLoopback() && !g.anywhere {
+			problem := fmt.Sprintf("is needed for %q, which is not a loopback address, unless Insecure allows plain text", addr)
+			return nil, errs.Mark(&base.OptionError{Option: "TLS", Problem: problem}, base.ErrRefused)
 		}
+		found = append(found, resolver.Address{Addr: net.JoinHostPort(ip.Unmap().String(), port)})
 	}
-	return err
+	return found, err
 }
 
 // Connect implements Network.
 func (g *GRPC) Connect(ctx context.Context, addr string) (Conn, error) {
-	if err := g.permit(ctx, addr); err != nil {
+	found, err := g.resolve(ctx, addr)
+	if err != nil {
 		return nil, err
 	}
+	// gRPC is given the result, so that a slow lookup is made once, and takes none of the
+	// time for the dial.
+	resolved := manual.NewBuilderWithScheme("rangekit")
+	resolved.InitialState(resolver.State{Addresses: found})
 	observed := &observer{TransportCredentials: g.credentials(), connection: new(connection)}
-	conn, err := grpc.NewClient("passthrough:///"+addr,
+	conn, err := grpc.NewClient("rangekit:///"+url.PathEscape(addr),
+		grpc.WithResolvers(resolved), grpc.WithAuthority(addr),
 		grpc.WithTransportCredentials(observed), grpc.WithNoProxy(), grpc.WithDisableRetry(), grpc.WithIdleTimeout(0),
 		grpc.WithStaticStreamWindowSize(streamWindow), grpc.WithStaticConnWindowSize(connWindow),
 		grpc.WithReadBufferSize(ioBuffer), grpc.WithWriteBufferSize(ioBuffer),
@@ -113,11 +121,25 @@ func (c grpcConn) Open(ctx context.Context, lane Lane) (wire.Stream, error) {
 	return newStream(stream, end, lane, c.buffers), nil
 }
 
+// Ping calls a method that no node has. gRPC's refusal is an answer, from any version.
+func (c grpcConn) Ping(ctx context.Context) error {
+	before := c.seen.reads.Load()
+	err := c.conn.Invoke(ctx, "/"+service+"/Ping", new(frame), new(frame))
+	if c.seen.reads.Load() != before {
+		return nil
+	}
+	return explain(err)
+}
+
 // diagnose says why a stream could not be opened. It is a refusal if the two ends
 // disagree over TLS, since that will not get better.
 func (c grpcConn) diagnose(ctx context.Context, err error) error {
 	if rejection := c.seen.rejection.Load(); rejection != nil {
-		return errs.Errorf("%w: %v", base.ErrRefused, *rejection)
+		refusal := errs.Errorf("%w: %v", base.ErrRefused, *rejection)
+		if invalid, ok := errs.As[x509.CertificateInvalidError](*rejection); ok && invalid.Reason == x509.Expired {
+			return errs.Mark(refusal, base.ErrExpired)
+		}
+		return refusal
 	}
 	if c.plain && c.seen.made.Load() && speaksTLS(ctx, c.addr) {
 		return errors.Newf("%w: it uses mutual TLS, and this end has no TLS config", base.ErrRefused)
@@ -135,7 +157,7 @@ func explain(err error) error {
 
 // Listen implements Network.
 func (g *GRPC) Listen(ctx context.Context, addr string) (Listener, error) {
-	if err := g.permit(ctx, addr); err != nil {
+	if _, err := g.resolve(ctx, addr); err != nil {
 		return nil, err
 	}
 	socket, err := new(net.ListenConfig).Listen(ctx, "tcp", addr)

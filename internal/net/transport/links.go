@@ -3,9 +3,8 @@ package transport
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
-
-	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -23,7 +22,7 @@ type Roster interface {
 }
 
 // Links are a node's Raft and snapshot lanes to the other nodes, and to itself.
-// They are safe for concurrent use. Each link has one goroutine, which Close ends.
+// They are safe for concurrent use. Close ends their goroutines.
 type Links struct {
 	net    Network
 	roster Roster
@@ -37,18 +36,20 @@ type Links struct {
 	links map[rangedesc.NodeID]*link // Guarded by mu. None is ever removed.
 }
 
-// link keeps one Raft stream open to a node. What it cannot send, it drops.
+// link keeps two Raft streams open to a node. What it cannot send, it drops.
 type link struct {
-	*outbox
-	retry base.Bell // Cuts the backoff short.
+	// control has the heartbeats and all else that is small and may overtake. Its stream
+	// decides whether the link is up. data has the entries, and lives only while that does.
+	control, data *outbox
+	retry         base.Bell // Cuts the backoff short.
 
 	// mu guards the fields below. Only the link's goroutine replaces the stream, but
 	// any may close it.
 	mu        sync.Mutex
-	stream    wire.Stream // Nil while the link is down.
-	since     time.Time   // When the stream was made.
-	addr      string      // Where it was dialled.
-	snapshots Conn        // Made when first needed, and closed with the stream.
+	stream    wire.Stream    // That of control. Nil while the link is down.
+	since     time.Time      // When it was made.
+	addr      string         // Where it was dialled.
+	snapshots *snapshotRoute // Likewise nil.
 }
 
 // NewLinks returns links that are made when first used. Messages between the
@@ -80,7 +81,10 @@ func (l *Links) link(node rangedesc.NodeID) *link {
 	defer l.mu.Unlock()
 	k = l.links[node]
 	if k == nil {
-		k = &link{outbox: newOutbox(), retry: base.NewBell()}
+		k = &link{control: newOutbox(), data: newOutbox(), retry: base.NewBell()}
+		if node == l.self {
+			k.data = k.control
+		}
 		l.links[node] = k
 		l.tasks.Go(func() { l.maintain(node, k) })
 	}
@@ -90,7 +94,7 @@ func (l *Links) link(node rangedesc.NodeID) *link {
 // maintain is a link's goroutine. It makes one stream after another, until Close.
 func (l *Links) maintain(node rangedesc.NodeID, k *link) {
 	if node == l.self {
-		_ = k.pump(loopback{l.local}, l.ctx.Done()) // It cannot fail.
+		_ = k.control.pump(loopback{l.local}, l.ctx.Done()) // It cannot fail.
 		return
 	}
 	backoff := retry.Options{InitialBackoff: 20 * time.Millisecond}
@@ -100,7 +104,8 @@ func (l *Links) maintain(node rangedesc.NodeID, k *link) {
 		if time.Since(began) > 2*dialTimeout {
 			failures = 1
 		}
-		k.take(nil) // Raft sends again what it still needs.
+		k.control.take(nil) // Raft sends again what it still needs.
+		k.data.take(nil)
 		l.roster.Lost(node, err)
 		select {
 		case <-time.After(backoff.Backoff(failures)):
@@ -110,26 +115,74 @@ func (l *Links) maintain(node rangedesc.NodeID, k *link) {
 	}
 }
 
-// connectAndSend makes a stream and sends on it until it breaks.
+// connectAndSend brings the link up, and sends on it until its control stream breaks.
 func (l *Links) connectAndSend(node rangedesc.NodeID, k *link) error {
 	addr, _ := l.roster.Addr(node)
 	stream, peer, err := dial(l.ctx, l.net, l.roster, RaftLane, node, addr)
 	if err != nil {
 		return err
 	}
-	k.set(stream, addr)
-	defer k.set(nil, "")
-	ctx, cancel := context.WithCancelCause(l.ctx)
-	stopClosing := context.AfterFunc(ctx, stream.Close)
-	defer stopClosing()
+	var sendingData sync.WaitGroup
+	defer sendingData.Wait()
+	up, down := context.WithCancel(l.ctx)
+	defer down()
+	k.set(stream, addr, &snapshotRoute{links: l, addr: addr, life: up})
+	defer k.set(nil, "", nil)
+	sendingData.Go(func() { l.sendData(up, node, addr, k.data) })
+	return l.send(up, stream, &peer, k.control)
+}
+
+// sendData sends a link's entries on one stream after another, until ctx ends. No heartbeat
+// shows whether such a stream works, so it is pinged.
+func (l *Links) sendData(ctx context.Context, node rangedesc.NodeID, addr string, out *outbox) {
+	for range (retry.Options{InitialBackoff: 20 * time.Millisecond}).Attempts(ctx) {
+		stream, peer, err := dial(ctx, l.net, l.roster, RaftLane, node, addr)
+		if err == nil {
+			life, end := context.WithCancel(ctx)
+			watched := newWatchedStream(stream)
+			l.tasks.Go(func() {
+				_ = watched.alive.run(life, stream.conn) // However it ends, the stream must.
+				end()
+			})
+			_ = l.send(life, watched, &peer, out) // Likewise, another stream follows.
+			end()
+		}
+		out.take(nil)
+	}
+}
+
+// send sends an outbox on a stream until that breaks or ctx ends, and closes the stream.
+func (l *Links) send(ctx context.Context, stream wire.Stream, peer *wire.Hello, out *outbox) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer stream.Close()
+	defer context.AfterFunc(ctx, stream.Close)()
 	l.tasks.Go(func() {
 		_, err := stream.Recv() // Nothing comes back, but this sees the end at once.
 		cancel(err)
 	})
-	k.bell.Ring()
-	err = k.pump(admitted{stream, l.roster, &peer}, ctx.Done())
-	cancel(err)
+	out.bell.Ring()
+	cancel(out.pump(admitted{stream, l.roster, peer}, ctx.Done()))
 	return context.Cause(ctx)
+}
+
+// watchedStream is a stream that gets no answers, with a keepAlive for what it has sent.
+type watchedStream struct {
+	wire.Stream
+	alive *keepAlive
+	sent  atomic.Bool // Since alive last asked.
+}
+
+func newWatchedStream(s wire.Stream) *watchedStream {
+	w := &watchedStream{Stream: s}
+	w.alive = newKeepAlive(func() bool { return w.sent.Swap(false) })
+	return w
+}
+
+func (w *watchedStream) Send(frame []byte) error {
+	if !w.sent.Swap(true) {
+		w.alive.used.Ring()
+	}
+	return w.Stream.Send(frame)
 }
 
 // admitted is a stream that sends only while its peer may take part. When the cluster
@@ -147,27 +200,19 @@ func (a admitted) Send(frame []byte) error {
 	return a.Stream.Send(frame)
 }
 
-// set closes the link's stream and snapshot connection, and gives it stream, which may be nil.
-func (k *link) set(stream wire.Stream, addr string) {
+func (k *link) set(stream wire.Stream, addr string, snapshots *snapshotRoute) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.stream != nil {
-		k.stream.Close()
-	}
-	if k.snapshots != nil {
-		k.snapshots.Close()
-	}
 	k.stream = stream
 	k.addr = addr
 	k.since = time.Now()
-	k.snapshots = nil
+	k.snapshots = snapshots
 }
 
 // Heartbeat sends a heartbeat at once.
 func (l *Links) Heartbeat(to rangedesc.NodeID, h *wire.Heartbeat) {
 	if k := l.link(to); k != nil {
-		k.add(wire.FieldHeartbeat, h)
-		k.bell.Ring()
+		k.control.post(wire.FieldHeartbeat, h)
 	}
 }
 
@@ -195,78 +240,48 @@ func (l *Links) Revive(node rangedesc.NodeID, retryNow bool) {
 // Sender is one store's use of the links. It is for one goroutine, except for Snapshot.
 type Sender struct {
 	*Links
-	used map[rangedesc.NodeID]*link // The links with messages since the last Flush.
+	used map[rangedesc.NodeID]usedLink
+}
+
+// usedLink says which of a link's outboxes have been given messages since the last Flush.
+type usedLink struct {
+	link          *link
+	control, data bool
 }
 
 // Sender returns a new sender.
-func (l *Links) Sender() *Sender { return &Sender{l, map[rangedesc.NodeID]*link{}} }
+func (l *Links) Sender() *Sender { return &Sender{l, map[rangedesc.NodeID]usedLink{}} }
 
 // Send queues m until Flush.
 func (s *Sender) Send(m *raftgroup.Message) {
-	k := s.used[m.To.NodeID]
-	if k == nil {
-		k = s.link(m.To.NodeID)
-		if k == nil {
+	u := s.used[m.To.NodeID]
+	if u.link == nil {
+		u.link = s.link(m.To.NodeID)
+		if u.link == nil {
 			return
 		}
-		s.used[m.To.NodeID] = k
 	}
-	k.add(wire.FieldRaftMessage, m)
+	if m.MayOvertake() {
+		u.control = true
+		u.link.control.add(wire.FieldRaftMessage, m)
+	} else {
+		u.data = true
+		u.link.data.add(wire.FieldRaftMessage, m)
+	}
+	s.used[m.To.NodeID] = u
 }
 
 // Flush sends what is queued.
 func (s *Sender) Flush() {
-	for _, k := range s.used {
-		k.bell.Ring()
+	for _, u := range s.used {
+		if u.control {
+			u.link.control.bell.Ring()
+		}
+		if u.data {
+			u.link.data.bell.Ring()
+		}
 	}
 	clear(s.used)
-}
-
-// Snapshot opens a snapshot stream. It does not wait for an answer to its
-// greeting: a refusal comes as the snapshot's reply.
-func (l *Links) Snapshot(ctx context.Context, to rangedesc.NodeID) (wire.Stream, error) {
-	if to == l.self {
-		near, far := newPipe()
-		started := l.tasks.Go(func() {
-			serveSnapshot(l.local, far)
-			far.Close()
-		})
-		if !started {
-			return nil, base.ErrClosed
-		}
-		return near, nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, 10*dialTimeout) // It may queue behind other streams.
-	defer cancel()
-	conn, err := l.snapshotConn(ctx, to)
-	if err != nil {
-		return nil, err
-	}
-	stream, err := conn.Open(ctx, SnapshotLane)
-	if err == nil {
-		_ = stream.Send(greeting(l.roster, to, nil)) // The next use of the stream says why it failed.
-	}
-	return stream, err
-}
-
-func (l *Links) snapshotConn(ctx context.Context, to rangedesc.NodeID) (_ Conn, err error) {
-	k := l.link(to)
-	if k == nil {
-		return nil, errors.Newf("%v has no known address", to)
-	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.stream == nil {
-		return nil, errors.Newf("%v cannot be reached", to)
-	}
-	if k.snapshots == nil {
-		conn, err := l.net.Connect(ctx, k.addr)
-		if err != nil {
-			return nil, err
-		}
-		k.snapshots = conn
-	}
-	return k.snapshots, nil
 }
 
 // loopback is the Raft stream from a node to itself.

@@ -1,9 +1,10 @@
 // Package transport connects nodes and clients.
 //
-// Two nodes have up to three connections each way, one for each lane, so that
-// neither a snapshot nor a large request holds up Raft. The Raft and call lanes
-// are each one long stream, on which a frame carries all that was queued while
-// the last was being sent. Every stream begins with a wire.Hello.
+// Two nodes have up to four connections each way: one for calls, one for snapshots, and
+// two for Raft, of which one has the entries and the other the heartbeats. So neither a
+// snapshot nor a large request holds up Raft, and nothing holds up a heartbeat. All but
+// that for snapshots have one long stream, on which a frame carries all that was queued
+// while the last was being sent. Every stream begins with a wire.Hello.
 //
 // The streams themselves come from a Network: gRPC, or in tests memory.
 package transport
@@ -33,7 +34,7 @@ const (
 
 // Network makes connections and accepts them.
 type Network interface {
-	// Connect returns a connection, which may yet turn out not to work.
+	// Connect looks addr up and returns a connection, which may yet turn out not to work.
 	Connect(ctx context.Context, addr string) (Conn, error)
 	Listen(ctx context.Context, addr string) (Listener, error)
 }
@@ -42,6 +43,9 @@ type Network interface {
 type Conn interface {
 	// Open opens a stream, which outlives ctx.
 	Open(ctx context.Context, lane Lane) (wire.Stream, error)
+	// Ping asks the far end for an answer. It succeeds if anything at all has come from
+	// there by the time that ctx ends, so a narrow link that is full still passes.
+	Ping(ctx context.Context) error
 	Close()
 }
 
@@ -67,8 +71,19 @@ type Identity interface {
 	Vet(ctx context.Context, peer *wire.Hello) error
 }
 
-// dialTimeout bounds connecting and greeting.
-const dialTimeout = 2 * time.Second
+const (
+	// lookupTimeout bounds the lookup of a name. It allows for a name server that is down,
+	// and a try at the next.
+	lookupTimeout = 15 * time.Second
+	// dialTimeout bounds connecting and greeting, after that.
+	dialTimeout = 2 * time.Second
+)
+
+func connect(ctx context.Context, net Network, addr string) (Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+	return net.Connect(ctx, addr)
+}
 
 // check decides whether self will talk to peer. isNode says that the peer may speak
 // as a node, without which nothing that it says of stores is believed.
@@ -102,25 +117,25 @@ type soleStream struct {
 	conn Conn
 }
 
-func (s soleStream) Close() {
+func (s *soleStream) Close() {
 	s.Stream.Close()
 	s.conn.Close()
 }
 
 // dial opens a stream to the node at addr, and returns that node's greeting.
-func dial(ctx context.Context, net Network, self Identity, lane Lane, to rangedesc.NodeID, addr string) (_ wire.Stream, peer wire.Hello, err error) {
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
-	defer cancel()
-	conn, err := net.Connect(ctx, addr)
+func dial(ctx context.Context, net Network, self Identity, lane Lane, to rangedesc.NodeID, addr string) (_ *soleStream, peer wire.Hello, err error) {
+	conn, err := connect(ctx, net, addr)
 	if err != nil {
 		return nil, peer, err
 	}
-	stream, err := conn.Open(ctx, lane)
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	opened, err := conn.Open(ctx, lane)
 	if err != nil {
 		conn.Close()
 		return nil, peer, err
 	}
-	stream = soleStream{stream, conn}
+	stream := &soleStream{opened, conn}
 	stopTimeout := context.AfterFunc(ctx, stream.Close)
 	_ = stream.Send(greeting(self, to, nil)) // Receiving says why it failed.
 	err = wire.Receive(stream, &peer)

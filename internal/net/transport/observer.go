@@ -15,6 +15,7 @@ import (
 type connection struct {
 	made      atomic.Bool           // Something accepted it.
 	rejection atomic.Pointer[error] // One end would not take the other's TLS.
+	reads     atomic.Uint64         // How often something has come from the far end.
 }
 
 // note keeps err if it is a rejection.
@@ -40,7 +41,7 @@ func (o *observer) Clone() credentials.TransportCredentials {
 
 func (o *observer) ClientHandshake(ctx context.Context, authority string, raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	o.made.Store(true)
-	conn, info, err := o.TransportCredentials.ClientHandshake(ctx, authority, raw)
+	conn, info, err := o.TransportCredentials.ClientHandshake(ctx, authority, countedConn{raw, o.connection})
 	if err != nil {
 		o.note(err)
 		return nil, nil, err
@@ -62,6 +63,20 @@ func (c observedConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	if err != nil {
 		c.note(err)
+	}
+	return n, err
+}
+
+// countedConn counts the reads of a socket.
+type countedConn struct {
+	net.Conn
+	*connection
+}
+
+func (c countedConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if n > 0 {
+		c.reads.Add(1)
 	}
 	return n, err
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
 )
 
 // Handler is the node behind a server.
@@ -21,6 +22,8 @@ type Handler interface {
 	Snapshot(stream wire.Stream, h *wire.SnapshotHeader)
 	// Call answers a request. Unless it is an operation, it returns once ctx ends.
 	Call(ctx context.Context, req *wire.Request) (wire.Response, error)
+	// RangeOf returns the range that a request is for, or zero. It must not block.
+	RangeOf(req *wire.Request) rangedesc.RangeID
 }
 
 // Server accepts the streams of all lanes.

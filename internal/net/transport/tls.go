@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"net"
 	"slices"
+	"time"
 
 	"github.com/cockroachdb/errors"
 	"google.golang.org/grpc/credentials"
@@ -22,6 +23,12 @@ func mutual(config *tls.Config) (*tls.Config, error) {
 	if c.RootCAs == nil {
 		// The system's roots would admit anyone with a public certificate.
 		return nil, errors.New("the TLS config needs the cluster's certificate authority in RootCAs")
+	}
+	if len(c.Certificates) == 0 && c.GetClientCertificate == nil && c.GetCertificate != nil {
+		// A node that renews the certificate that it serves with dials with it too.
+		c.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			return c.GetCertificate(anyClient(c))
+		}
 	}
 	if len(c.Certificates) == 0 && c.GetClientCertificate == nil {
 		return nil, errors.New("the TLS config has no certificate, and TLS here is mutual")
@@ -47,15 +54,55 @@ func demandCertificates(c *tls.Config) {
 	c.MinVersion = max(c.MinVersion, tls.VersionTLS12)
 }
 
+// anyClient stands for a peer, where a callback is asked for a certificate with no handshake.
+func anyClient(config *tls.Config) *tls.ClientHelloInfo {
+	return &tls.ClientHelloInfo{ServerName: config.ServerName, SupportedVersions: []uint16{tls.VersionTLS13}}
+}
+
+// served returns the certificates that config would serve with now. It leaves out those of
+// a callback that gives none without a real handshake.
+func served(config *tls.Config) (certs []tls.Certificate) {
+	defer func() { _ = recover() }() // The callback may expect a connection.
+	if config.GetConfigForClient != nil {
+		chosen, _ := config.GetConfigForClient(anyClient(config))
+		config = cmp.Or(chosen, config)
+	}
+	if len(config.Certificates) > 0 || config.GetCertificate == nil {
+		return config.Certificates
+	}
+	if cert, err := config.GetCertificate(anyClient(config)); cert != nil && err == nil {
+		certs = append(certs, *cert)
+	}
+	return certs
+}
+
+// Expiry returns when the last of the certificates that config would serve with now expires,
+// or zero if that cannot be told. It may call config's callbacks.
+func Expiry(config *tls.Config) (expiry time.Time) {
+	for _, cert := range served(config) {
+		if len(cert.Certificate) == 0 {
+			continue
+		}
+		if leaf, err := x509.ParseCertificate(cert.Certificate[0]); err == nil && leaf.NotAfter.After(expiry) {
+			expiry = leaf.NotAfter
+		}
+	}
+	return expiry
+}
+
 // CheckNodeTLS checks that peers could accept a node with config at addr, so
 // that it does not join and then prove unreachable. It passes a nil config, and
-// certificates that come from callbacks.
+// callbacks that may choose by who is dialling.
 func CheckNodeTLS(config *tls.Config, addr string) error {
-	if config == nil || config.GetCertificate != nil || config.GetConfigForClient != nil {
+	if config == nil || config.GetConfigForClient != nil {
+		return nil
+	}
+	certs := served(config)
+	if config.GetCertificate != nil && (len(certs) == 0 || len(config.Certificates) > 0 || config.GetClientCertificate != nil) {
 		return nil
 	}
 	err := errors.New("the TLS config has no certificate to serve with")
-	for _, cert := range config.Certificates {
+	for _, cert := range certs {
 		err = checkNodeCertificate(config, cert, addr)
 		if err == nil {
 			break
@@ -69,7 +116,7 @@ func checkNodeCertificate(config *tls.Config, cert tls.Certificate, addr string)
 		return errors.New("the TLS config has an empty certificate")
 	}
 	leaf, err := x509.ParseCertificate(cert.Certificate[0])
-	dialsWithIt := len(config.Certificates) == 1 && config.GetClientCertificate == nil
+	dialsWithIt := len(config.Certificates) <= 1 && config.GetClientCertificate == nil
 	switch {
 	case err != nil:
 	case !serves(leaf):

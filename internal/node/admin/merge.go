@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/cockroachdb/errors"
@@ -49,14 +50,26 @@ func (o *Operator) merge(ctx context.Context, owner *replica.Owner, args *wire.A
 		}
 	}
 
+	ailments, err := owner.AwaitFit(ctx, func(fit func(rangedesc.Replica) bool) bool { return allOf(left, fit) })
+	if ailments != nil {
+		return errUnfit(left, ailments)
+	}
+	if err != nil {
+		return err
+	}
+
 	owner.Step(ctx, stepCollocate)
 	var right wire.Report
-	err := owner.While(ctx, func(ctx context.Context) (err error) {
+	err = owner.While(ctx, func(ctx context.Context) (err error) {
 		right, err = o.collocate(ctx, left, args, opts)
 		return err
 	})
 	if err != nil {
 		return err
+	}
+
+	if ailments := right.Ailing(); !allOf(right.Desc, ailments.Fit) {
+		return errUnfit(right.Desc, ailments)
 	}
 
 	owner.Step(ctx, stepBegin)
@@ -75,6 +88,15 @@ func (o *Operator) merge(ctx context.Context, owner *replica.Owner, args *wire.A
 	default:
 		return errors.Wrap(aborted, "the merge was aborted")
 	}
+}
+
+func allOf(desc rangedesc.Descriptor, fit func(rangedesc.Replica) bool) bool {
+	return !slices.ContainsFunc(desc.Replicas, func(r rangedesc.Replica) bool { return !fit(r) })
+}
+
+// errUnfit refuses a merge that would only freeze its right range until it was aborted.
+func errUnfit(desc rangedesc.Descriptor, ailments replica.Ailments) error {
+	return errs.Errorf("%w: a merge needs every replica, and in %v %v", base.ErrUnavailable, desc.RangeID, ailments)
 }
 
 // collocate moves the right neighbour onto left's stores. Even if it is there,

@@ -36,7 +36,7 @@ func (o *Operator) Run(ctx context.Context, r *store.Range, req *wire.Request) (
 	args := req.Admin
 	t := o.trace(r, kindName(req.Kind), learner.Options{
 		Op:            replica.Op{ID: replica.OpID(args.Op), Reason: args.Reason, Details: details(req), Yield: args.Yield},
-		ChangeTimeout: args.ChangeTimeout, RollbackTimeout: args.RollbackTimeout, Bytes: r.Bytes(), Urgent: args.Urgent,
+		ChangeTimeout: args.ChangeTimeout, RollbackTimeout: args.RollbackTimeout, Bytes: r.TotalBytes(), Urgent: args.Urgent,
 	})
 	t.Precondition = func(st *replica.Status) error {
 		t.before = st.Desc

@@ -24,7 +24,7 @@ func (o *Operator) split(ctx context.Context, r *store.Range, owner *replica.Own
 		if args.Resent && r.ID() != args.Range {
 			return nil // The key has gone to a new range, so it has been split.
 		}
-		key, err := r.Midpoint(ctx, o.Record)
+		key, err := r.Midpoint(ctx, !args.Manual, o.Record) // A caller asks about its data.
 		if err != nil {
 			return err
 		}
@@ -56,6 +56,14 @@ func (o *Operator) split(ctx context.Context, r *store.Range, owner *replica.Own
 	txn.Keys = slices.CompactFunc(txn.Keys, bytes.Equal)
 	if len(txn.Keys) == 0 {
 		return nil
+	}
+	// A new range has only the replicas that have applied the split.
+	ailments, err := owner.AwaitFit(ctx, st.Desc.HasQuorum)
+	if ailments != nil {
+		return errs.Errorf("%w: the new ranges would have no quorum, as %v", base.ErrUnavailable, ailments)
+	}
+	if err != nil {
+		return err
 	}
 	owner.Step(ctx, stepSplit)
 	ids, err := r.Store().NewRangeIDs(ctx, len(txn.Keys))

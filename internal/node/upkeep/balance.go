@@ -40,8 +40,12 @@ func (p *planner) balance() {
 			p.quiet = 0
 			continue
 		}
+		if p.view.AllSound(r.Status().Desc) && len(p.shunned(r)) > len(p.shaky) { // It waits for a replica to catch up.
+			p.quiet = 0
+			continue
+		}
 		current := describe(r)
-		verdict := stores.Balance(p.view.Range(current), nil)
+		verdict := stores.Balance(p.view.Range(current), p.shaky)
 		if len(verdict.To.Voters) == 0 {
 			continue
 		}
@@ -60,13 +64,13 @@ func (p *planner) balance() {
 	p.dispatch()
 }
 
-// recipients returns the stores that balancing plans over. Those in backoff count as
-// full, so that the others even out among themselves.
+// recipients returns the stores that balancing plans over. Those that are shaky or in backoff
+// count as full, so that the others even out among themselves.
 func (p *planner) recipients() *placement.Cluster {
 	stores := slices.Clone(p.view.Stores)
 	anyBackoff := false
 	for i, s := range stores {
-		if time.Now().Before(p.backoffs[s.ID].until) {
+		if time.Now().Before(p.backoffs[s.ID].until) || slices.Contains(p.shaky, s.ID) {
 			stores[i].Full = true
 			anyBackoff = true
 		}

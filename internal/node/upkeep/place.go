@@ -2,6 +2,8 @@ package upkeep
 
 import (
 	"context"
+	"slices"
+	"time"
 
 	"github.com/cockroachdb/errors"
 
@@ -10,11 +12,12 @@ import (
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica"
 	"github.com/rangekit/rangekit/scatter"
 )
 
 func describe(r *store.Range) scatter.Range {
-	return scatter.Range{Desc: r.Status().Desc, Leader: r.Store().ID(), Bytes: r.Bytes()}
+	return scatter.Range{Desc: r.Status().Desc, Leader: r.Store().ID(), Bytes: r.Bytes(), ResultBytes: r.ResultBytes()}
 }
 
 // sameHealth reports whether a and b differ in nothing but their counts.
@@ -27,7 +30,7 @@ func sameHealth(a, b placement.Store) bool {
 // need returns the most pressing thing that r needs, or nil. Balancing is not a need.
 func (p *planner) need(r *store.Range) (t *task) {
 	now := describe(r)
-	verdict := p.verdict(now, nil)
+	verdict := p.verdict(now, p.shunned(r))
 	state := p.states[r]
 	var cuts [][]byte
 	if !p.manual {
@@ -43,17 +46,32 @@ func (p *planner) need(r *store.Range) (t *task) {
 	case !p.manual:
 		t = p.reshape(r, cuts)
 	}
+	if t == nil && len(p.shunned(r)) > len(p.shaky) && len(p.verdict(now, p.shaky).To.Voters) > 0 {
+		p.waiting[r] = time.Now().Add(passEvery) // Nothing says when a replica has caught up.
+	}
 	if state != nil && t == nil {
 		state.failures = 0
 	}
 	if state == nil && verdict.Unmet != "" || state != nil && state.failures == 0 {
 		state = p.state(r)
 		state.trouble = verdict.Unmet
-		if state.trouble == "" && now.Bytes > p.view.MaxRangeBytes && now.Bytes == state.unsplittable {
+		if state.trouble == "" && oversized(r, p.view.MaxRangeBytes) && r.TotalBytes() == state.unsplittable {
 			state.trouble = "it is over MaxRangeBytes, and is all one key or record"
 		}
 	}
 	return t
+}
+
+// shunned returns the stores that r's leadership and replicas should go to only for want
+// of any other: those that are shaky, and those whose replica of r is behind or unfit.
+func (p *planner) shunned(r *store.Range) []rangedesc.StoreID {
+	stores := slices.Clip(p.shaky)
+	for _, a := range r.Ailments() {
+		if a.Health >= replica.Behind {
+			stores = append(stores, a.Store)
+		}
+	}
+	return stores
 }
 
 func (p *planner) verdict(r scatter.Range, avoid []rangedesc.StoreID) placement.Verdict {
@@ -76,7 +94,7 @@ func (p *planner) repair(r *store.Range, first placement.Verdict) *task {
 			if !r.Status().Leading {
 				return rangedesc.Placement{} // What is left is the new leader's to plan.
 			}
-			return p.verdict(now, avoid).To
+			return p.verdict(now, slices.Concat(avoid, p.shunned(r))).To
 		})
 	}
 	return t
@@ -100,7 +118,8 @@ func (p *planner) move(
 		}
 		return t.to, nil
 	}
-	report, err := scatter.Run(ctx, mover, []scatter.Range{describe(t.r)}, planner, scatter.Options{MaxAttempts: attempts})
+	o := scatter.Options{MaxAttempts: attempts, SnapshotRate: p.router.Directory().SnapshotRate()}
+	report, err := scatter.Run(ctx, mover, []scatter.Range{describe(t.r)}, planner, o)
 	if err != nil && len(report.Ranges) == 1 {
 		return report.Ranges[0].Err
 	}

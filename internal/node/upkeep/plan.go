@@ -86,7 +86,8 @@ type planner struct {
 
 	// mu guards the fields below.
 	mu       sync.Mutex
-	view     *cluster.View // As of the last pass, with the running moves counted as done.
+	view     *cluster.View       // As of the last pass, with the running moves counted as done.
+	shaky    []rangedesc.StoreID // Likewise as of the last pass.
 	states   map[*store.Range]*rangeState
 	waiting  map[*store.Range]time.Time         // When to consider each again.
 	backoffs map[rangedesc.StoreID]storeBackoff // The stores that balancing backs off from.
@@ -127,15 +128,16 @@ func (p *planner) pass(timed bool) {
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	old := p.view
-	p.view = view
+	old, wereShaky := p.view, p.shaky
+	p.view, p.shaky = view, directory.Shaky()
+	news := !timed || !slices.Equal(wereShaky, p.shaky)
 	p.passes++
 	view.Pass = p.passes
 	p.assumeRunning(view.Cluster)
-	if old == nil || old.Directed != view.Directed || !slices.Equal(old.Stores, view.Stores) || !timed {
+	if old == nil || old.Directed != view.Directed || !slices.Equal(old.Stores, view.Stores) || news {
 		p.quiet = 0
 	}
-	if !timed || !slices.EqualFunc(old.Stores, view.Stores, sameHealth) {
+	if news || !slices.EqualFunc(old.Stores, view.Stores, sameHealth) {
 		// What failed or had to wait may work now, and what is queued may be less
 		// pressing than something else.
 		clear(p.waiting)

@@ -8,6 +8,7 @@ import (
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/storage/apply"
 	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/learner"
@@ -16,11 +17,19 @@ import (
 	"github.com/rangekit/rangekit/retry"
 )
 
+// maxResultBytes is the size of its kept results at which a range is split, whatever the
+// policy, well before it would refuse new request IDs.
+const maxResultBytes = apply.MaxReceiptBytes / 2
+
+func oversized(r *store.Range, maxRangeBytes int64) bool {
+	return r.TotalBytes() > maxRangeBytes || r.ResultBytes() > maxResultBytes
+}
+
 // reshape returns the split or the merge that r needs, or nil. cuts are the
 // policy's boundaries inside it.
 func (p *planner) reshape(r *store.Range, cuts [][]byte) *task {
 	desc := r.Status().Desc
-	size := r.Bytes()
+	size := r.TotalBytes()
 	policy := p.view.Policy
 	var state rangeState
 	if known := p.states[r]; known != nil {
@@ -32,7 +41,7 @@ func (p *planner) reshape(r *store.Range, cuts [][]byte) *task {
 		t.run = func(ctx context.Context) error {
 			return p.operate(ctx, r, wire.KindSplit, wire.Admin{Keys: cuts}, "policy", size)
 		}
-	case size > policy.MaxRangeBytes && size != state.unsplittable:
+	case oversized(r, policy.MaxRangeBytes) && size != state.unsplittable:
 		t.run = func(ctx context.Context) error { return p.halve(ctx, r, policy.MaxRangeBytes) }
 	case size >= policy.MinRangeBytes || len(desc.Span.End) == 0 || state.manualEndAt == desc.Generation+1:
 		return nil
@@ -51,13 +60,16 @@ func (p *planner) reshape(r *store.Range, cuts [][]byte) *task {
 func (p *planner) operate(ctx context.Context, r *store.Range, kind wire.Kind, args wire.Admin, reason string, size int64) error {
 	args.Range = r.ID()
 	o := learner.Options{Op: replica.Op{Reason: reason, Yield: true}, Bytes: size}
+	if kind == wire.KindMerge {
+		o.Copies = len(r.Status().Desc.Replicas)
+	}
 	_, err := p.router.Operate(ctx, kind, r.Status().Desc.Span.Start, args, o)
 	return err
 }
 
 func (p *planner) halve(ctx context.Context, r *store.Range, limit int64) error {
-	desc, size := r.Status().Desc, r.Bytes()
-	if size <= limit || !r.Status().Leading {
+	desc, size := r.Status().Desc, r.TotalBytes()
+	if !oversized(r, limit) || !r.Status().Leading {
 		return nil // It has changed while the task queued, and is considered again.
 	}
 	err := p.operate(ctx, r, wire.KindHalve, wire.Admin{Expected: &desc}, "size", size)
@@ -83,12 +95,13 @@ func (p *planner) merge(ctx context.Context, r *store.Range, left rangedesc.Desc
 	if err != nil {
 		return errors.Wrap(err, "looking at its right neighbour")
 	}
-	size := r.Bytes() + right.Bytes
+	size := r.TotalBytes() + right.TotalBytes()
 	both := rangedesc.Span{Start: left.Span.Start, End: right.Desc.Span.End}
 	p.mu.Lock()
 	view := p.view
 	state := p.state(r)
 	wait := view.Directed || right.Merging || size > view.MaxRangeBytes/4*3 || !view.AllSound(left) ||
+		r.ResultBytes()+right.ResultBytes > maxResultBytes/2 ||
 		len(view.Cuts(both, p.operator.Record)) > 0
 	switch {
 	case right.Manual:

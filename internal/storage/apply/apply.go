@@ -6,6 +6,8 @@ import (
 	stderrors "errors"
 	"runtime/debug"
 	"slices"
+	"sync/atomic"
+	"time"
 
 	"github.com/cockroachdb/errors"
 	"go.etcd.io/raft/v3/raftpb"
@@ -21,8 +23,9 @@ import (
 
 const (
 	// A run is the entries that one call of Applier.Run applies. It ends once they
-	// have written runBytes, and the next entry starts another.
+	// have written runBytes or taken runTime, and the next entry starts another.
 	runBytes = 32 << 20
+	runTime  = 50 * time.Millisecond
 	// Once an entry's commands have written entryBytes, the rest of them fail with
 	// ErrOverloaded and are sent again. That keeps a run within one Pebble batch.
 	entryBytes = 1 << 30
@@ -50,6 +53,9 @@ type Range struct {
 	// Applied is current, except that Stats.Bytes is as of the last flush.
 	Applied wire.Applied
 	overlay overlay
+
+	// Commands counts those that it has been given. Any goroutine may read it.
+	Commands atomic.Int64
 }
 
 // NewRange returns a range with nothing to flush.
@@ -91,7 +97,8 @@ func (a *Applier) Run(r *Range, entries []*raftpb.Entry, results func(i int) []R
 		}
 		a.running, a.Range = nil, nil
 	}()
-	for limit := r.Buffered() + runBytes; n < len(entries) && checksum == 0 && r.Buffered() < limit; n++ {
+	began, limit := time.Now(), r.Buffered()+runBytes
+	for ; n < len(entries) && checksum == 0 && r.Buffered() < limit && (n == 0 || time.Since(began) < runTime); n++ {
 		if err := a.applyEntry(entries[n], results(n)); err != nil {
 			return 0, 0, err
 		}
@@ -111,6 +118,7 @@ func (a *Applier) applyEntry(e *raftpb.Entry, results []Result) error {
 	written := 0
 	a.writers = slices.Grow(a.writers[:0], len(a.entry.Commands))[:len(a.entry.Commands)]
 	for i := range a.entry.Commands {
+		a.Commands.Add(1)
 		result := Result{Err: base.ErrOverloaded}
 		if written < entryBytes {
 			w := &a.writers[i]

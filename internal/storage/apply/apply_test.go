@@ -128,7 +128,7 @@ func TestFullRangeRefusesNewIDsAndKeepsTheOld(t *testing.T) {
 	b := newBench(t, disktest.New(t))
 	b.apply = store
 	b.mustRun(commands(put("k", "first", "old")))
-	b.Applied.Stats.ReceiptBytes = maxReceiptBytes
+	b.Applied.Stats.ReceiptBytes = MaxReceiptBytes
 	got := b.mustRun(commands(put("k", "again", "old"), put("k", "", "new"), put("k", "plain", "")))
 	if string(got[0].Value) != "first" || !errors.Is(got[1].Err, base.ErrUnavailable) || string(got[2].Value) != "plain" {
 		t.Errorf("got %q", got)

@@ -1,13 +1,8 @@
 package apply
 
 import (
-	"bytes"
-	"context"
-	"slices"
-
 	"github.com/cockroachdb/pebble/v2"
 
-	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
@@ -97,43 +92,4 @@ func (t *tally) advance(bounds func(part int) keys.Bounds) bool {
 	t.sum = t.sum.Add(one)
 	t.read += one.Total() + 1
 	return true
-}
-
-// Midpoint returns the start of the record that cuts the data in span, of which
-// there are size bytes, most evenly. record gives the first key of a key's record.
-func Midpoint(ctx context.Context, d *disk.Disk, span rangedesc.Span, size int64, record func(key []byte) ([]byte, error)) ([]byte, error) {
-	var current, best []byte
-	var seen, bestAt int64
-	var stop error
-	first := true
-	err := disk.Scan(d.Reader(), keys.DataIn(span), func(key, value []byte) bool {
-		var start []byte
-		start, stop = record(keys.User(key))
-		if stop != nil {
-			return false
-		}
-		if first || !bytes.Equal(start, current) {
-			current = append(current[:0], start...)
-			if !first && bytes.Compare(start, span.Start) > 0 {
-				past := 2*seen >= size
-				if best == nil || !past || 2*seen-size < size-2*bestAt {
-					best, bestAt = append(best[:0], start...), seen
-				}
-				if past {
-					return false
-				}
-			}
-		}
-		first = false
-		seen += Count(key, len(value)).Bytes
-		stop = ctx.Err()
-		return stop == nil
-	})
-	if err != nil {
-		return nil, &StorageError{err}
-	}
-	if stop == nil && best == nil {
-		stop = errs.Errorf("%w: %v holds at most one record", base.ErrUnsplittable, span)
-	}
-	return slices.Clip(best), stop
 }

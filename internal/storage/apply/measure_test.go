@@ -12,6 +12,7 @@ import (
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/testing/disktest"
+	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
@@ -75,7 +76,7 @@ func TestMidpointIsTheMostEvenCutBetweenRecords(t *testing.T) {
 					cuts = append(cuts, start)
 				}
 			}
-			got, err := Midpoint(t.Context(), b.disk, span, size, record)
+			got, err := Midpoint(t.Context(), b.disk, span, wire.Stats{Bytes: size}, record)
 			switch {
 			case len(cuts) == 0 && errors.Is(err, base.ErrUnsplittable):
 			case err != nil || !slices.ContainsFunc(cuts, func(cut []byte) bool { return bytes.Equal(cut, got) }):
@@ -93,11 +94,11 @@ func TestMidpointStopsWhenItIsToldTo(t *testing.T) {
 	b.mustRun(commands(put("a", "1", ""), put("b", "1", "")))
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := Midpoint(ctx, b.disk, rangedesc.Span{}, 4, wholeKey); !errors.Is(err, context.Canceled) {
+	if _, err := Midpoint(ctx, b.disk, rangedesc.Span{}, wire.Stats{Bytes: 4}, wholeKey); !errors.Is(err, context.Canceled) {
 		t.Errorf("cancelled, it gave %v", err)
 	}
 	refuse := func([]byte) ([]byte, error) { return nil, base.ErrInvalidChange }
-	if _, err := Midpoint(t.Context(), b.disk, rangedesc.Span{}, 4, refuse); !errors.Is(err, base.ErrInvalidChange) {
+	if _, err := Midpoint(t.Context(), b.disk, rangedesc.Span{}, wire.Stats{Bytes: 4}, refuse); !errors.Is(err, base.ErrInvalidChange) {
 		t.Errorf("with a bad record, it gave %v", err)
 	}
 }

@@ -16,9 +16,9 @@ import (
 )
 
 const (
-	// maxReceiptBytes is the most that one range keeps. Past it, writes with new
+	// MaxReceiptBytes is the most that one range keeps. Past it, writes with new
 	// IDs are refused until some expire: to drop one early could repeat a write.
-	maxReceiptBytes = 1 << 30
+	MaxReceiptBytes = 1 << 30
 	sweepPage       = 4096 // Receipts that one entry looks at.
 )
 
@@ -34,7 +34,7 @@ func (a *Applier) applyOnce(w *writer, cmd *wire.Command) (Result, error) {
 		return Result{}, &StorageError{err}
 	case found:
 		return repeat(cmd, &receipt), base.CheckWhole(receipt.Size(), len(value))
-	case a.Applied.Stats.ReceiptBytes >= maxReceiptBytes:
+	case a.Applied.Stats.ReceiptBytes >= MaxReceiptBytes:
 		return Result{Err: errors.Newf("%w: %v has no room for more request IDs until some expire", base.ErrUnavailable, a.Desc.RangeID)}, nil
 	}
 	result, err := a.runMachine(w, cmd)

@@ -145,10 +145,6 @@ func TestEveryKindOfOperationIsWatched(t *testing.T) {
 		"Pebble's sync":      {pebbleSyncs, func(r *rig, _ *testLog) { r.AfterSync(func() {}) }},
 		"a read of the log":  {tableReads, func(_ *rig, l *testLog) { l.get(l.Truncated() + 1) }},
 		"a write that reads": {tableReads, func(r *rig, _ *testLog) { r.Clear(keys.Log.All()) }},
-		"measuring space": {
-			func(op errorfs.Op) bool { return op.Kind == errorfs.OpGetDiskUsage },
-			func(r *rig, _ *testLog) { r.engine.LastSpace() },
-		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(t *testing.T, r *rig) {
@@ -169,6 +165,20 @@ func TestEveryKindOfOperationIsWatched(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestDiskThatDoesNotSayItsSpaceGoesOnServing(t *testing.T) {
+	run(t, func(t *testing.T, r *rig) {
+		defer r.hold(func(op errorfs.Op) bool { return op.Kind == errorfs.OpGetDiskUsage })()
+		began := time.Now()
+		if space, err := r.engine.Space(t.Context()); space != (Space{100, 60}) || err != nil || time.Since(began) != spaceWait {
+			t.Errorf("got %+v, %v after %v", space, err, time.Since(began))
+		}
+		time.Sleep(2 * StallAfter)
+		if r.engine.Stalled() {
+			t.Error("it has stalled")
+		}
+	})
 }
 
 func TestLastSpaceLagsByOneCall(t *testing.T) {

@@ -1,9 +1,9 @@
 // Package engine does the I/O of one store's disk, so that the store's loop does none.
 //
 // Each kind of I/O has a queue of its own: writes to Pebble, Pebble's
-// syncs, the journal, and reads of logs and of free space. So a Raft append does not
-// wait for the machine's data to sync. A watchdog times each operation, and the engine
-// counts as stalled while any is overdue.
+// syncs, the journal, reads of logs, and free space. So a Raft append does not
+// wait for the machine's data to sync. A watchdog times each operation but the last
+// kind, and the engine counts as stalled while any is overdue.
 //
 // An [Engine] is for any goroutine, and its calls wait. The loop uses it through a
 // [Committer] and its [Log]s, whose calls return at once and are answered by events.
@@ -28,7 +28,7 @@ import (
 type Engine struct {
 	disk *disk.Disk
 
-	writer, syncer, journaler, reader *queue
+	writer, syncer, journaler, reader queue
 	watchdog                          *watchdog
 
 	space freeSpace
@@ -37,9 +37,12 @@ type Engine struct {
 
 // New returns an engine. It has goroutines only while it has work.
 func New(d *disk.Disk) *Engine {
-	w := &watchdog{bell: base.NewBell()}
-	e := &Engine{disk: d, watchdog: w, writer: newQueue(w), syncer: newQueue(w), journaler: newQueue(w), reader: newQueue(w)}
-	_ = e.measureSpace() // If that fails, the space is unknown for now.
+	e := &Engine{disk: d, watchdog: &watchdog{bell: base.NewBell()}}
+	for _, q := range [...]*queue{&e.writer, &e.syncer, &e.journaler, &e.reader} {
+		q.watch = e.NewWatch()
+	}
+	e.space.last.Store(new(Space))
+	_, _ = e.Space(context.Background()) // If that fails, the space is unknown for now.
 	return e
 }
 
@@ -49,6 +52,7 @@ func (e *Engine) Close() {
 	e.syncer.close()
 	e.journaler.close()
 	e.reader.close()
+	e.space.queue.close()
 }
 
 // Disk returns the disk, for reading. Every write must go through the engine.

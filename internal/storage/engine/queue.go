@@ -3,16 +3,9 @@ package engine
 import (
 	"context"
 	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/cockroachdb/errors"
-
-	"github.com/rangekit/rangekit/internal/base"
 )
-
-// StallAfter is how long an operation may take before the engine counts as stalled.
-const StallAfter = 5 * time.Second
 
 var errClosed = errors.New("the disk is closed")
 
@@ -20,20 +13,13 @@ var errClosed = errors.New("the disk is closed")
 // no bound of its own. An operation stands for a waiting caller, a replica or a round of
 // the loop, and the loop runs no rounds while the engine is stalled.
 type queue struct {
-	watchdog *watchdog
-	timer    *time.Timer // Of the operation that is running.
-	runner   sync.WaitGroup
+	watch  *Watch // Times the operation that is running, unless it is nil.
+	runner sync.WaitGroup
 
 	mu      sync.Mutex
 	ops     []func()
 	running bool
 	closed  bool
-}
-
-func newQueue(w *watchdog) *queue {
-	q := &queue{watchdog: w, timer: time.AfterFunc(StallAfter, w.bark)}
-	q.timer.Stop()
-	return q
 }
 
 // add queues op, and reports false if the queue is closed.
@@ -76,11 +62,9 @@ func (q *queue) close() {
 func (q *queue) run() {
 	for ops := q.take(); len(ops) > 0; ops = q.take() {
 		for _, op := range ops {
-			q.timer.Reset(StallAfter)
+			q.watch.Start()
 			op()
-			if !q.timer.Stop() {
-				q.watchdog.recovered()
-			}
+			q.watch.Stop()
 		}
 	}
 }
@@ -92,21 +76,4 @@ func (q *queue) take() []func() {
 	ops := q.ops
 	q.ops, q.running = nil, len(ops) > 0
 	return ops
-}
-
-// watchdog counts the operations that are overdue. The count is briefly negative if an
-// operation ends just as its timer fires.
-type watchdog struct {
-	overdue atomic.Int32
-	bell    base.Bell // Rings when the count changes.
-}
-
-func (w *watchdog) bark() {
-	w.overdue.Add(1)
-	w.bell.Ring()
-}
-
-func (w *watchdog) recovered() {
-	w.overdue.Add(-1)
-	w.bell.Ring()
 }

@@ -2,42 +2,63 @@ package engine
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // Space is the size of a disk and how much of it is free, in bytes. It is zero if unknown.
 type Space struct{ Capacity, Available uint64 }
 
-// freeSpace is the last measurement.
+// spaceWait is how long Space waits for a measurement.
+const spaceWait = time.Second
+
+// freeSpace is the measuring of the disk's space. A store can serve without it, so it has a
+// queue of its own, which is not watched.
 type freeSpace struct {
-	last      atomic.Pointer[Space]
-	measuring atomic.Bool // LastSpace has queued another.
+	queue queue
+	last  atomic.Pointer[Space]
+
+	mu        sync.Mutex
+	measuring chan struct{} // Closed when the measurement under way ends. Nil if there is none.
+	err       error         // Of the last.
 }
 
-func (e *Engine) measureSpace() error {
-	var space Space
-	usage, err := e.disk.FS.GetDiskUsage(e.disk.Dir)
-	if err == nil {
-		space = Space{Capacity: usage.TotalBytes, Available: usage.AvailBytes}
+// measureSpace starts a measurement unless one is under way. It closes ended when that ends.
+func (e *Engine) measureSpace() (ended <-chan struct{}) {
+	f := &e.space
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.measuring != nil {
+		return f.measuring
 	}
-	e.space.last.Store(&space)
-	return err
+	f.measuring = make(chan struct{})
+	f.queue.add(func() {
+		usage, err := e.disk.FS.GetDiskUsage(e.disk.Dir)
+		f.last.Store(&Space{Capacity: usage.TotalBytes, Available: usage.AvailBytes})
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		close(f.measuring)
+		f.measuring, f.err = nil, err
+	})
+	return f.measuring
 }
 
-// Space measures the disk's space.
+// Space measures the disk's space. If that takes over a second, it returns the last measurement.
 func (e *Engine) Space(ctx context.Context) (Space, error) {
-	err := e.reader.do(ctx, e.measureSpace)
-	return *e.space.last.Load(), err
+	select {
+	case <-e.measureSpace():
+	case <-time.After(spaceWait):
+	case <-ctx.Done():
+		return Space{}, ctx.Err()
+	}
+	e.space.mu.Lock()
+	defer e.space.mu.Unlock()
+	return *e.space.last.Load(), e.space.err
 }
 
-// LastSpace returns the last measurement and queues another. It never waits for the disk.
+// LastSpace returns the last measurement and starts another. It never waits for the disk.
 func (e *Engine) LastSpace() Space {
-	last := *e.space.last.Load()
-	if e.space.measuring.CompareAndSwap(false, true) {
-		e.reader.add(func() {
-			_ = e.measureSpace() // Space gives the error to those who need it.
-			e.space.measuring.Store(false)
-		})
-	}
-	return last
+	defer e.measureSpace()
+	return *e.space.last.Load()
 }

@@ -96,6 +96,12 @@ func Receipt(key, id []byte) []byte {
 	return append(append(appendEscaped(make([]byte, 0, len(key)+len(id)+4), key), 0, 0), id...)
 }
 
+// ReceiptStart returns the first key of the write that a Receipts key is for.
+func ReceiptStart(key []byte) []byte {
+	escaped, _, _ := bytes.Cut(key[1:], []byte{0, 0})
+	return bytes.ReplaceAll(escaped, []byte{0, 1}, []byte{0})
+}
+
 // ReceiptsIn returns the bounds of the receipts of the writes that start in span.
 func ReceiptsIn(span rangedesc.Span) Bounds { return Receipts.in(span, appendEscaped) }
 

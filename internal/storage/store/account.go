@@ -38,13 +38,17 @@ func (t *totals) brokenRanges() []rangedesc.RangeID {
 }
 
 // share is what one replica adds to the totals.
-type share struct{ replicas, leaders, bytes int64 }
+type share struct {
+	replicas, leaders, bytes int64
+	total                    int64 // With its receipts. It is not summed.
+}
 
 // tally is what the rest of the store was last told of a member.
 type tally struct {
 	share   share
 	noticed int64 // Its size when the watcher last heard of it.
 	awake   bool  // It is in loop.awake.
+	overdue bool  // It is listed as broken, for being stuck.
 }
 
 // update puts the member's present share into t. It reports whether the watcher should
@@ -58,11 +62,11 @@ func (y *tally) update(t *totals, now share, asleep bool) (notify bool) {
 		t.leaders.Add(now.leaders - was.leaders)
 		t.bytes.Add(now.bytes - was.bytes)
 	}
-	drift := max(now.bytes-y.noticed, y.noticed-now.bytes)
+	drift := max(now.total-y.noticed, y.noticed-now.total)
 	resized := drift > y.noticed/16 || drift > 0 && asleep
 	notify = now.leaders != was.leaders || now.leaders == 1 && resized
 	if notify {
-		y.noticed = now.bytes
+		y.noticed = now.total
 	}
 	return notify
 }
@@ -71,6 +75,7 @@ func (y *tally) update(t *totals, now share, asleep bool) (notify bool) {
 func (m *member) account() {
 	l, asleep := m.loop, m.driver.Asleep()
 	if m.tally.update(&l.store.totals, m.share(), asleep) {
+		m.publishHealth()
 		l.store.cfg.Watcher.Changed(m.handle)
 	}
 	if m.tally.awake == !asleep {
@@ -89,7 +94,7 @@ func (m *member) share() (s share) {
 	if m.stopped() || !m.initialised() {
 		return s
 	}
-	s.bytes = m.handle.Bytes()
+	s.bytes, s.total = m.handle.Bytes(), m.handle.TotalBytes()
 	if m.driver.Self().Type.Settled() != rangedesc.Learner {
 		s.replicas = 1
 	}

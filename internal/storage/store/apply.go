@@ -1,6 +1,8 @@
 package store
 
 import (
+	"time"
+
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/rangekit/rangekit/internal/base"
@@ -51,6 +53,8 @@ func (m *member) applyCommands() {
 		}
 	}
 	m.applying = true
+	m.proposals.lent = x.callers
+	m.stall.startRun(u.data)
 	j := &job{work: x.apply, ended: func() { m.endRun(x) }, handle: m.handle}
 	if len(entries) == 1 && len(entries[0].GetData()) == 0 {
 		// A new leader's first entry runs no command and reads nothing, so it needs no worker.
@@ -68,12 +72,14 @@ func (m *member) claim(committed raftgroup.EntryID) *writeBatch {
 // endRun records what a worker has applied.
 func (m *member) endRun(x *applyRun) {
 	m.applying = false
+	m.stall.endRun()
 	m.proposals.putBack(x.callers[min(x.applied, len(x.callers)):])
 	if m.stopped() {
 		m.proposals.abandon(m.driver.Stopped())
 		return
 	}
 	m.applied = x.data.Applied
+	m.handle.writes.admission.noteRun(x.commands, x.took)
 	m.unflushed.noteApplied(m.applied.Last.Index, x.checksum)
 	m.driver.AppliedCommands(x.applied)
 	m.settleReads()
@@ -90,10 +96,15 @@ type applyRun struct {
 
 	applied  int    // How many of the entries it got through.
 	checksum uint64 // The name of the one that the last of those asks for, or zero.
+	commands int64  // How many those entries had.
+	took     time.Duration
 }
 
 func (x *applyRun) apply(a *apply.Applier) (err error) {
+	began, before := time.Now(), x.data.Commands.Load()
 	x.applied, x.checksum, err = a.Run(x.data, x.entries, x.results)
+	x.took = time.Since(began)
+	x.commands = x.data.Commands.Load() - before
 	if err != nil {
 		// The entries are committed, so other replicas may yet apply them.
 		x.answer(len(x.entries), errs.Classify(base.ErrAmbiguous, errs.Errorf("%w: %v", base.ErrHalt, err)))
@@ -113,9 +124,8 @@ func (x *applyRun) results(i int) []apply.Result {
 
 // answer ends the waits of the callers of the first n entries.
 func (x *applyRun) answer(n int, err error) {
-	for i, b := range x.callers[:min(n, len(x.callers))] {
+	for _, b := range x.callers[:min(n, len(x.callers))] {
 		if b != nil {
-			x.callers[i] = nil
 			b.finish(err)
 		}
 	}

@@ -56,7 +56,7 @@ func (cs *checksums) named(name uint64) *checksum {
 
 // Check has every replica take a checksum, under this name, at one log index.
 func (r *Range) Check(ctx context.Context, name uint64) error {
-	b := newWriteBatch(&r.writes.budget, wire.Encode(&wire.Entry{Checksum: name}))
+	b := newWriteBatch(&r.writes.admission, wire.Encode(&wire.Entry{Checksum: name}))
 	b.holders.Add(1)
 	proposed := false
 	err := r.store.call(ctx, func(l *loop) {

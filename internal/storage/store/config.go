@@ -60,6 +60,9 @@ type Config struct {
 	Vetted <-chan struct{}
 	// SlowestClock gives the time by which request IDs expire. Nil is time.Now.
 	SlowestClock func() time.Time
+	// DeadAfter gives the time for which a replica may be stuck before it counts as broken.
+	// Nil is for ever. It is called on the loop.
+	DeadAfter func() time.Duration
 	Tuning
 }
 
@@ -71,7 +74,7 @@ type Tuning struct {
 	SmallSnapshotBytes int64
 	// SnapshotRate is the most bytes a second that the store sends in snapshots.
 	SnapshotRate int64
-	// WriteBytes bounds the writes that are accepted and not yet applied.
+	// WriteBytes bounds the writes that are accepted and not yet committed.
 	WriteBytes int64
 	// BacklogBytes bounds what a follower has committed and not applied. A quarter
 	// of it bounds what all of them have waiting for the journal.
@@ -91,6 +94,6 @@ func (t Tuning) withDefaults() Tuning {
 	}
 }
 
-// rangeWriteBytes is how much of WriteBytes one range may hold. By default the
-// rest has room for the largest command.
+// rangeWriteBytes bounds the writes that one range has accepted and not yet applied. By
+// default the rest of WriteBytes has room for the largest command.
 func (t Tuning) rangeWriteBytes() int64 { return t.WriteBytes - t.WriteBytes/8*3 }

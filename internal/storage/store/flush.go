@@ -37,6 +37,7 @@ func (m *member) startFlush() {
 
 func (m *member) endFlush(f *apply.Flush) {
 	m.flushing = false
+	m.stall.endFlush()
 	if !m.stopped() {
 		m.unflushed.noteWritten(f)
 		m.handle.setSize(f.Applied.Stats)

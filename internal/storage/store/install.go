@@ -40,7 +40,8 @@ func (o *offer) consider(ctx context.Context) (matches, decided bool, err error)
 	l.prove(*in.desc())
 	old := l.members[in.Range]
 	if old != nil && old.replicaID() < in.To.ReplicaID {
-		return false, false, nil // It is being removed.
+		err := o.checkStuck()
+		return false, err != nil, err // It is being removed.
 	}
 	hard, admitted := l.admit(in.Range, in.To.ReplicaID)
 	if !admitted {
@@ -56,6 +57,9 @@ func (o *offer) consider(ctx context.Context) (matches, decided bool, err error)
 			return true, true, err
 		}
 		involved = append(involved, old)
+	}
+	if err := o.checkStuck(); err != nil {
+		return false, true, err
 	}
 	if slices.ContainsFunc(l.overlapping(in.desc().Span), func(m *member) bool { return m.removing }) {
 		return false, false, nil // Its data is yet to be cleared.
@@ -73,6 +77,16 @@ func (o *offer) consider(ctx context.Context) (matches, decided bool, err error)
 	}
 	o.apply(old, absorbed, hard)
 	return true, true, nil
+}
+
+// checkStuck refuses a snapshot that would wait for a stuck replica, and hold a slot meanwhile.
+func (o *offer) checkStuck() error {
+	for _, m := range o.loop.overlapping(o.in.desc().Span) {
+		if m.stall.stuck() {
+			return errs.Errorf("its replica of %v is stuck: %v", m.handle.id, m.stall)
+		}
+	}
+	return nil
 }
 
 // keepPlace keeps flushes from the ingest slot while the snapshot waits for that alone.

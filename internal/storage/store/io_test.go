@@ -91,7 +91,7 @@ func TestStoreGoesOnWhileAWriteToPebbleIsHeldUp(t *testing.T) {
 			t.Errorf("a write took %v", took)
 		}
 		time.Sleep(6 * time.Second)
-		if failure := p.stores[1].Info().Failure; failure != "the disk has stalled" {
+		if failure := p.stores[1].Info().Failure; failure != "it has stalled, on its disk or in a callback" {
 			t.Errorf("its failure is %q", failure)
 		}
 	})

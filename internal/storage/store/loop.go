@@ -71,10 +71,14 @@ func (l *loop) run() {
 	defer sweeper.Stop()
 	ticker, ticking := time.NewTicker(raftgroup.Tick), true
 	defer ticker.Stop()
+	// A round does no I/O, but it calls the host's logger and events, and they may not return.
+	watch := s.engine.NewWatch()
 	for s.ctx.Err() == nil {
 		// While its disk is stalled the store falls silent, so that its ranges elect other leaders.
 		if !s.engine.Stalled() {
+			watch.Start()
 			l.runRound()
+			watch.Stop()
 		}
 		needed := len(l.awake) > 0 || l.writes.NeedsTick()
 		if needed && !ticking {
@@ -88,7 +92,9 @@ func (l *loop) run() {
 		case <-s.inbox.bell:
 		case <-s.Disk().IngestEnded:
 		case <-ticker.C:
+			watch.Start()
 			l.tick()
+			watch.Stop()
 		case <-sweeper.C:
 			l.sweep()
 		case <-s.engine.StallChanged():
@@ -195,6 +201,7 @@ func (l *loop) shed() {
 		return
 	}
 	for _, m := range l.members {
+		m.proposals.recall() // Their worker may be waiting for the disk.
 		m.dropRequests(l.store.errStalled())
 	}
 }

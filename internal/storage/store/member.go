@@ -30,6 +30,7 @@ type member struct {
 	proposals proposals
 	reads     reads
 	unflushed unflushed
+	stall     stall
 	tally     tally
 	sweepAt   raftgroup.EntryID // The last sweep of receipts that it proposed.
 
@@ -49,7 +50,7 @@ func newMember(l *loop, self rangedesc.Replica, stored records.Replica) *member 
 	m.setStored(stored.Applied)
 	m.driver = raftgroup.NewDriver(raftgroup.DriverConfig{
 		Env: driverEnv{r: r, halted: m.halted}, Log: m.log, Self: self, Applied: stored.Checkpoint(),
-		Retention: s.cfg.Retention, Size: r.total.Load,
+		Retention: s.cfg.Retention, Size: r.TotalBytes,
 		CleanUp: func(ctx context.Context) error { return s.cfg.Watcher.CleanUp(ctx, r) },
 	})
 	r.Replica, r.tasks = m.driver.Replica(), m.driver
@@ -140,6 +141,7 @@ func (m *member) wrapUp() {
 	m.handle.writes.close()
 	m.handle.reads.close()
 	m.dropRequests(m.driver.Stopped())
+	m.handle.health.Store(nil)
 	m.account()
 }
 

@@ -8,9 +8,12 @@ import (
 	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
-// proposals is the writes that a replica has put in its log and not yet given to a
-// worker, in the order of their entries. The loop owns it.
-type proposals struct{ batches []*writeBatch }
+// proposals is the writes that a replica has put in its log and not yet applied. The loop
+// owns it.
+type proposals struct {
+	batches []*writeBatch // Those that no worker has, in the order of their entries.
+	lent    []*writeBatch // Those that a worker has. It is shared and read-only, and may have nils.
+}
 
 func (p *proposals) empty() bool { return len(p.batches) == 0 }
 
@@ -34,8 +37,23 @@ func (p *proposals) claim(committed raftgroup.EntryID, lost func() error) *write
 	return nil
 }
 
-// putBack returns claimed writes that were not applied after all. It skips nil.
+// noteCommitted frees the store's budget of the writes up to an index.
+func (p *proposals) noteCommitted(commit uint64) {
+	for _, b := range slices.Concat(p.lent, p.batches) {
+		if b != nil && b.at.Index <= commit {
+			b.yieldStore()
+		}
+	}
+}
+
+// recall takes back the writes that were lent, so that they can be failed.
+func (p *proposals) recall() {
+	p.putBack(slices.Clone(p.lent))
+}
+
+// putBack ends a loan. claimed is the writes that were not applied after all, and nils.
 func (p *proposals) putBack(claimed []*writeBatch) {
+	p.lent = nil
 	claimed = slices.DeleteFunc(claimed, func(b *writeBatch) bool { return b == nil })
 	if len(claimed) > 0 {
 		p.batches = slices.Concat(claimed, p.batches)

@@ -1,11 +1,8 @@
 package store
 
 import (
-	"context"
 	"errors"
 	"testing"
-	"testing/synctest"
-	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -35,14 +32,10 @@ func outcome(done chan struct{}, err *error) string {
 
 func (b *writeBatch) String() string { return outcome(b.done, &b.err) }
 
-func newBudget(own, store int64) budget {
-	return budget{own: semaphore.NewWeighted(own), store: semaphore.NewWeighted(store)}
-}
-
 // proposed returns proposals of term 2 at these indexes.
 func proposed(indexes ...uint64) (p proposals, batches []*writeBatch) {
 	for _, index := range indexes {
-		b := newWriteBatch(new(newBudget(1, 1)), nil)
+		b := newWriteBatch(new(admission), nil)
 		p.add(b, raftgroup.EntryID{Index: index, Term: 2})
 		batches = append(batches, b)
 	}
@@ -91,10 +84,11 @@ func TestAbandonedProposalsAreAmbiguous(t *testing.T) {
 }
 
 func TestWritesShareAnEntryUntilItIsFull(t *testing.T) {
-	q := writeQueue{budget: newBudget(4*entryBytes, 4*entryBytes), stalled: never}
+	q := writeQueue{stalled: never}
+	q.admission.init(4*entryBytes, semaphore.NewWeighted(4*entryBytes))
 	for n, want := range []int{0, 1, 0} {
-		const cost = entryBytes / 2
-		if err := q.budget.acquire(t.Context(), cost); err != nil {
+		cost, err := q.admission.acquire(t.Context(), entryBytes/2-commandCost)
+		if err != nil {
 			t.Fatal(err)
 		}
 		if _, i, first := q.add(&wire.Command{Payload: []byte{byte(n)}}, cost); i != want || first != (n == 0) {
@@ -109,7 +103,7 @@ func TestWritesShareAnEntryUntilItIsFull(t *testing.T) {
 	for _, b := range batches {
 		b.finish(nil)
 	}
-	if !q.budget.own.TryAcquire(4*entryBytes) || !q.budget.store.TryAcquire(4*entryBytes) {
+	if !q.admission.own.TryAcquire(4*entryBytes) || !q.admission.store.TryAcquire(4*entryBytes) {
 		t.Error("the budget was not given back")
 	}
 }
@@ -121,29 +115,10 @@ func TestQueuesRefuseWhenClosedOrStalled(t *testing.T) {
 			writes.close()
 			reads.close()
 		}
-		write, _, _ := writes.add(&wire.Command{}, 0)
+		write, _, _ := writes.add(&wire.Command{}, cost{})
 		read, _ := reads.join()
 		if write != nil || read != nil {
 			t.Errorf("stalled=%v: it took a request that nothing would answer", stalled)
 		}
 	}
-}
-
-func TestStuckRangeLeavesTheStoresBudgetToOthers(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		stuck := newBudget(5, 8)
-		other := budget{own: semaphore.NewWeighted(5), store: stuck.store}
-		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-		defer cancel()
-		for range 2 {
-			go func() { _ = stuck.acquire(ctx, 5) }() // The second waits for the first.
-		}
-		synctest.Wait()
-		if err := other.acquire(ctx, 3); err != nil {
-			t.Errorf("the other range waited behind it: %v", err)
-		}
-		if other.acquire(ctx, 2) == nil || !other.own.TryAcquire(2) {
-			t.Error("it went past the store's budget, or kept its own share")
-		}
-	})
 }

@@ -26,6 +26,11 @@ func (r *Range) Read(ctx context.Context, span rangedesc.Span, query []byte, cli
 		return nil, nil, s.errStopped()
 	}
 	defer s.tasks.Leave()
+	cohort := r.queries.enter()
+	if cohort == nil {
+		return nil, nil, errs.Errorf("%w: %v has %d queries that have not returned on %v", base.ErrUnavailable, r.id, r.queries.hung(), s.ID())
+	}
+	defer cohort.leave()
 	for {
 		st := r.Status()
 		if !st.Leading || st.FrozenBy != 0 || !st.Desc.Span.Contains(span.Start) {
@@ -103,10 +108,15 @@ func (r *Range) Record(ctx context.Context) (record wire.Record, err error) {
 	return record, err
 }
 
-// Midpoint returns the key at which to split the range in half.
-func (r *Range) Midpoint(ctx context.Context, record func(key []byte) ([]byte, error)) (key []byte, err error) {
+// Midpoint returns the key at which to split the range in half. With results, those that it
+// keeps for request IDs count too.
+func (r *Range) Midpoint(ctx context.Context, results bool, record func(key []byte) ([]byte, error)) (key []byte, err error) {
 	err = r.inspect(ctx, func(d *disk.Disk) error {
-		key, err = apply.Midpoint(ctx, d, r.Status().Desc.Span, r.Bytes(), record)
+		stats := wire.Stats{Bytes: r.Bytes()}
+		if results {
+			stats.ReceiptBytes = r.ResultBytes()
+		}
+		key, err = apply.Midpoint(ctx, d, r.Status().Desc.Span, stats, record)
 		return err
 	})
 	return key, err

@@ -4,8 +4,6 @@ import (
 	"context"
 	"sync/atomic"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/apply"
@@ -24,15 +22,17 @@ type Range struct {
 
 	writes    writeQueue
 	reads     readQueue
+	queries   queries
 	checksums checksums
+	health    atomic.Pointer[health] // Nil on a follower that is not stuck.
 
 	// end is the key at which its data ends. Its status cannot be asked for that: once
 	// it is removed, the status has the descriptor that proves so, with another span.
-	end    atomic.Pointer[[]byte]
-	size   atomic.Int64 // Of its keys and values, as of the last flush.
-	total  atomic.Int64 // With its receipts, which a snapshot carries too.
-	asleep atomic.Bool
-	poked  atomic.Bool // It is in the inbox.
+	end     atomic.Pointer[[]byte]
+	size    atomic.Int64 // Of its keys and values, as of the last flush.
+	results atomic.Int64 // Of its receipts, likewise.
+	asleep  atomic.Bool
+	poked   atomic.Bool // It is in the inbox.
 }
 
 // driverTasks is the part of a raftgroup.Driver that is for any goroutine.
@@ -43,7 +43,7 @@ type driverTasks interface {
 
 func newRange(s *Store, id rangedesc.RangeID) *Range {
 	r := &Range{store: s, id: id}
-	r.writes.budget = budget{store: s.budget, own: semaphore.NewWeighted(s.cfg.rangeWriteBytes())}
+	r.writes.admission.init(s.cfg.rangeWriteBytes(), s.budget)
 	r.writes.stalled = s.engine.Stalled
 	r.reads.stalled = s.engine.Stalled
 	return r
@@ -58,12 +58,18 @@ func (r *Range) Store() *Store { return r.store }
 // Bytes returns the length of the range's keys and values.
 func (r *Range) Bytes() int64 { return r.size.Load() }
 
+// ResultBytes returns the size of the results that the range keeps for request IDs.
+func (r *Range) ResultBytes() int64 { return r.results.Load() }
+
+// TotalBytes returns all that a snapshot of the range carries.
+func (r *Range) TotalBytes() int64 { return r.Bytes() + r.ResultBytes() }
+
 // Trouble returns why the range's clean-up keeps failing, or nil.
 func (r *Range) Trouble() error { return r.tasks.Trouble() }
 
 func (r *Range) setSize(stored wire.Stats) {
 	r.size.Store(stored.Bytes)
-	r.total.Store(stored.Total())
+	r.results.Store(stored.ReceiptBytes)
 }
 
 // AwaitMerge returns once the replica has durably applied its side of a merge.

@@ -156,6 +156,9 @@ func (x *receiver) roomFor(ctx context.Context, size int64) error {
 		size += other.bytes()
 	}
 	x.mu.Unlock()
+	if space.Capacity == 0 {
+		return nil // The disk has yet to say.
+	}
 	if uint64(size) > space.Available || Full(space.Capacity, space.Available-uint64(size)) {
 		return errs.Errorf("the disk is full: %d bytes are free, and snapshots need %d", space.Available, size)
 	}

@@ -23,7 +23,7 @@ func (s *Store) Info() wire.StoreInfo {
 	if err := cmp.Or(s.Disowned(), s.Disk().Err()); err != nil {
 		info.Failure = err.Error()
 	} else if s.engine.Stalled() {
-		info.Failure = "the disk has stalled"
+		info.Failure = "it has stalled, on its disk or in a callback"
 	}
 	return info
 }
@@ -34,12 +34,16 @@ func (r *Range) Report() wire.Report {
 	report := wire.Report{
 		Desc: st.Desc, Store: r.store.ID(), Leader: st.LeaderStore(), Term: st.Term, Bytes: r.Bytes(),
 		Manual: st.Manual, Merging: st.Merging(), Asleep: r.asleep.Load() && st.Stopped == nil,
+		ResultBytes: r.ResultBytes(), Stuck: r.Stuck(), Hung: r.queries.hung(), Blocked: r.blocked(),
 	}
 	if errors.Is(st.Stopped, base.ErrHalt) {
 		report.Halted = st.Stopped.Error()
 	}
 	if a, owned := r.Activity(); owned {
 		report.Activity = &wire.Activity{Kind: a.Kind, Reason: a.Reason, Details: a.Details, Step: a.Step, Age: time.Since(a.Since), Waiting: int32(a.Waiting)}
+	}
+	for _, a := range r.Ailments() {
+		report.Ailments = append(report.Ailments, wire.Ailment(a))
 	}
 	for _, t := range r.tasks.Transfers() {
 		report.Snapshots = append(report.Snapshots, wire.Transfer{To: t.To.StoreID, Sent: t.Sent.Load(), Total: t.Total.Load()})

@@ -49,7 +49,7 @@ func (x *sender) send(ctx context.Context, r *Range, t *raftgroup.Transfer) (ind
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(s.ctx, func() { cancel(s.errStopped()) })()
-	if r.total.Load() > s.cfg.SmallSnapshotBytes {
+	if r.TotalBytes() > s.cfg.SmallSnapshotBytes {
 		if err := x.slots.Acquire(ctx, t.Urgent); err != nil {
 			return 0, err
 		}
@@ -102,7 +102,7 @@ func (o *outgoing) open(ctx context.Context) error {
 func (o *outgoing) exchange(ctx context.Context) (uint64, error) {
 	stream, err := o.store.cfg.Peers.Snapshot(ctx, o.To.NodeID)
 	if err != nil {
-		return 0, errs.Handled(err)
+		return 0, remote(err)
 	}
 	defer stream.Close()
 	defer context.AfterFunc(ctx, stream.Close)()
@@ -162,17 +162,23 @@ func (o *outgoing) sendChunks(ctx context.Context, stream wire.Stream) (uint64, 
 }
 
 // reply reads the recipient's answer. Even after a failed send there may be
-// one, and it says more than the failure does. Its classes say nothing of the sender,
-// so only that of a decline is kept.
+// one, and it says more than the failure does.
 func reply(stream wire.Stream, sendErr error) (uint64, error) {
 	var m wire.SnapshotReply
 	if err := wire.Receive(stream, &m); err != nil {
-		return 0, errs.Handled(cmp.Or(sendErr, err))
+		return 0, remote(cmp.Or(sendErr, err))
 	}
-	if err := m.Error.Err(); errors.Is(err, base.ErrBusy) {
-		return 0, err
-	} else if err != nil {
-		return 0, errs.Handled(err)
+	if err := m.Error.Err(); err != nil {
+		return 0, remote(err)
 	}
 	return m.Index, nil
+}
+
+// remote hides the classes of an error of the recipient's or the network's, which say nothing
+// of the sender. It keeps ErrBusy, which asks for another try.
+func remote(err error) error {
+	if errors.Is(err, base.ErrBusy) {
+		return err
+	}
+	return errs.Handled(err)
 }

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"log/slog"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -53,6 +54,9 @@ func Open(cfg Config) (*Store, error) {
 	cfg.Tuning = cfg.withDefaults()
 	if cfg.SlowestClock == nil {
 		cfg.SlowestClock = time.Now
+	}
+	if cfg.DeadAfter == nil {
+		cfg.DeadAfter = func() time.Duration { return math.MaxInt64 }
 	}
 	s := &Store{
 		cfg: cfg, log: cfg.Logger.With("store", cfg.Ident.Store), engine: engine.New(cfg.Disk),
@@ -135,5 +139,5 @@ func (s *Store) errStopped() error {
 }
 
 func (s *Store) errStalled() error {
-	return errs.Errorf("%w: the disk of %v has stalled", base.ErrStoreFailing, s.ID())
+	return errs.Errorf("%w: %v has stalled, on its disk or in a callback", base.ErrStoreFailing, s.ID())
 }

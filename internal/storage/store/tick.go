@@ -18,6 +18,9 @@ const (
 	doubtTicks = 30
 	// Of the replicas that do not tick, each sweep doubts one in doubtSweeps.
 	doubtSweeps = 30
+	// maxElections is how many elections a store has under way at once. Started together,
+	// thousands would each take longer than a candidate waits, and all start again.
+	maxElections = 256
 )
 
 func (l *loop) tick() {
@@ -25,18 +28,32 @@ func (l *loop) tick() {
 		return
 	}
 	l.store.pacer.Sample()
+	elections := 0
 	for m := range l.awake {
-		m.tick()
+		if m.driver.Electing() {
+			elections++
+		}
+	}
+	for m := range l.awake {
+		was := m.driver.Electing()
+		m.tick(elections >= maxElections)
+		if !was && m.driver.Electing() {
+			elections++
+		}
 	}
 	l.writes.Tick()
 }
 
-func (m *member) tick() {
+func (m *member) tick(noElection bool) {
 	l := m.loop
 	m.unflushed.tick()
 	m.log.Tick()
+	m.tickStall()
 	busy := m.busy() || m.unflushed.data != nil || !m.proposals.empty() || !m.reads.empty()
-	m.driver.Tick(raftgroup.Load{Busy: busy, Stored: m.unflushed.stored})
+	m.driver.Tick(raftgroup.Load{Busy: busy, Stuck: m.stall.stuck(), NoElection: noElection, Stored: m.unflushed.stored})
+	if m.initialised() {
+		m.publishHealth()
+	}
 	l.touch(m)
 	if m.driver.Asleep() {
 		m.log.Rest()

@@ -66,6 +66,7 @@ func (t *txn) split() {
 	}
 	m.applying = true
 	m.loop.workers.give(m.handle, &job{
+		long: true,
 		work: func(*apply.Applier) (err error) {
 			t.parts, err = apply.Divide(d, whole, spans)
 			return err

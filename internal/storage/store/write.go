@@ -9,20 +9,16 @@ import (
 	"github.com/rangekit/rangekit/internal/wire"
 )
 
-// commandCost is what a waiting write is taken to cost beyond its bytes.
-const commandCost = 256
-
 // Write runs a command through the log. Any error but ErrAmbiguous means either
 // that it did not apply or that the error is its result.
 func (r *Range) Write(ctx context.Context, cmd *wire.Command) ([]byte, error) {
-	s := r.store
-	cost := min(int64(cmd.Size()+commandCost), s.cfg.rangeWriteBytes())
-	if err := r.writes.budget.acquire(ctx, cost); err != nil {
-		return nil, errs.Classify(base.ErrUnavailable, errs.Wrapf(err, "%v has too many writes waiting", s.ID()))
+	cost, err := r.writes.admission.acquire(ctx, cmd.Size())
+	if err != nil {
+		return nil, errs.Classify(base.ErrUnavailable, errs.Wrapf(err, "%v on %v has too many writes waiting", r.id, r.store.ID()))
 	}
 	b, i, first := r.writes.add(cmd, cost)
 	if b == nil {
-		r.writes.budget.release(cost)
+		r.writes.admission.release(cost)
 		return nil, r.refusal()
 	}
 	if first {
@@ -34,18 +30,24 @@ func (r *Range) Write(ctx context.Context, cmd *wire.Command) ([]byte, error) {
 	return b.results[i].Value, b.results[i].Err
 }
 
-// proposeWrites proposes what is queued, unless it must wait for a hand-over or
-// for the next wave.
+// proposeWrites proposes what is queued, unless it must wait for a hand-over, for slow
+// followers or for the next wave.
 func (m *member) proposeWrites() {
 	queue, waves := &m.handle.writes, &m.loop.writeWaves
 	if !m.driver.Leading() {
 		m.dropWrites()
 		return
 	}
-	if m.driver.HandingOver() || queue.empty() || !waves.admit(m) {
+	queue.admission.pause(m.stall.stuck())
+	if m.driver.HandingOver() || queue.empty() || m.driver.Throttled() || !waves.admit(m) {
 		return
 	}
-	for _, b := range queue.take() {
+	batches := queue.take()
+	for i, b := range batches {
+		if m.driver.Throttled() {
+			queue.putBack(batches[i:])
+			return
+		}
 		b.wave = waves.join()
 		m.propose(b)
 	}
@@ -63,6 +65,7 @@ func (m *member) propose(b *writeBatch) {
 
 // dropWrites sends the writes that were never proposed elsewhere.
 func (m *member) dropWrites() {
+	m.handle.writes.admission.pause(false)
 	for _, b := range m.handle.writes.take() {
 		b.finish(m.handle.refusal())
 	}

@@ -2,10 +2,9 @@ package store
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
-
-	"golang.org/x/sync/semaphore"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
@@ -21,8 +20,8 @@ const entryBytes = 1 << 20
 // writeQueue is a range's writes that are not yet proposed. Any goroutine adds to it,
 // and the loop takes from it.
 type writeQueue struct {
-	budget  budget
-	stalled func() bool // Asked under mu, so that nothing is added once the loop has shed.
+	admission admission
+	stalled   func() bool // Asked under mu, so that nothing is added once the loop has shed.
 
 	mu        sync.Mutex
 	batches   []*writeBatch
@@ -31,21 +30,22 @@ type writeQueue struct {
 }
 
 // add copies cmd straight into the entry that will carry it, as command i. The batch
-// takes over cost, which the caller has acquired. It is nil if the queue refuses cmd.
+// takes over c, which the caller has acquired. It is nil if the queue refuses cmd.
 // first says that the queue was empty, so the loop must be told.
-func (q *writeQueue) add(cmd *wire.Command, cost int64) (b *writeBatch, i int, first bool) {
+func (q *writeQueue) add(cmd *wire.Command, c cost) (b *writeBatch, i int, first bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.closed || q.stalled() {
 		return nil, 0, false
 	}
 	first = len(q.batches) == 0
-	if first || q.batches[len(q.batches)-1].cost+cost > entryBytes {
-		q.batches = append(q.batches, newWriteBatch(&q.budget, make([]byte, 0, q.nextBytes)))
+	if first || q.batches[len(q.batches)-1].ownCost+c.own > entryBytes {
+		q.batches = append(q.batches, newWriteBatch(&q.admission, make([]byte, 0, q.nextBytes)))
 	}
 	b = q.batches[len(q.batches)-1]
 	b.data = cmd.AppendTo(b.data)
-	b.cost += cost
+	b.ownCost += c.own
+	b.storeCost.Add(c.store)
 	b.commands++
 	b.holders.Add(1)
 	return b, b.commands - 1, first
@@ -69,6 +69,22 @@ func (q *writeQueue) take() []*writeBatch {
 	return taken
 }
 
+// putBack returns batches that were taken, and may not be proposed yet.
+func (q *writeQueue) putBack(batches []*writeBatch) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.batches = slices.Concat(batches, q.batches)
+}
+
+// yieldStore is writeBatch.yieldStore for all that are queued.
+func (q *writeQueue) yieldStore() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, b := range q.batches {
+		b.yieldStore()
+	}
+}
+
 // close refuses all further writes. Those in the queue must still be taken.
 func (q *writeQueue) close() {
 	q.mu.Lock()
@@ -76,55 +92,45 @@ func (q *writeQueue) close() {
 	q.closed = true
 }
 
-// budget bounds the writes that are accepted and not yet applied.
-type budget struct{ own, store *semaphore.Weighted }
-
-// acquire takes the range's own share first, so that the writes of a stuck range do
-// not wait in the store's queue, ahead of those of other ranges.
-func (b *budget) acquire(ctx context.Context, cost int64) error {
-	if err := b.own.Acquire(ctx, cost); err != nil {
-		return err
-	}
-	err := b.store.Acquire(ctx, cost)
-	if err != nil {
-		b.own.Release(cost)
-	}
-	return err
-}
-
-func (b *budget) release(cost int64) {
-	b.store.Release(cost)
-	b.own.Release(cost)
-}
-
 // writeBatch is the commands of one entry, and their callers. It passes from the queue
-// to the loop, and then to the worker that applies it. Whichever has it finishes it.
+// to the loop, and then to the worker that applies it. Whichever has it finishes it,
+// and so does the loop if that worker is stuck.
 type writeBatch struct {
 	data     []byte // An encoded wire.Entry, until it is proposed.
 	commands int
-	cost     int64
-	budget   *budget
 	at       raftgroup.EntryID // Where it was proposed.
 	wave     *wave
 	holders  atomic.Int32 // The callers that wait, and one more until it has finished.
+
+	admission *admission
+	ownCost   int64
+	storeCost atomic.Int64 // Zero once it has been released.
+	finished  atomic.Bool
 
 	done    chan struct{} // Closing it passes the rest to the callers.
 	results []apply.Result
 	err     error // Stands for every result.
 }
 
-func newWriteBatch(budget *budget, data []byte) *writeBatch {
-	b := &writeBatch{data: data, budget: budget, done: make(chan struct{})}
+func newWriteBatch(a *admission, data []byte) *writeBatch {
+	b := &writeBatch{data: data, admission: a, done: make(chan struct{})}
 	b.holders.Store(1)
 	return b
 }
 
+// finish answers the callers, unless that has been done.
 func (b *writeBatch) finish(err error) {
+	if b.finished.Swap(true) {
+		return
+	}
 	b.err = err
 	close(b.done)
-	b.budget.release(b.cost)
+	b.admission.release(cost{own: b.ownCost, store: b.storeCost.Swap(0)})
 	b.letGo()
 }
+
+// yieldStore gives back the batch's share of the store's budget, since it now waits for a state machine.
+func (b *writeBatch) yieldStore() { b.admission.release(cost{store: b.storeCost.Swap(0)}) }
 
 // wait is called once by each of the batch's callers.
 func (b *writeBatch) wait(ctx context.Context, id rangedesc.RangeID) error {

@@ -7,8 +7,9 @@ package memnet
 
 import (
 	"context"
+	"maps"
 	"math/rand/v2"
-	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -25,6 +26,9 @@ type Weather struct {
 	Jitter    time.Duration // Up to this much more, which reorders Raft's frames.
 	Drop      float64       // The share of Raft's frames that are lost. Other streams break a tenth as often.
 	Duplicate float64       // The share of Raft's frames that come twice.
+	// Rate, unless zero, is the bytes a second that go from one host to another. The streams
+	// that have something to send share it.
+	Rate int64
 }
 
 // Frame is one frame as a Filter sees it.
@@ -54,14 +58,16 @@ type Net struct {
 	filters   map[int]Filter
 	listeners map[string]*listener
 	streams   map[*stream]struct{}
+	conns     map[*conn]struct{}
 	serial    int
+	changed   base.Signal // Raised with each stream's.
 }
 
 // New returns a network whose faults follow from seed.
 func New(seed uint64) *Net {
 	return &Net{
 		rand: rand.New(rand.NewPCG(seed, 0)), cut: map[[2]string]bool{}, filters: map[int]Filter{},
-		listeners: map[string]*listener{}, streams: map[*stream]struct{}{},
+		listeners: map[string]*listener{}, streams: map[*stream]struct{}{}, conns: map[*conn]struct{}{},
 	}
 }
 
@@ -70,6 +76,7 @@ func (n *Net) change(do func()) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	do()
+	n.changed.Raise()
 	for s := range n.streams {
 		s.changed.Raise()
 	}
@@ -83,6 +90,18 @@ func (n *Net) Cut(from, to string) { n.change(func() { n.cut[[2]string{from, to}
 
 // Heal ends every cut.
 func (n *Net) Heal() { n.change(func() { clear(n.cut) }) }
+
+// Sever makes the connections that are open from one host to another die in silence, if
+// match is true of their lane. It is asked about the oldest first. New ones work.
+func (n *Net) Sever(from, to string, match func(lane transport.Lane) bool) {
+	n.change(func() {
+		for _, c := range slices.SortedFunc(maps.Keys(n.conns), func(a, b *conn) int { return a.id - b.id }) {
+			if c.host.name == from && c.far != nil && c.far.name == to && match(c.lane) {
+				c.severed = true
+			}
+		}
+	})
+}
 
 // AddFilter adds a filter, until remove is called.
 func (n *Net) AddFilter(f Filter) (remove func()) {
@@ -153,58 +172,4 @@ func (l *listener) Close() {
 		}
 	})
 	l.tasks.Close()
-}
-
-// Connect implements transport.Network.
-func (h *Host) Connect(_ context.Context, addr string) (transport.Conn, error) {
-	return &conn{host: h, addr: addr}, nil
-}
-
-type conn struct {
-	host   *Host
-	addr   string
-	closed bool // Guarded by net.mu.
-}
-
-func (c *conn) Open(ctx context.Context, lane transport.Lane) (wire.Stream, error) {
-	n := c.host.net
-	name, _, err := net.SplitHostPort(c.addr)
-	if err != nil {
-		return nil, err
-	}
-	n.mu.Lock()
-	l := n.listeners[c.addr]
-	if c.host.dead || l != nil && l.host.dead || n.cut[[2]string{c.host.name, name}] {
-		n.mu.Unlock()
-		<-ctx.Done()
-		return nil, errors.Newf("%s does not answer", c.addr)
-	}
-	defer n.mu.Unlock()
-	if l == nil || l.handle == nil || c.closed {
-		return nil, errors.Newf("%s refused the connection", c.addr)
-	}
-	n.serial++
-	near, far := &stream{host: c.host, conn: c, lane: lane, id: n.serial}, &stream{host: l.host, listener: l, lane: lane, id: n.serial}
-	near.peer, far.peer = far, near
-	n.streams[near], n.streams[far] = struct{}{}, struct{}{}
-	handle := l.handle
-	l.tasks.Go(func() {
-		handle(lane, far, true)
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		far.close(true)
-	})
-	return near, nil
-}
-
-func (c *conn) Close() {
-	n := c.host.net
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	c.closed = true
-	for s := range n.streams {
-		if s.conn == c {
-			s.close(false)
-		}
-	}
 }

@@ -1,6 +1,7 @@
 package memnet
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -29,7 +30,8 @@ type stream struct {
 	changed  base.Signal
 
 	sent   int
-	queue  []parcel // To be received here, in order of time.
+	busyTo time.Time // When the link will have carried all that this end has sent.
+	queue  []parcel  // To be received here, in order of time.
 	bytes  int
 	closed bool // By this end.
 	broken bool // By the network.
@@ -42,8 +44,10 @@ type parcel struct {
 	end  bool
 }
 
+func (s *stream) severed() bool { return cmp.Or(s.conn, s.peer.conn).severed }
+
 func (s *stream) cutOff() bool {
-	return s.host.dead || s.peer.host.dead || s.host.net.cut[[2]string{s.host.name, s.peer.host.name}]
+	return s.severed() || s.host.dead || s.peer.host.dead || s.host.net.cut[[2]string{s.host.name, s.peer.host.name}]
 }
 
 func (s *stream) Send(data []byte) error {
@@ -84,13 +88,32 @@ func (s *stream) failed() bool {
 
 func (s *stream) post(p parcel, overtakes bool) {
 	n, to := s.host.net, s.peer
-	p.at = time.Now().Add(latency + n.weather.Delay + time.Duration(n.rand.Int64N(int64(n.weather.Jitter)+1)))
+	p.at = s.transmit(len(p.data)).Add(latency + n.weather.Delay + time.Duration(n.rand.Int64N(int64(n.weather.Jitter)+1)))
 	at := len(to.queue)
 	for overtakes && at > 1 && to.queue[at-1].at.After(p.at) { // The first may be the greeting.
 		at--
 	}
 	to.queue, to.bytes = slices.Insert(to.queue, at, p), to.bytes+len(p.data)
 	to.changed.Raise()
+}
+
+// transmit returns when the link will have carried size more bytes.
+func (s *stream) transmit(size int) time.Time {
+	n, now := s.host.net, time.Now()
+	if n.weather.Rate == 0 {
+		return now
+	}
+	sharers := 1
+	for other := range n.streams {
+		if other != s && other.host == s.host && other.peer.host == s.peer.host && other.busyTo.After(now) {
+			sharers++
+		}
+	}
+	if s.busyTo.Before(now) {
+		s.busyTo = now
+	}
+	s.busyTo = s.busyTo.Add(time.Duration(float64(size*sharers) / float64(n.weather.Rate) * float64(time.Second)))
+	return s.busyTo
 }
 
 // wait lets go of the lock until anything changes.
@@ -110,7 +133,7 @@ func (s *stream) Recv() ([]byte, error) {
 	defer s.host.net.mu.Unlock()
 	for !s.closed && !s.broken {
 		// What a host sent before it died still arrives.
-		if len(s.queue) == 0 || s.host.dead || s.host.net.cut[[2]string{s.peer.host.name, s.host.name}] {
+		if len(s.queue) == 0 || s.host.dead || s.severed() || s.host.net.cut[[2]string{s.peer.host.name, s.host.name}] {
 			s.wait(nil, nil)
 			continue
 		}

@@ -1,0 +1,191 @@
+package rangetest_test
+
+import (
+	"context"
+	"math/bits"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rangekit/rangekit"
+	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/rangetest"
+	"github.com/rangekit/rangekit/replica"
+)
+
+const (
+	// progressBound is what docs/guarantees.md gives a sound, connected quorum to serve in.
+	progressBound = 15 * time.Second
+	// probeTimeout is for a request to a range that by then should serve.
+	probeTimeout = 5 * time.Second
+)
+
+// ills is what the faults that are in force have done, as the torture itself knows it. It is
+// for the goroutine that makes the faults, and for the audit once that has ended.
+type ills struct {
+	unsound map[rangedesc.StoreID]bool
+	cut     map[[2]rangedesc.StoreID]bool // Between the first stores of two nodes.
+	weather rangetest.Weather
+}
+
+// node returns the first store of a store's node.
+func (x *torture) node(s rangedesc.StoreID) rangedesc.StoreID { return x.c.Node(s).StoreIDs()[0] }
+
+func (x *torture) noteUnsound(s rangedesc.StoreID) {
+	for _, sibling := range x.c.Node(s).StoreIDs() {
+		x.ills.unsound[sibling] = true
+	}
+}
+
+func (x *torture) cut(from, to rangedesc.StoreID) {
+	x.ills.cut[[2]rangedesc.StoreID{x.node(from), x.node(to)}] = true
+	x.c.Cut(from, to)
+}
+
+func (x *torture) partition(stores ...rangedesc.StoreID) {
+	inside := func(s rangedesc.StoreID) bool {
+		return slices.ContainsFunc(stores, func(o rangedesc.StoreID) bool { return x.node(o) == x.node(s) })
+	}
+	for _, a := range stores {
+		for _, b := range slices.DeleteFunc(x.c.Stores(), inside) {
+			x.cut(a, b)
+			x.cut(b, a)
+		}
+	}
+}
+
+// audit holds the last faults steady, and checks the promises of progress. A range with a sound,
+// connected quorum must serve, and Status must say so. One that does not serve must show in Status.
+func (x *torture) audit() {
+	x.ills.weather.Drop = 0 // No link that loses messages is sound.
+	x.c.SetWeather(x.ills.weather)
+	x.note("audit")
+	began := time.Now()
+	var owed, served [tortureKeys]bool
+	for i := range owed {
+		owed[i] = true
+	}
+	look := func() {
+		for i := range owed {
+			owed[i] = owed[i] && x.hasSoundQuorum([]byte(tortureKey(i)))
+		}
+	}
+	for ; time.Since(began) < progressBound; time.Sleep(time.Second) {
+		look()
+	}
+	before := x.verdicts()
+	var probes sync.WaitGroup
+	for i := range served {
+		probes.Go(func() { served[i] = x.probe(tortureKey(i)) })
+	}
+	probes.Wait()
+	after := x.verdicts()
+	look()
+	for i, key := range before {
+		switch {
+		case owed[i] && !served[i]:
+			x.t.Errorf("%s has a sound, connected quorum and does not serve: %+v", tortureKey(i), key.status)
+		case owed[i] && key.out:
+			x.t.Errorf("Status invents an outage of %s: %+v", tortureKey(i), key.status)
+		case !served[i] && !key.shows() && !after[i].shows() && !x.clientCutOff:
+			x.t.Errorf("Status hides an outage of %s: %+v", tortureKey(i), key.status)
+		}
+	}
+}
+
+// probe reports whether a key can be written and read.
+func (x *torture) probe(key string) bool {
+	write := access{key: key, token: x.token()}
+	_, err := x.access(x.c.Client(), write, []byte(write.token), probeTimeout)
+	if err == nil {
+		_, err = x.access(x.c.Client(), access{key: key}, nil, probeTimeout)
+	}
+	if err != nil {
+		x.note("probe %s: %v", key, err)
+	}
+	return err == nil
+}
+
+// verdict is what Status says of a key.
+type verdict struct {
+	out    bool
+	status rangekit.RangeStatus
+}
+
+// shows is also true of a range that waits for its side of a merge to end.
+func (o verdict) shows() bool { return o.out || o.status.Merging }
+
+func (x *torture) verdicts() (all [tortureKeys]verdict) {
+	status, err := x.c.Client().Status(context.Background(), rangedesc.Span{})
+	if err != nil {
+		x.note("status: %v", err)
+	}
+	for i := range all {
+		all[i].out = true
+		for _, r := range status.Ranges {
+			if r.Desc.Span.Contains([]byte(tortureKey(i))) {
+				all[i] = verdict{out: r.Unavailable, status: r}
+			}
+		}
+	}
+	return all
+}
+
+// hasSoundQuorum reports whether some of key's replicas are sound, reach each other and the
+// client, and are a quorum by the newest descriptor and by each of their own.
+func (x *torture) hasSoundQuorum(key []byte) bool {
+	var newest *replica.Status
+	held := map[rangedesc.StoreID]*replica.Status{}
+	for _, s := range x.c.Stores() {
+		inner := x.c.InnerStore(s)
+		if inner == nil || inner.Find(key) == nil {
+			continue
+		}
+		held[s] = inner.Find(key).Status()
+		if newest == nil || held[s].Desc.Generation > newest.Desc.Generation {
+			newest = held[s]
+		}
+	}
+	if newest == nil {
+		return false
+	}
+	sound := slices.DeleteFunc(slices.Clone(newest.Desc.Replicas), func(r rangedesc.Replica) bool {
+		st := held[r.StoreID]
+		return st == nil || st.Desc.RangeID != newest.Desc.RangeID || st.ID != r.ReplicaID || st.Stopped != nil || st.Merging() ||
+			x.ills.unsound[r.StoreID] || x.failedDisk[r.StoreID] || x.restored && r.StoreID == x.victim
+	})
+	for set := uint(1); set < 1<<len(sound); set++ {
+		var members []rangedesc.Replica
+		for rest := set; rest != 0; rest &= rest - 1 {
+			members = append(members, sound[bits.TrailingZeros(rest)])
+		}
+		member := func(r rangedesc.Replica) bool {
+			return slices.ContainsFunc(members, func(m rangedesc.Replica) bool { return m.ReplicaID == r.ReplicaID })
+		}
+		doubts := func(m rangedesc.Replica) bool { return !held[m.StoreID].Desc.HasQuorum(member) }
+		if !newest.Merging() && newest.Desc.HasQuorum(member) && !slices.ContainsFunc(members, doubts) && x.connected(members) {
+			return true
+		}
+	}
+	return false
+}
+
+func (x *torture) connected(members []rangedesc.Replica) bool {
+	for _, a := range members {
+		for _, b := range members {
+			if x.ills.cut[[2]rangedesc.StoreID{x.node(a.StoreID), x.node(b.StoreID)}] {
+				return false
+			}
+		}
+	}
+	// The client is cut off from one node at most, so it reaches any that has a neighbour.
+	return len(members) > 1 || !x.clientCutOff
+}
+
+// pollStatus is for a run with no faults, in which Status must never show an outage.
+func (x *torture) pollStatus() {
+	status, err := x.c.Client().Status(context.Background(), rangedesc.Span{})
+	if outage := firstOutage(status); outage != "" || err != nil {
+		x.t.Errorf("Status invents an outage: %s, %v", outage, err)
+	}
+}

@@ -1,0 +1,44 @@
+package raftgroup
+
+import "math/rand/v2"
+
+// mostBackoff is the most by which failed elections multiply the wait for the next.
+const mostBackoff = 3
+
+// election is a follower's election timer. The driver keeps it in Raft's place, since
+// Raft's knows no backoff. When elections fail because stores are overloaded, more of them
+// would keep the stores so.
+type election struct {
+	waited   int // Ticks since a leader was heard, a vote was given or an election began.
+	timeout  int // Drawn when it is first needed in each wait.
+	failures int // Elections begun since a leader was last known.
+}
+
+func (e *election) restart() { e.waited, e.timeout = 0, 0 }
+
+// hurry makes an election due at the next tick.
+func (e *election) hurry() { *e = election{timeout: 1} }
+
+// tick reports whether an election is due. With handicap, other replicas get their turn first.
+func (e *election) tick(handicap bool) (due bool) {
+	e.waited++
+	if e.timeout == 0 {
+		e.timeout = electionTicks + rand.IntN(electionTicks)
+	}
+	backoff := min(1+e.failures/2, mostBackoff)
+	if handicap {
+		backoff = max(backoff, 2)
+	}
+	return e.waited >= e.timeout*backoff
+}
+
+func (e *election) begin() {
+	e.restart()
+	e.failures++
+}
+
+// Electing reports whether the replica began an election in the last second, and knows
+// of no leader yet.
+func (d *Driver) Electing() bool {
+	return d.stopped == nil && d.election.failures > 0 && d.election.waited < electionTicks
+}
