@@ -131,24 +131,3 @@ func (h *Host) withDriver(ctx context.Context, id rangedesc.RangeID, work func(*
 		return w.whyHalted()
 	})
 }
-
-// Discard deletes the store's replica of a range if proof, a descriptor that the range
-// has had, shows it to be removed. A replica learns that by itself from any peer that it
-// knows, so this is only for one whose peers all left too while it was away.
-func (h *Host) Discard(ctx context.Context, proof rangedesc.Descriptor) error {
-	if err := proof.Validate(); err != nil {
-		return err
-	}
-	w, err := h.worker(proof.RangeID)
-	if err != nil {
-		return err
-	}
-	proof = proof.Clone()
-	return w.do(ctx, func() error {
-		w.removeIfProved(&proof)
-		if w.driver == nil {
-			return w.whyHalted() // It could not be loaded, or could not be deleted.
-		}
-		return nil
-	})
-}

@@ -115,6 +115,14 @@ func (d *disk) Delete(desc rangedesc.Descriptor) error {
 	return d.MemStorage.Delete(desc)
 }
 
+// alterRecords rewrites range 1's records, while no Host is open.
+func (d *disk) alterRecords(alter func(*raftgroup.Records)) {
+	records := must(d.Load())[1]
+	alter(&records)
+	check(d.WriteLog(raftgroup.LogWrite{Range: 1, Record: records.Log}))
+	must(d.Apply(raftgroup.Batch{Desc: descriptor(), Record: records.Data, Sync: true}))
+}
+
 // data returns range 1's commands, end to end.
 func (d *disk) data() string { return string(bytes.Join(d.Commands(1), nil)) }
 

@@ -23,8 +23,18 @@ func checkOwner(stored map[rangedesc.RangeID]Records, store rangedesc.StoreID) e
 
 // load starts from what the storage holds, before the worker's goroutine does.
 func (w *worker) load(records Records) {
-	if err := w.recoverFrom(records); err != nil {
-		w.giveUp(err)
+	err := w.recoverFrom(records)
+	if err == nil {
+		return
+	}
+	w.giveUp(err)
+	if w.dataDesc == nil {
+		return
+	}
+	// The log may have lost its record, or its latest ones. A proof must then show the
+	// removal of the replica that the data is for, and the tombstone must cover that one.
+	if self, _ := w.dataDesc.OnStore(w.host.config.Store); self.ReplicaID > w.log.record.Self.ReplicaID {
+		w.log.record.Self = self
 	}
 }
 
@@ -35,21 +45,20 @@ func (w *worker) recoverFrom(records Records) error {
 	if len(records.Log) == 0 && len(records.Data) == 0 {
 		return nil
 	}
-	if len(records.Log) == 0 {
-		return errors.New("the storage has its data, and has lost its log")
-	}
-	if err := w.log.load(records.Log); err != nil {
+	// Both are read even if one is damaged, since either says which replica this is.
+	logErr := w.log.load(records.Log)
+	data, dataErr := w.loadData(records.Data)
+	if err := errs.Join(logErr, dataErr); err != nil {
 		return err
 	}
-	data, err := w.decodeData(records.Data)
-	if err != nil {
-		return err
-	}
+	_, member := data.State.Desc.ByID(w.log.record.Self.ReplicaID)
 	switch initialised := len(records.Data) > 0; {
-	case w.log.record.Removed && initialised:
-		return w.deleteData(data.State.Desc)
+	case len(records.Log) == 0:
+		return errors.New("the storage has its data, and has lost its log")
+	case initialised && !member:
+		return errs.Errorf("its data's record is another replica's: %v", data.State.Desc)
 	case w.log.record.Removed:
-		return nil
+		return w.deleteData()
 	case !initialised && w.log.Last() > 0:
 		return errors.New("it has a log and no data: the storage has lost it, or Adopt did not finish")
 	case logHolds(w.log, EntryID(data.Last)):
@@ -64,8 +73,9 @@ func (w *worker) recoverFrom(records Records) error {
 	return nil
 }
 
-// decodeData returns the zero record for an empty one.
-func (w *worker) decodeData(encoded []byte) (data record.Data, err error) {
+// loadData decodes the data's record, and sets dataDesc if that is sound. It returns the
+// zero record for an empty one.
+func (w *worker) loadData(encoded []byte) (data record.Data, err error) {
 	if len(encoded) == 0 {
 		return data, nil
 	}
@@ -73,14 +83,18 @@ func (w *worker) decodeData(encoded []byte) (data record.Data, err error) {
 		return data, errors.Wrap(err, "decoding the data's record")
 	}
 	desc := data.State.Desc
-	if _, member := desc.ByID(w.log.record.Self.ReplicaID); !member || desc.RangeID != w.id {
-		return data, errs.Errorf("its data's record is another replica's: %v", desc)
+	if desc.RangeID != w.id {
+		return data, errs.Errorf("its data's record is another range's: %v", desc)
 	}
-	return data, desc.Validate()
+	if err := desc.Validate(); err != nil {
+		return data, err
+	}
+	w.dataDesc = &desc
+	return data, nil
 }
 
-// giveUp halts a worker that has no driver. What its storage holds is unknown, so it
-// starts no replica until the Host is next opened.
+// giveUp strands a worker that has no driver. What its storage holds is unknown, so it
+// starts no replica until that has been deleted, or the Host is next opened.
 func (w *worker) giveUp(cause error) {
 	hostEnv{w}.Halted(haltError(w.id, w.host.config.Store, cause))
 }

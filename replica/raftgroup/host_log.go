@@ -32,12 +32,15 @@ type logSlot struct {
 	entry  *raftpb.Entry // Nil once it is written and applied, or if it was loaded.
 }
 
-// load reads the log that a record describes.
+// load reads the log that a record describes. If that cannot be decoded, the log stays empty.
 func (l *hostLog) load(encoded []byte) error {
-	if err := record.Decode(encoded, &l.record); err != nil {
+	var stored record.Log
+	if err := record.Decode(encoded, &stored); err != nil {
 		return errors.Wrap(err, "decoding the log's record")
 	}
-	l.stored, l.written = l.record, l.Last()
+	l.record = stored
+	l.stored = stored
+	l.written = stored.Last
 	for index := l.Truncated() + 1; index <= l.Last(); index++ {
 		e, err := l.read(index)
 		if err != nil {

@@ -82,6 +82,7 @@ func (w *worker) install(data record.Data, write func() error) error {
 	if err := w.driver.Stopped(); err != nil {
 		return err
 	}
+	w.dataDesc = new(data.State.Desc)
 	if err := write(); err != nil {
 		return err
 	}

@@ -42,7 +42,8 @@ type Storage interface {
 	// which then fails only that snapshot.
 	Restore(desc rangedesc.Descriptor, record []byte, data io.Reader) error
 	// Delete removes the range's data, and its record atomically or last, and returns
-	// once that is durable. The log's record stays, as the replica's tombstone.
+	// once that is durable. The log's record stays, as the replica's tombstone. There
+	// may be no data, and of desc only the range's ID and span are sure to be up to date.
 	Delete(desc rangedesc.Descriptor) error
 }
 

@@ -34,6 +34,9 @@ type worker struct {
 	requests requests
 	synced   uint64 // The applied index that is known to be durable.
 	sized    uint64 // The applied index at which size was taken.
+	// dataDesc is a descriptor of the range, for Storage.Delete. It is set before any data is
+	// written, since a write that fails may yet have been made, and cleared once that is deleted.
+	dataDesc *rangedesc.Descriptor
 }
 
 func newWorker(h *Host, id rangedesc.RangeID) *worker {
