@@ -12,27 +12,32 @@ import (
 )
 
 // Bootstrap makes this store's replica of a new range. Call it with the same arguments on
-// each store of the placement. The range starts with what data the storage has for it,
-// which must be the same on all of them, and is usually none. Its ID must never have been
-// used, and its span should overlap no other range's.
+// each store of the placement, whose order gives the replica IDs. The range starts with what
+// data the storage has for it, which must be the same on all of them, and is usually none.
+// Its ID must never have been used, and its span should overlap no other range's.
 //
 // It does nothing if the store has had a replica of the range, so it is safe to call at
-// each start. A lone voter leads when it returns. Others elect a leader within about two
-// seconds, or sooner after Campaign.
+// each start. A store that has lost its disk must not call it again, since that would revive a
+// voter without its vote and its log: give it a new store ID.
+//
+// A lone voter leads when it returns. Others elect a leader within about two seconds, or
+// sooner after Campaign.
 func (h *Host) Bootstrap(ctx context.Context, id rangedesc.RangeID, span rangedesc.Span, at rangedesc.Placement) error {
-	desc, err := h.firstDescriptor(id, span, at)
-	if err != nil {
-		return err
-	}
-	self, placed := desc.OnStore(h.config.Store)
-	if !placed {
-		return errors.Newf("%w: %v is not among %v", replica.ErrInvalidChange, h.config.Store, at)
-	}
+	desc, invalid := h.firstDescriptor(id, span, at)
 	w, err := h.ensureWorker(id)
 	if err != nil {
 		return err
 	}
-	return w.do(ctx, func() error { return w.bootstrap(self, desc) })
+	return w.do(ctx, func() error {
+		switch {
+		case w.replica() != nil || w.log.record.Removed || w.stranded():
+			return w.whyHalted() // The placement no longer matters, and its stores may have gone.
+		case invalid != nil:
+			return invalid
+		default:
+			return w.bootstrap(desc)
+		}
+	})
 }
 
 func (h *Host) firstDescriptor(id rangedesc.RangeID, span rangedesc.Span, at rangedesc.Placement) (rangedesc.Descriptor, error) {
@@ -49,6 +54,9 @@ func (h *Host) firstDescriptor(id rangedesc.RangeID, span rangedesc.Span, at ran
 		replicas = append(replicas, r)
 	}
 	desc := numbered(id, span, replicas)
+	if _, placed := desc.OnStore(h.config.Store); !placed {
+		return desc, errors.Newf("%w: %v is not among %v", replica.ErrInvalidChange, h.config.Store, at)
+	}
 	return desc, desc.Validate()
 }
 
@@ -63,11 +71,12 @@ func numbered(id rangedesc.RangeID, span rangedesc.Span, replicas []rangedesc.Re
 }
 
 // bootstrap keeps the vote of a replica that a quicker peer has already introduced.
-func (w *worker) bootstrap(self rangedesc.Replica, desc rangedesc.Descriptor) error {
+func (w *worker) bootstrap(desc rangedesc.Descriptor) error {
+	self, _ := desc.OnStore(w.host.config.Store)
 	if w.log.record.Self.ReplicaID == 0 {
 		w.introduce(self, nil)
 	}
-	if w.runs(self) && w.driver.Replica() == nil {
+	if w.runs(self) {
 		// The log starts after an entry that nobody has, so a later replica needs a snapshot.
 		data := record.Data{State: replica.State{Desc: desc}, Last: record.EntryID{Index: 1, Term: 1}}
 		err := w.install(data, func() error { return syncRecord(w.host.config.Storage, &data) })

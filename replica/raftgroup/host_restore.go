@@ -12,6 +12,9 @@ var errStreamFailed = errors.New("the snapshot did not arrive")
 // receiveSnapshot returns nil once the replica durably has all that a snapshot holds.
 func (w *worker) receiveSnapshot(header *record.Snapshot, data *watchedReader) error {
 	s := snapshotOf(header)
+	if w.misnumbered(s.From) || w.misnumbered(s.To) {
+		return errors.New("refusing a snapshot: its sender numbers the replicas otherwise, so it was bootstrapped or adopted differently")
+	}
 	desc := s.Applied.State.Desc
 	w.introduce(s.To, &desc)
 	needed, err := w.needs(s)

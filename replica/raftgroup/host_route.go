@@ -7,6 +7,9 @@ import (
 
 // route gives a message to the replica that it is for, or drops it.
 func (w *worker) route(m *Message) {
+	if w.misnumbered(m.From) || w.misnumbered(m.To) {
+		return
+	}
 	if m.Proof != nil {
 		w.removeIfProved(m.Proof)
 		return
@@ -17,6 +20,17 @@ func (w *worker) route(m *Message) {
 	if w.runs(m.To) {
 		_, _ = w.driver.Step(m) // Raft copes with a message that is dropped.
 	}
+}
+
+// misnumbered reports whether the descriptor gives r's ID to another store. An ID never moves,
+// so the sender was bootstrapped or adopted with the stores in another order. To believe it
+// would be to vote for two candidates as one, or to take this replica for removed.
+func (w *worker) misnumbered(r rangedesc.Replica) bool {
+	if w.driver == nil {
+		return false
+	}
+	known, member := w.driver.State().Desc.ByID(r.ReplicaID)
+	return member && known.StoreID != r.StoreID
 }
 
 // runs reports whether r is the replica that is running.

@@ -51,6 +51,9 @@ func (h *Host) ReceiveSnapshot(ctx context.Context, stream io.Reader) error {
 }
 
 func (h *Host) readHeader(stream io.Reader) (*record.Snapshot, error) {
+	if stream == nil {
+		return nil, errors.New("it has no stream")
+	}
 	frame, err := record.ReadFrame(stream)
 	if err != nil {
 		return nil, err

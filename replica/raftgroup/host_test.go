@@ -417,7 +417,7 @@ func TestDiscardSaysIfTheReplicaIsStillThere(t *testing.T) {
 
 func TestNilArgumentsAreErrors(t *testing.T) {
 	withCluster(t, func(t *testing.T, c *cluster) {
-		if c.Host(1).Read(t.Context(), 1, nil) == nil || raftgroup.Adopt(1, nil) == nil {
+		if c.Host(1).Read(t.Context(), 1, nil) == nil || raftgroup.Adopt(1, nil) == nil || c.Host(1).ReceiveSnapshot(t.Context(), nil) == nil {
 			t.Error("one was accepted")
 		}
 	})
