@@ -2,6 +2,7 @@ package storagenode
 
 import (
 	"bytes"
+	"context"
 	"io"
 
 	"github.com/cockroachdb/errors"
@@ -99,7 +100,7 @@ func (d *Disk) Size(desc rangedesc.Descriptor) int64 {
 }
 
 // Snapshot implements raftgroup.Storage. An iterator sees no later write.
-func (d *Disk) Snapshot(desc rangedesc.Descriptor) (io.ReadCloser, error) {
+func (d *Disk) Snapshot(_ context.Context, desc rangedesc.Descriptor) (io.ReadCloser, error) {
 	iter, err := d.db.NewIter(within(values, desc.RangeID))
 	if err != nil {
 		return nil, err

@@ -42,7 +42,7 @@ func (m *memory) Apply(b raftgroup.Batch) (results [][]byte, err error) {
 	return results, nil
 }
 
-func (m *memory) Snapshot(rangedesc.Descriptor) (io.ReadCloser, error) {
+func (m *memory) Snapshot(context.Context, rangedesc.Descriptor) (io.ReadCloser, error) {
 	return io.NopCloser(bytes.NewReader(m.data)), nil // The data is only ever appended to.
 }
 

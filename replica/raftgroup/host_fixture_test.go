@@ -49,6 +49,8 @@ func wantClass(t *testing.T, err, class error) {
 type disk struct {
 	grouptest.MemStorage
 	faults sync.Map // From a method's name to a func() error that runs before it.
+	// stream, if set, gives each snapshot in place of the data.
+	stream func(context.Context) io.ReadCloser
 }
 
 func (d *disk) on(method string, fault func() error) { d.faults.Store(method, fault) }
@@ -90,11 +92,14 @@ func (d *disk) Apply(b raftgroup.Batch) ([][]byte, error) {
 	return results, err
 }
 
-func (d *disk) Snapshot(desc rangedesc.Descriptor) (io.ReadCloser, error) {
+func (d *disk) Snapshot(ctx context.Context, desc rangedesc.Descriptor) (io.ReadCloser, error) {
 	if err := d.before("Snapshot", desc.RangeID); err != nil {
 		return nil, err
 	}
-	return d.MemStorage.Snapshot(desc)
+	if d.stream != nil {
+		return d.stream(ctx), nil
+	}
+	return d.MemStorage.Snapshot(ctx, desc)
 }
 
 func (d *disk) Restore(desc rangedesc.Descriptor, record []byte, data io.Reader) error {

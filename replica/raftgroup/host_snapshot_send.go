@@ -32,7 +32,7 @@ func (w *worker) transfer(ctx context.Context, t *Transfer) (uint64, error) {
 	s := &record.Snapshot{From: header.From, To: header.To, Term: header.Term, Timeout: int64(time.Until(deadline) + deadlineMargin)}
 	stream, feed := io.Pipe()
 	context.AfterFunc(ctx, func() { feed.CloseWithError(ctx.Err()) })
-	if err := w.do(ctx, func() error { return w.openSnapshot(s, feed) }); err != nil {
+	if err := w.do(ctx, func() error { return w.openSnapshot(ctx, s, feed) }); err != nil {
 		return 0, err
 	}
 	t.At(s.Data.Last.Index)
@@ -44,12 +44,12 @@ func (w *worker) transfer(ctx context.Context, t *Transfer) (uint64, error) {
 
 // openSnapshot completes s, and starts a goroutine that writes its stream to feed. It
 // runs between two batches, so the data and its record agree.
-func (w *worker) openSnapshot(s *record.Snapshot, feed *io.PipeWriter) error {
+func (w *worker) openSnapshot(ctx context.Context, s *record.Snapshot, feed *io.PipeWriter) error {
 	if !w.runs(s.From) {
 		return w.notLeader()
 	}
 	s.Data = *w.dataRecord(w.driver.Applied())
-	data, err := w.host.config.Storage.Snapshot(s.Data.State.Desc)
+	data, err := w.host.config.Storage.Snapshot(ctx, s.Data.State.Desc)
 	if err != nil {
 		return errors.Wrap(err, "taking a snapshot")
 	}

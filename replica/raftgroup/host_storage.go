@@ -1,6 +1,7 @@
 package raftgroup
 
 import (
+	"context"
 	"io"
 
 	"github.com/rangekit/rangekit/rangedesc"
@@ -34,9 +35,11 @@ type Storage interface {
 	Size(desc rangedesc.Descriptor) int64
 	// Snapshot returns the range's data as it is now, in a form that Restore reads. It
 	// should return at once. The stream is read concurrently with later calls, and must
-	// not show their writes. Close waits for a Read of it that has begun. An error fails
-	// only that snapshot.
-	Snapshot(desc rangedesc.Descriptor) (io.ReadCloser, error)
+	// not show their writes. An error fails only that snapshot.
+	//
+	// ctx ends when the stream is no longer wanted, and a Read that is blocked must then
+	// return: Host.Close waits for it. The stream is closed once, and never during a Read.
+	Snapshot(ctx context.Context, desc rangedesc.Descriptor) (io.ReadCloser, error)
 	// Restore replaces all of the range's data, and its record, atomically, and returns once
 	// that is durable. If reading data fails, it must change nothing and return an error,
 	// which then fails only that snapshot.

@@ -194,6 +194,44 @@ func TestDeposedLeaderServesNoRead(t *testing.T) {
 	})
 }
 
+// Raft hands over 16 MiB at a time, so large commands that commit together are applied one by one.
+func TestReadWaitsForWhatIsCommittedToBeApplied(t *testing.T) {
+	withSolo(t, func(t *testing.T, s *solo) {
+		check(s.Bootstrap(t.Context(), 1, rangedesc.Span{}, votersOn(1)))
+		release := s.hold("WriteLog")
+		inBackground(func() error { return s.TruncateLog(t.Context(), 1) })
+		for range 3 {
+			inBackground(func() error {
+				_, err := s.Propose(t.Context(), 1, make([]byte, 9<<20))
+				return err
+			})
+		}
+		permits := make(chan struct{})
+		s.on("Apply", func() error {
+			<-permits
+			return nil
+		})
+		release()
+		synctest.Wait()
+
+		var seen int
+		result := inBackground(func() error {
+			return s.Read(t.Context(), 1, func() error {
+				seen = len(s.Commands(1))
+				return nil
+			})
+		})
+		for range 3 {
+			permits <- struct{}{}
+			synctest.Wait()
+		}
+		wantClass(t, <-result, nil)
+		if seen != 3 {
+			t.Errorf("it saw %d of the 3 commands", seen)
+		}
+	})
+}
+
 func TestReadOutlastsALostProbe(t *testing.T) {
 	withCluster(t, func(t *testing.T, c *cluster) {
 		c.Lose(func(m *raftgroup.Message) bool { return m.Probe != 0 })

@@ -2,6 +2,7 @@ package grouptest
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"io"
 	"slices"
@@ -120,7 +121,7 @@ func (s *MemStorage) Size(desc rangedesc.Descriptor) (size int64) {
 }
 
 // Snapshot implements raftgroup.Storage.
-func (s *MemStorage) Snapshot(desc rangedesc.Descriptor) (io.ReadCloser, error) {
+func (s *MemStorage) Snapshot(_ context.Context, desc rangedesc.Descriptor) (io.ReadCloser, error) {
 	data, err := json.Marshal(s.Commands(desc.RangeID))
 	return io.NopCloser(bytes.NewReader(data)), err
 }
