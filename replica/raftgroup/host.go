@@ -1,6 +1,7 @@
 package raftgroup
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -8,10 +9,14 @@ import (
 	"time"
 
 	"github.com/cockroachdb/errors"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
 )
+
+// defaultMaxSnapshots is as many large ranges as a scatter moves at once by default.
+const defaultMaxSnapshots = 16
 
 // HostConfig is what a [Host] starts from. Store, Storage and Transport are required.
 type HostConfig struct {
@@ -20,6 +25,9 @@ type HostConfig struct {
 	Transport Transport
 	// Retention says how much log is kept. Zero is DefaultRetention.
 	Retention Retention
+	// MaxSnapshots is how many snapshots the store sends at once, and also how many it
+	// restores at once. Others wait their turn, within their deadlines. Zero is 16.
+	MaxSnapshots int
 	// Hooks are for tests.
 	Hooks Hooks
 }
@@ -30,6 +38,8 @@ func (c HostConfig) validate() error {
 		return errors.New("a host needs a positive Store, a Storage and a Transport")
 	case keep.MinBytes < 0 || keep.MaxBytes < keep.MinBytes:
 		return errors.Newf("Retention needs 0 <= MinBytes <= MaxBytes, and has %d and %d", keep.MinBytes, keep.MaxBytes)
+	case c.MaxSnapshots < 0:
+		return errors.Newf("MaxSnapshots cannot be negative, and is %d", c.MaxSnapshots)
 	default:
 		return nil
 	}
@@ -66,6 +76,10 @@ type Host struct {
 	life       context.Context // Ends when Close begins.
 	end        context.CancelFunc
 	goroutines sync.WaitGroup // Added to only under mu, and while not closed.
+	inboxes    inboxPool
+	// A snapshot holds one of its sender's sending, and then one of its recipient's restoring.
+	// They are apart so that stores that send to each other cannot wait for each other.
+	sending, restoring *semaphore.Weighted
 
 	mu       sync.Mutex // Never held during a call of the Storage or the Transport.
 	closed   bool
@@ -87,6 +101,9 @@ func Open(c HostConfig) (*Host, error) {
 		return nil, err
 	}
 	h := &Host{config: c, workers: map[rangedesc.RangeID]*worker{}, outboxes: map[rangedesc.StoreID]*queue[[]byte]{}}
+	snapshots := int64(cmp.Or(c.MaxSnapshots, defaultMaxSnapshots))
+	h.sending = semaphore.NewWeighted(snapshots)
+	h.restoring = semaphore.NewWeighted(snapshots)
 	h.life, h.end = context.WithCancel(context.Background())
 	for id, records := range stored {
 		w := newWorker(h, id)

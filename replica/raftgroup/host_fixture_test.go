@@ -48,7 +48,8 @@ func wantClass(t *testing.T, err, class error) {
 // disk is a storage whose calls for range 1 can be held or failed.
 type disk struct {
 	grouptest.MemStorage
-	faults sync.Map // From a method's name to a func() error that runs before it.
+	faults     sync.Map // From a method's name to a func() error that runs before it.
+	everyRange bool     // The faults strike the other ranges too.
 	// stream, if set, gives each snapshot in place of the data.
 	stream func(context.Context) io.ReadCloser
 }
@@ -68,7 +69,7 @@ func (d *disk) hold(method string) (release func()) {
 }
 
 func (d *disk) before(method string, id rangedesc.RangeID) error {
-	if fault, has := d.faults.Load(method); has && id == 1 {
+	if fault, has := d.faults.Load(method); has && (id == 1 || d.everyRange) {
 		return fault.(func() error)()
 	}
 	return nil
@@ -138,13 +139,16 @@ type cluster struct {
 	disks [5]disk
 }
 
-func withCluster(t *testing.T, test func(*testing.T, *cluster)) {
+func withCluster(t *testing.T, test func(*testing.T, *cluster)) { withSnapshotLimit(t, 0, test) }
+
+func withSnapshotLimit(t *testing.T, limit int, test func(*testing.T, *cluster)) {
 	synctest.Test(t, func(t *testing.T) {
 		c := new(cluster)
 		c.Cluster = must(grouptest.New(grouptest.Config{
-			Nodes:     []rangedesc.NodeID{1, 2, 3, 4},
-			Storage:   func(id rangedesc.StoreID) (raftgroup.Storage, error) { return &c.disks[id], nil },
-			Retention: raftgroup.Retention{MinBytes: 100, MaxBytes: 100, Entries: 8},
+			Nodes:        []rangedesc.NodeID{1, 2, 3, 4},
+			Storage:      func(id rangedesc.StoreID) (raftgroup.Storage, error) { return &c.disks[id], nil },
+			Retention:    raftgroup.Retention{MinBytes: 100, MaxBytes: 100, Entries: 8},
+			MaxSnapshots: limit,
 		}))
 		defer c.Close()
 		c.r = must(c.AddRange(rangedesc.Prefix([]byte("a")), votersOn(1, 2, 3)))

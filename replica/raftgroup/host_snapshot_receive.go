@@ -17,7 +17,8 @@ const stallTimeout = 10 * time.Second
 
 // ReceiveSnapshot takes the stream that another store's Host gave Transport.SendSnapshot,
 // and returns nil once this store durably has all that the snapshot holds. It reads the
-// stream only on the caller's goroutine, and perhaps not to its end.
+// stream only on the caller's goroutine, and perhaps not to its end. It waits while
+// HostConfig.MaxSnapshots others are being restored.
 //
 // It gives up soon after the sender does, or after ten seconds of silence, but cannot return
 // while a Read of the stream is blocked.
@@ -34,12 +35,29 @@ func (h *Host) ReceiveSnapshot(ctx context.Context, stream io.Reader) error {
 	defer expire()
 	ctx, cancel := h.bound(ctx)
 	defer cancel()
+	return w.feedSnapshot(ctx, s, stream)
+}
+
+// feedSnapshot waits for the store to have room for a snapshot, and passes the rest of its
+// stream to the worker. It runs on the caller's goroutine, and needs ctx to end when it returns.
+func (w *worker) feedSnapshot(ctx context.Context, s *record.Snapshot, stream io.Reader) error {
+	if w.host.restoring.Acquire(ctx, 1) != nil {
+		return w.host.whyEnded(ctx)
+	}
+	// The end of ctx gives the room back, unless the worker has begun and taken it over. So it
+	// is held while the storage restores, and not by snapshots left behind a stalled worker.
+	release := func() { w.host.restoring.Release(1) }
+	takeOver := context.AfterFunc(ctx, release)
 
 	// The pipe lets the worker go free even while the transport's Read is blocked.
 	data, feed := io.Pipe()
 	context.AfterFunc(ctx, func() { feed.CloseWithError(ctx.Err()) })
 	c, err := w.submit(ctx, 0, atOnce(func() error {
 		defer data.CloseWithError(nil)
+		if !takeOver() {
+			return w.host.whyEnded(ctx)
+		}
+		defer release()
 		return w.receiveSnapshot(s, &watchedReader{r: data})
 	}))
 	if err != nil {

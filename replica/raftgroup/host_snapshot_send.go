@@ -24,6 +24,11 @@ func (w *worker) sendSnapshot(ctx context.Context, t *Transfer) (index uint64, e
 
 // transfer needs ctx to end when it returns, since that is what closes the stream.
 func (w *worker) transfer(ctx context.Context, t *Transfer) (uint64, error) {
+	// The wait comes first, so that it holds neither the log nor a snapshot of the storage.
+	if err := w.host.sending.Acquire(ctx, 1); err != nil {
+		return 0, err
+	}
+	defer w.host.sending.Release(1)
 	header, err := t.Begin(ctx)
 	if err != nil {
 		return 0, err

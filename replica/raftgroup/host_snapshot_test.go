@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/rangekit/rangekit/learner"
@@ -79,5 +80,55 @@ func TestLogIsKeptFromASnapshotsIndexOn(t *testing.T) {
 		}
 		c.Release(grouptest.Snapshot(4))
 		wantClass(t, <-moved, nil)
+	})
+}
+
+func TestStoreSendsFewSnapshotsAtOnce(t *testing.T) {
+	withSnapshotLimit(t, 2, func(t *testing.T, c *cluster) {
+		c.Hold(grouptest.Snapshot(4))
+		var moves []<-chan error
+		for _, key := range []string{"b", "c", "d"} {
+			r := must(c.AddRange(rangedesc.Prefix([]byte(key)), votersOn(1, 2, 3)))
+			moves = append(moves, move(t.Context(), r, 1, 2, 4))
+		}
+		if sending := c.Sending(); len(sending) != 2 {
+			t.Errorf("it sends to %v", sending)
+		}
+		c.Release(grouptest.Snapshot(4))
+		for _, moved := range moves {
+			wantClass(t, <-moved, nil)
+		}
+	})
+}
+
+func TestStoreRestoresFewSnapshotsAtOnce(t *testing.T) {
+	withSnapshotLimit(t, 1, func(t *testing.T, c *cluster) {
+		other := must(c.AddRange(rangedesc.Prefix([]byte("b")), votersOn(2, 1, 3)))
+		release := c.disks[4].hold("Restore")
+		first := move(t.Context(), c.r, 1, 2, 4)
+		second := inBackground(func() error {
+			_, err := learner.Relocate(t.Context(), other.Replica(2), nil, votersOn(2, 1, 4), learner.Options{})
+			return err
+		})
+		if other.Replica(4) != nil {
+			t.Error("it restored two at once")
+		}
+		release()
+		wantClass(t, <-first, nil)
+		wantClass(t, <-second, nil)
+	})
+}
+
+func TestSnapshotsThatGaveUpOnAStalledRangeHoldNoRoom(t *testing.T) {
+	withSolo(t, func(t *testing.T, s *solo) {
+		defer s.hold("WriteLog")()
+		s.grants(1, 2, 5)
+		for range 20 {
+			wantClass(t, s.restore(snapshot(1, 10), "a"), context.DeadlineExceeded)
+		}
+		synctest.Wait()
+		other := snapshot(1, 10)
+		other.Data.State.Desc.RangeID = 2
+		wantClass(t, s.restore(other, "b"), nil)
 	})
 }

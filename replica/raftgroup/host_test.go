@@ -386,6 +386,43 @@ func TestQueuesAreBounded(t *testing.T) {
 	})
 }
 
+func TestInboxesShareOneBound(t *testing.T) {
+	withSolo(t, func(t *testing.T, s *solo) {
+		const mebibyte = 1 << 20
+		// fill returns how many appends of a mebibyte a range takes, one at a time.
+		fill := func(id rangedesc.RangeID, most int) (n int) {
+			message := must((&raftgroup.Message{
+				Range: id, From: peer(2), To: peer(1), Type: int32(raftpb.MsgApp), Term: 5, LogTerm: 5, Index: 10,
+				Entries: []raftgroup.Entry{{Term: 5, Data: make([]byte, mebibyte)}},
+			}).Marshal())
+			for n < most && s.Receive(message) == nil {
+				n++
+				synctest.Wait()
+			}
+			return n
+		}
+		s.everyRange = true
+		release := s.hold("WriteLog")
+		defer release()
+		var total int
+		for id := rangedesc.RangeID(2); id <= 7; id++ {
+			n := fill(id, 100)
+			if n == 0 {
+				t.Errorf("%v was left no room", id)
+			}
+			total += n
+		}
+		if total > 256 {
+			t.Errorf("the store holds %d MiB", total)
+		}
+		release()
+		synctest.Wait()
+		if n := fill(2, 100); n < 100 {
+			t.Errorf("it took only %d MiB once the storage was free", n)
+		}
+	})
+}
+
 func TestHostRefusesBadInput(t *testing.T) {
 	withSolo(t, func(t *testing.T, s *solo) {
 		ctx := t.Context()
@@ -415,6 +452,7 @@ func TestHostRefusesBadInput(t *testing.T) {
 		for name, c := range map[string]raftgroup.HostConfig{
 			"nothing":              {},
 			"a negative retention": {Store: 1, Storage: &s.disk, Transport: s, Retention: raftgroup.Retention{MinBytes: -1}},
+			"a negative limit":     {Store: 1, Storage: &s.disk, Transport: s, MaxSnapshots: -1},
 			"another store's disk": {Store: 2, Storage: &s.disk, Transport: s},
 		} {
 			if host, err := raftgroup.Open(c); err == nil {

@@ -53,7 +53,7 @@ func (h *Host) Receive(message []byte) error {
 		return err
 	}
 	if !w.inbox.push(m, len(message)) {
-		return errors.Newf("%w: %v has too many messages waiting", replica.ErrBusy, m.Range)
+		return errors.Newf("%w: %v or its store has too many messages waiting", replica.ErrBusy, m.Range)
 	}
 	w.unpark()
 	return nil

@@ -18,7 +18,7 @@ type worker struct {
 	// These are for any goroutine.
 	host     *Host
 	id       rangedesc.RangeID
-	inbox    *queue[*Message]
+	inbox    *inbox
 	posted   *queue[func()]
 	ticks    base.Bell
 	room     *semaphore.Weighted    // Bounds the calls that are unanswered.
@@ -41,8 +41,9 @@ type worker struct {
 
 func newWorker(h *Host, id rangedesc.RangeID) *worker {
 	return &worker{
-		host: h, id: id, inbox: newQueue[*Message](), posted: newQueue[func()](), ticks: base.NewBell(),
-		room: semaphore.NewWeighted(callBytes), log: &hostLog{storage: h.config.Storage, id: id},
+		host: h, id: id, posted: newQueue[func()](), ticks: base.NewBell(),
+		inbox: &inbox{queue: newQueue[*Message](), pool: &h.inboxes},
+		room:  semaphore.NewWeighted(callBytes), log: &hostLog{storage: h.config.Storage, id: id},
 	}
 }
 
@@ -51,7 +52,9 @@ func (w *worker) run() {
 	w.settle() // A lone voter leads before it takes its first request.
 	for w.host.life.Err() == nil {
 		w.takeInput()
-		if w.advance() {
+		more := w.advance()
+		w.inbox.release()
+		if more {
 			continue
 		}
 		if w.driver == nil && w.park() {
@@ -65,7 +68,7 @@ func (w *worker) run() {
 // park reports whether the goroutine must end, as no input waits or another has taken over.
 func (w *worker) park() bool {
 	w.parked.Store(true)
-	if w.inbox.empty() && w.posted.empty() {
+	if w.inbox.queue.empty() && w.posted.empty() {
 		return true
 	}
 	return !w.parked.CompareAndSwap(true, false)
@@ -82,7 +85,7 @@ func (w *worker) unpark() {
 func (w *worker) await() {
 	select {
 	case <-w.host.life.Done():
-	case <-w.inbox.ready:
+	case <-w.inbox.queue.ready:
 	case <-w.posted.ready:
 	case <-w.ticks:
 		w.ticks.Ring()

@@ -7,7 +7,9 @@
 package grouptest
 
 import (
+	"cmp"
 	"context"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -30,6 +32,9 @@ type Config struct {
 	Storage func(rangedesc.StoreID) (raftgroup.Storage, error)
 	// Retention is that of each Host.
 	Retention raftgroup.Retention
+	// MaxSnapshots is that of each Host, except that zero sets no limit, so that a test
+	// sees only the limits of the code that it tests.
+	MaxSnapshots int
 	// AutoElect lets followers stand for election when they time out, as they do in
 	// service. Raft draws those timeouts at random.
 	AutoElect bool
@@ -91,6 +96,7 @@ func (c *Cluster) start(store rangedesc.StoreID) error {
 	}
 	host, err := raftgroup.Open(raftgroup.HostConfig{
 		Store: store, Storage: storage, Transport: transport{c, store}, Retention: c.config.Retention,
+		MaxSnapshots: cmp.Or(c.config.MaxSnapshots, math.MaxInt32),
 		Hooks: raftgroup.Hooks{
 			ManualElections: !c.config.AutoElect,
 			BeforeTxn:       func(ctx context.Context) error { return c.pass(ctx, Proposals) },
