@@ -41,8 +41,8 @@ func (s stuckStream) Close() error {
 
 func TestBlockedSnapshotReaderIsToldToStop(t *testing.T) {
 	for name, end := range map[string]func(*cluster, context.CancelFunc){
-		"by Close":          func(c *cluster, _ context.CancelFunc) { c.Host(1).Close() },
-		"by its change end": func(_ *cluster, cancel context.CancelFunc) { cancel() },
+		"by Close":      func(c *cluster, _ context.CancelFunc) { c.Host(1).Close() },
+		"by its change": func(_ *cluster, cancel context.CancelFunc) { cancel() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			withCluster(t, func(t *testing.T, c *cluster) {
@@ -57,7 +57,9 @@ func TestBlockedSnapshotReaderIsToldToStop(t *testing.T) {
 				if took := time.Since(start); took > 0 {
 					t.Errorf("it took %v", took)
 				}
-				<-moved
+				if <-moved == nil {
+					t.Error("it moved without a snapshot")
+				}
 			})
 		})
 	}

@@ -12,8 +12,9 @@ import (
 // the data may be on different devices, since no write spans both.
 //
 // Calls for one range come one at a time, and calls for different ranges come
-// concurrently. A slow call delays only its own range. An error halts that replica
-// until the Host is next opened, unless the method says otherwise.
+// concurrently. A slow call delays only its own range, except that a Restore counts against
+// HostConfig.MaxSnapshots. An error halts that replica until the Host is next opened, unless
+// the method says otherwise.
 //
 // Neither side changes a slice that it has passed to the other, so either may keep it.
 type Storage interface {
