@@ -48,7 +48,10 @@ func wantClass(t *testing.T, err, class error) {
 // disk is a storage whose calls for range 1 can be held or failed.
 type disk struct {
 	grouptest.MemStorage
-	faults sync.Map // From a method's name to a func() error that runs before it.
+	faults     sync.Map // From a method's name to a func() error that runs before it.
+	everyRange bool     // The faults strike the other ranges too.
+	// stream, if set, gives each snapshot in place of the data.
+	stream func(context.Context) io.ReadCloser
 }
 
 func (d *disk) on(method string, fault func() error) { d.faults.Store(method, fault) }
@@ -66,7 +69,7 @@ func (d *disk) hold(method string) (release func()) {
 }
 
 func (d *disk) before(method string, id rangedesc.RangeID) error {
-	if fault, has := d.faults.Load(method); has && id == 1 {
+	if fault, has := d.faults.Load(method); has && (id == 1 || d.everyRange) {
 		return fault.(func() error)()
 	}
 	return nil
@@ -90,11 +93,14 @@ func (d *disk) Apply(b raftgroup.Batch) ([][]byte, error) {
 	return results, err
 }
 
-func (d *disk) Snapshot(desc rangedesc.Descriptor) (io.ReadCloser, error) {
+func (d *disk) Snapshot(ctx context.Context, desc rangedesc.Descriptor) (io.ReadCloser, error) {
 	if err := d.before("Snapshot", desc.RangeID); err != nil {
 		return nil, err
 	}
-	return d.MemStorage.Snapshot(desc)
+	if d.stream != nil {
+		return d.stream(ctx), nil
+	}
+	return d.MemStorage.Snapshot(ctx, desc)
 }
 
 func (d *disk) Restore(desc rangedesc.Descriptor, record []byte, data io.Reader) error {
@@ -115,6 +121,14 @@ func (d *disk) Delete(desc rangedesc.Descriptor) error {
 	return d.MemStorage.Delete(desc)
 }
 
+// alterRecords rewrites range 1's records, while no Host is open.
+func (d *disk) alterRecords(alter func(*raftgroup.Records)) {
+	records := must(d.Load())[1]
+	alter(&records)
+	check(d.WriteLog(raftgroup.LogWrite{Range: 1, Record: records.Log}))
+	must(d.Apply(raftgroup.Batch{Desc: descriptor(), Record: records.Data, Sync: true}))
+}
+
 // data returns range 1's commands, end to end.
 func (d *disk) data() string { return string(bytes.Join(d.Commands(1), nil)) }
 
@@ -125,13 +139,16 @@ type cluster struct {
 	disks [5]disk
 }
 
-func withCluster(t *testing.T, test func(*testing.T, *cluster)) {
+func withCluster(t *testing.T, test func(*testing.T, *cluster)) { withSnapshotLimit(t, 0, test) }
+
+func withSnapshotLimit(t *testing.T, limit int, test func(*testing.T, *cluster)) {
 	synctest.Test(t, func(t *testing.T) {
 		c := new(cluster)
 		c.Cluster = must(grouptest.New(grouptest.Config{
-			Nodes:     []rangedesc.NodeID{1, 2, 3, 4},
-			Storage:   func(id rangedesc.StoreID) (raftgroup.Storage, error) { return &c.disks[id], nil },
-			Retention: raftgroup.Retention{MinBytes: 100, MaxBytes: 100, Entries: 8},
+			Nodes:        []rangedesc.NodeID{1, 2, 3, 4},
+			Storage:      func(id rangedesc.StoreID) (raftgroup.Storage, error) { return &c.disks[id], nil },
+			Retention:    raftgroup.Retention{MinBytes: 100, MaxBytes: 100, Entries: 8},
+			MaxSnapshots: limit,
 		}))
 		defer c.Close()
 		c.r = must(c.AddRange(rangedesc.Prefix([]byte("a")), votersOn(1, 2, 3)))

@@ -24,6 +24,11 @@ func (w *worker) sendSnapshot(ctx context.Context, t *Transfer) (index uint64, e
 
 // transfer needs ctx to end when it returns, since that is what closes the stream.
 func (w *worker) transfer(ctx context.Context, t *Transfer) (uint64, error) {
+	// The wait comes first, so that it holds neither the log nor a snapshot of the storage.
+	if err := w.host.sending.Acquire(ctx, 1); err != nil {
+		return 0, err
+	}
+	defer w.host.sending.Release(1)
 	header, err := t.Begin(ctx)
 	if err != nil {
 		return 0, err
@@ -32,7 +37,7 @@ func (w *worker) transfer(ctx context.Context, t *Transfer) (uint64, error) {
 	s := &record.Snapshot{From: header.From, To: header.To, Term: header.Term, Timeout: int64(time.Until(deadline) + deadlineMargin)}
 	stream, feed := io.Pipe()
 	context.AfterFunc(ctx, func() { feed.CloseWithError(ctx.Err()) })
-	if err := w.do(ctx, func() error { return w.openSnapshot(s, feed) }); err != nil {
+	if err := w.do(ctx, func() error { return w.openSnapshot(ctx, s, feed) }); err != nil {
 		return 0, err
 	}
 	t.At(s.Data.Last.Index)
@@ -44,12 +49,12 @@ func (w *worker) transfer(ctx context.Context, t *Transfer) (uint64, error) {
 
 // openSnapshot completes s, and starts a goroutine that writes its stream to feed. It
 // runs between two batches, so the data and its record agree.
-func (w *worker) openSnapshot(s *record.Snapshot, feed *io.PipeWriter) error {
+func (w *worker) openSnapshot(ctx context.Context, s *record.Snapshot, feed *io.PipeWriter) error {
 	if !w.runs(s.From) {
 		return w.notLeader()
 	}
 	s.Data = *w.dataRecord(w.driver.Applied())
-	data, err := w.host.config.Storage.Snapshot(s.Data.State.Desc)
+	data, err := w.host.config.Storage.Snapshot(ctx, s.Data.State.Desc)
 	if err != nil {
 		return errors.Wrap(err, "taking a snapshot")
 	}

@@ -1,6 +1,7 @@
 package raftgroup
 
 import (
+	"context"
 	"io"
 
 	"github.com/rangekit/rangekit/rangedesc"
@@ -11,8 +12,9 @@ import (
 // the data may be on different devices, since no write spans both.
 //
 // Calls for one range come one at a time, and calls for different ranges come
-// concurrently. A slow call delays only its own range. An error halts that replica
-// until the Host is next opened, unless the method says otherwise.
+// concurrently. A slow call delays only its own range, except that a Restore counts against
+// HostConfig.MaxSnapshots. An error halts that replica until the Host is next opened, unless
+// the method says otherwise.
 //
 // Neither side changes a slice that it has passed to the other, so either may keep it.
 type Storage interface {
@@ -34,15 +36,18 @@ type Storage interface {
 	Size(desc rangedesc.Descriptor) int64
 	// Snapshot returns the range's data as it is now, in a form that Restore reads. It
 	// should return at once. The stream is read concurrently with later calls, and must
-	// not show their writes. Close waits for a Read of it that has begun. An error fails
-	// only that snapshot.
-	Snapshot(desc rangedesc.Descriptor) (io.ReadCloser, error)
+	// not show their writes. An error fails only that snapshot.
+	//
+	// ctx ends when the stream is no longer wanted, and a Read that is blocked must then
+	// return: Host.Close waits for it. The stream is closed once, and never during a Read.
+	Snapshot(ctx context.Context, desc rangedesc.Descriptor) (io.ReadCloser, error)
 	// Restore replaces all of the range's data, and its record, atomically, and returns once
 	// that is durable. If reading data fails, it must change nothing and return an error,
 	// which then fails only that snapshot.
 	Restore(desc rangedesc.Descriptor, record []byte, data io.Reader) error
 	// Delete removes the range's data, and its record atomically or last, and returns
-	// once that is durable. The log's record stays, as the replica's tombstone.
+	// once that is durable. The log's record stays, as the replica's tombstone. There
+	// may be no data, and of desc only the range's ID and span are sure to be up to date.
 	Delete(desc rangedesc.Descriptor) error
 }
 
