@@ -88,7 +88,7 @@ func (c *Client) Status(ctx context.Context, span rangedesc.Span) (Status, error
 func rangeStatus(view *cluster.View, report wire.Report, stuck []wire.Report) RangeStatus {
 	r := RangeStatus{
 		RangeInfo:   RangeInfo(route.RangeOf(report)),
-		Unavailable: view.Unavailable(report), UnderReplicated: view.UnderReplicated(report.Desc),
+		Unavailable: !report.Serves(), UnderReplicated: view.UnderReplicated(report.Desc),
 		Merging: report.Merging, Asleep: report.Asleep, Manual: report.Manual, Trouble: report.Trouble,
 	}
 	if a := report.Activity; a != nil {

@@ -16,8 +16,9 @@ import (
 const (
 	// progressBound is what docs/guarantees.md gives a sound, connected quorum to serve in.
 	progressBound = 15 * time.Second
-	// probeTimeout is for a request to a range that by then should serve.
-	probeTimeout = 5 * time.Second
+	// probeTimeout is for a request to a range that by then should serve. It may be the one
+	// that finds a leader's machine stuck.
+	probeTimeout = 10 * time.Second
 )
 
 // ills is what the faults that are in force have done, as the torture itself knows it. It is
@@ -186,6 +187,7 @@ func (x *torture) connected(members []rangedesc.Replica) bool {
 func (x *torture) pollStatus() {
 	status, err := x.c.Client().Status(context.Background(), rangedesc.Span{})
 	if outage := firstOutage(status); outage != "" || err != nil {
+		x.note("status: %s", outage)
 		x.t.Errorf("Status invents an outage: %s, %v", outage, err)
 	}
 }

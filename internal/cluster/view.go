@@ -113,11 +113,6 @@ func (v *View) HasQuorum(desc rangedesc.Descriptor) bool {
 	return desc.HasQuorum(func(r rangedesc.Replica) bool { return v.Sound(desc.RangeID, r) })
 }
 
-// Unavailable reports whether a range cannot serve, going by its best report.
-func (v *View) Unavailable(r wire.Report) bool {
-	return r.Leader == 0 || !v.Store(r.Leader).Live || r.Stuck != "" || r.Blocked || !v.HasQuorum(r.Desc)
-}
-
 // Behind returns the sound replicas that a leader's report finds behind or unfit. A learner is
 // left out, since it is expected to be.
 func (v *View) Behind(r wire.Report) replica.Ailments {

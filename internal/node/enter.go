@@ -82,8 +82,12 @@ func (n *Node) vet(parent context.Context) error {
 			n.log.Warn("a peer that it was told to join is of no use", errs.Attr(err))
 		}
 	}
-	if len(failures) == len(g.errors) && slices.ContainsFunc(seedErrs, rejectsNode) {
-		return errors.Wrap(rejectedByAll(failures), "every peer")
+	// A seed's refusal stands only if every other member refuses the node too. If there is no
+	// other, Init was most likely called on a node that should have joined.
+	rejection := slices.IndexFunc(seedErrs, rejectsNode)
+	accepted := len(failures) < len(g.errors)
+	if rejection >= 0 && !accepted && !slices.ContainsFunc(failures, func(f failure) bool { return !rejectsNode(f.err) }) {
+		return errors.Wrap(seedErrs[rejection], "a peer that it was told to join")
 	}
 	return nil
 }
@@ -92,17 +96,6 @@ func (n *Node) vet(parent context.Context) error {
 // that refuses only some of its stores has had them disowned.
 func rejectsNode(err error) bool {
 	return errors.Is(err, base.ErrRefused) && !errors.IsAny(err, base.ErrStaleStore, base.ErrWrongMachine, base.ErrExpired)
-}
-
-// rejectedByAll returns a refusal, if each of these peers gave one.
-func rejectedByAll(failures []failure) (err error) {
-	for _, f := range failures {
-		if !rejectsNode(f.err) {
-			return nil
-		}
-		err = f.err
-	}
-	return err
 }
 
 // greetLastAddress fails if the node still answers where it last ran. In a cluster

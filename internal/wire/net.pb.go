@@ -192,6 +192,8 @@ type Report struct {
 	Stuck       string
 	Hung        int64
 	ResultBytes int64
+	// Down says that the replica has stopped, or its store has stalled.
+	Down bool
 }
 
 // Ailment is a replica.Ailment.
@@ -1119,6 +1121,18 @@ func (m *Report) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if m.Down {
+		i--
+		if m.Down {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xa8
+	}
 	if m.Blocked {
 		i--
 		if m.Blocked {
@@ -1881,6 +1895,9 @@ func (m *Report) Size() (n int) {
 		n += 2 + sovNet(uint64(m.ResultBytes))
 	}
 	if m.Blocked {
+		n += 3
+	}
+	if m.Down {
 		n += 3
 	}
 	return n
@@ -4982,6 +4999,26 @@ func (m *Report) Unmarshal(dAtA []byte) error {
 				}
 			}
 			m.Blocked = bool(v != 0)
+		case 21:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Down", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowNet
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Down = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := skipNet(dAtA[iNdEx:])

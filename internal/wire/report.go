@@ -12,3 +12,6 @@ func (r *Report) Ailing() (all replica.Ailments) {
 
 // TotalBytes returns all that a snapshot of the range carries.
 func (r *Report) TotalBytes() int64 { return r.Bytes + r.ResultBytes }
+
+// Serves reports whether the range can serve, going by its best report.
+func (r *Report) Serves() bool { return r.Leader != 0 && !r.Down && !r.Blocked && r.Stuck == "" }

@@ -1,6 +1,10 @@
 package raftgroup
 
-import "math/rand/v2"
+import (
+	"math/rand/v2"
+
+	"go.etcd.io/raft/v3/raftpb"
+)
 
 // mostBackoff is the most by which failed elections multiply the wait for the next.
 const mostBackoff = 3
@@ -41,4 +45,12 @@ func (e *election) begin() {
 // of no leader yet.
 func (d *Driver) Electing() bool {
 	return d.stopped == nil && d.election.failures > 0 && d.election.waited < electionTicks
+}
+
+// RepeatVote tells the candidate that this replica has voted for so again. It is for a driver
+// that has replaced an uninitialised one, whose answer may not have been sent.
+func (d *Driver) RepeatVote() {
+	if d.stopped == nil && d.hard.Vote != 0 && d.hard.Vote != uint64(d.self.ReplicaID) {
+		d.afterSync([]*raftpb.Message{{Type: raftpb.MsgVoteResp.Enum(), To: new(d.hard.Vote), Term: new(d.hard.Term)}})
+	}
 }

@@ -124,7 +124,7 @@ func (r *Router) followMembers(ctx context.Context) {
 	var digest uint64
 	for failures := 0; ctx.Err() == nil; {
 		next, err := r.awaitMembers(ctx, digest)
-		pause := backoff.InitialBackoff
+		var pause time.Duration
 		switch {
 		case err != nil:
 			failures++

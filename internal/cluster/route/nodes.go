@@ -45,18 +45,26 @@ func gather(ctx context.Context, n int, ask func(ctx context.Context, i int) (wi
 	return errs.Join(failures...)
 }
 
-// askAll sends req to every node that is thought to be live, by anyone. A node that does
-// not answer only leaves a gap in what the caller learns.
+// askAll sends req to every node that can be reached. A node that does not answer only
+// leaves a gap in what the caller learns.
+//
+// A client also tries those that the others have given up, for a moment. They may be on the
+// far side of a partition, with ranges that serve.
 func (r *Router) askAll(ctx context.Context, req wire.Request, take func(wire.Response) (enough bool)) {
-	var nodes []rangedesc.NodeID
-	for _, node := range r.directory.Snapshot().Nodes {
-		if node.Live || len(r.directory.Relays(node.Node)) > 0 {
-			nodes = append(nodes, node.Node)
-		}
-	}
+	nodes := r.directory.Snapshot().Nodes
 	_ = gather(ctx, len(nodes), func(ctx context.Context, i int) (wire.Response, error) {
-		return r.callNode(ctx, nodes[i], new(req))
+		if r.local == nil && !r.vouchedFor(nodes[i]) {
+			if err := r.connect(ctx, targetOf(nodes[i])); err != nil {
+				return wire.Response{}, err
+			}
+		}
+		return r.callNode(ctx, nodes[i].Node, new(req))
 	}, take)
+}
+
+// vouchedFor reports whether a node is live, by the directory or by the word of one that is.
+func (r *Router) vouchedFor(node wire.NodeInfo) bool {
+	return node.Live || len(r.directory.Relays(node.Node)) > 0
 }
 
 // lookUp fills the cache for key: from this node if it can, or else from all. again
@@ -87,20 +95,15 @@ func (r *Router) learn(reports []wire.Report) (led bool) {
 
 // Holders returns the descriptors of all the live replicas that hold any of keys.
 func (r *Router) Holders(ctx context.Context, keys [][]byte) (descs []rangedesc.Descriptor) {
-	for _, report := range r.holders(ctx, keys) {
-		if report.Desc.Validate() == nil {
-			descs = append(descs, report.Desc)
-		}
-	}
-	return descs
-}
-
-func (r *Router) holders(ctx context.Context, keys [][]byte) (reports []wire.Report) {
 	r.askAll(ctx, wire.Request{Kind: wire.KindLookup, Admin: &wire.Admin{Keys: keys}}, func(resp wire.Response) bool {
-		reports = append(reports, resp.Reports...)
+		for _, report := range resp.Reports {
+			if report.Desc.Validate() == nil {
+				descs = append(descs, report.Desc)
+			}
+		}
 		return false
 	})
-	return reports
+	return descs
 }
 
 // Greet exchanges greetings with a node, which lets each vet the other.
@@ -140,7 +143,7 @@ func (r *Router) Stores(ctx context.Context) ([]cluster.Store, error) {
 	for i := range stores {
 		s := &stores[i]
 		s.Live = false
-		if host, answered := fresh[s.Node]; answered {
+		if host, answered := fresh[s.Node]; answered && r.vouchedFor(s.Host) {
 			s.Refresh(host)
 		} else if info, found := refused[s.Store]; found {
 			s.Info = info

@@ -39,9 +39,10 @@ func mayRetry(a action, req *wire.Request, err error) bool {
 		}
 		// It may have run, so it is repeated only if running twice is the same as once.
 		// That is so of all but a write without an ID. A repeat cannot settle the doubt
-		// if the replica has halted on it, or if the range has forgotten the first try.
+		// if every replica will halt on it, or if the range has forgotten the first try.
 		idempotent := req.Kind != wire.KindWrite || len(req.ID) > 0
-		return idempotent && !errors.IsAny(err, base.ErrHalt, base.ErrDescriptorChanged)
+		halts := errors.Is(err, base.ErrHalt) && !errors.Is(err, base.ErrStoreFailing)
+		return idempotent && !halts && !errors.Is(err, base.ErrDescriptorChanged)
 	case callReplica:
 		// No other replica will do, so a refusal is final.
 		return ambiguous || base.Bounced(err)

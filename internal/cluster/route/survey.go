@@ -9,9 +9,9 @@ import (
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/spanmap"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
-	"github.com/rangekit/rangekit/retry"
 )
 
 // Replicas returns what every live replica in span says of itself. It wakes
@@ -45,14 +45,14 @@ func (r *Router) Replicas(ctx context.Context, span rangedesc.Span) (reports []w
 // Survey is the cluster as its live replicas describe it.
 type Survey struct {
 	// Ranges has the best-informed report of each range, in key order. Leader is
-	// zero unless that report is the leader's own.
+	// zero unless that report is the leader's own. Blocked is also set if no quorum answered.
 	Ranges []wire.Report
 	// Halted has the reports of the replicas that have halted, and Stuck of those that
 	// are stuck or have queries that are.
 	Halted, Stuck map[rangedesc.RangeID][]wire.Report
 	Gaps          []rangedesc.Span // Where no replica answered.
 
-	doubts [][]byte // A key of each gap, and of each range that has a quorum and no leader.
+	doubts []rangedesc.Span // The gaps, and the ranges that do not serve and might, in key order.
 }
 
 // Survey asks every live replica in span about itself.
@@ -60,7 +60,6 @@ type Survey struct {
 // The nodes answer at different moments. If a leadership or a replica moves in between,
 // no answer shows it. So whatever looks wrong is looked at again, for about half a second.
 func (r *Router) Survey(ctx context.Context, span rangedesc.Span) (Survey, error) {
-	const looks = 5
 	if err := base.CheckSpan(span); err != nil {
 		return Survey{}, err
 	}
@@ -74,26 +73,42 @@ func (r *Router) Survey(ctx context.Context, span rangedesc.Span) (Survey, error
 	if err := ctx.Err(); err != nil {
 		return Survey{}, giveUp(err, errors.New("not every node had answered"), nil)
 	}
-	s := summarise(reports, span)
-	backoff := retry.Options{InitialBackoff: 5 * time.Millisecond, Multiplier: 4}
-	for look := 1; look < looks && len(s.doubts) > 0 && backoff.Wait(ctx, look) == nil; look++ {
-		reports = append(reports, r.lookAgain(ctx, span, s.doubts)...)
-		s = summarise(reports, span)
+	s := summarise(reports, span, r.live)
+	// The last look is for what the one before has turned up.
+	for _, ms := range [...]time.Duration{1, 10, 50, 150, 300, 1} {
+		if len(s.doubts) == 0 {
+			break
+		}
+		select {
+		case <-time.After(ms * time.Millisecond):
+		case <-ctx.Done():
+			return s, nil
+		}
+		reports = append(reports, r.lookAgain(ctx, s.doubts)...)
+		s = summarise(reports, span, r.live)
 	}
 	return s, nil
 }
 
-// lookAgain returns the reports of the replicas that hold keys, and perhaps of others in span.
-func (r *Router) lookAgain(ctx context.Context, span rangedesc.Span, keys [][]byte) []wire.Report {
-	const mostKeys = 256
-	if len(keys) > mostKeys {
-		return r.Replicas(ctx, span)
+// lookAgain returns the reports of the replicas that overlap spans, which are in key order.
+// Any others would only raise new doubts.
+func (r *Router) lookAgain(ctx context.Context, spans []rangedesc.Span) []wire.Report {
+	doubted := spanmap.New(func(s rangedesc.Span) []byte { return s.End })
+	for _, span := range spans {
+		doubted.Set(span.Start, span)
 	}
-	return r.holders(ctx, keys)
+	return slices.DeleteFunc(r.Replicas(ctx, hull(spans)), func(report wire.Report) bool {
+		return len(doubted.Overlapping(report.Desc.Span)) == 0
+	})
+}
+
+func (r *Router) live(replica rangedesc.Replica) bool {
+	node, _ := r.directory.Node(replica.NodeID)
+	return r.vouchedFor(node)
 }
 
 // summarise makes a survey of reports. Of two by one replica, the later comes later.
-func summarise(reports []wire.Report, span rangedesc.Span) Survey {
+func summarise(reports []wire.Report, span rangedesc.Span, live func(rangedesc.Replica) bool) Survey {
 	t := newTiling()
 	replicas := map[rangedesc.RangeID][]*wire.Report{}
 	for i := range reports {
@@ -103,18 +118,21 @@ func summarise(reports []wire.Report, span rangedesc.Span) Survey {
 	}
 	s := Survey{Halted: map[rangedesc.RangeID][]wire.Report{}, Stuck: map[rangedesc.RangeID][]wire.Report{}}
 	s.Ranges, s.Gaps = t.within(span)
-	for _, gap := range s.Gaps {
-		s.doubts = append(s.doubts, gap.Start)
-	}
+	s.doubts = slices.Clone(s.Gaps)
 	for i := range s.Ranges {
 		best := &s.Ranges[i]
 		all := replicas[best.Desc.RangeID]
 		preferLeader(best, all)
-		answers := s.noteTroubles(best.Desc, all)
-		if best.Leader == 0 && best.Desc.HasQuorum(answers) {
-			s.doubts = append(s.doubts, best.Desc.Span.Start)
+		s.noteTroubles(best.Desc, all)
+		up := func(r rangedesc.Replica) bool { return works(latest(all, r)) }
+		best.Blocked = best.Blocked || !best.Desc.HasQuorum(up)
+		// A replica on a live store may have been made just after its node answered.
+		mayBeUp := func(r rangedesc.Replica) bool { return up(r) || latest(all, r) == nil && live(r) }
+		if !best.Serves() && best.Stuck == "" && best.Desc.HasQuorum(mayBeUp) {
+			s.doubts = append(s.doubts, best.Desc.Span)
 		}
 	}
+	slices.SortFunc(s.doubts, func(a, b rangedesc.Span) int { return bytes.Compare(a.Start, b.Start) })
 	return s
 }
 
@@ -131,19 +149,10 @@ func preferLeader(best *wire.Report, all []*wire.Report) {
 	best.Desc = desc
 }
 
-// noteTroubles records the replicas of desc that are halted or stuck. It returns a test for
-// whether a replica has answered, and has not halted.
-func (s *Survey) noteTroubles(desc rangedesc.Descriptor, all []*wire.Report) (answers func(rangedesc.Replica) bool) {
-	latest := func(r rangedesc.Replica) *wire.Report {
-		for _, report := range slices.Backward(all) {
-			if report.Store == r.StoreID {
-				return report
-			}
-		}
-		return nil
-	}
+// noteTroubles records the replicas of desc that are halted or stuck.
+func (s *Survey) noteTroubles(desc rangedesc.Descriptor, all []*wire.Report) {
 	for _, r := range desc.Replicas {
-		switch report := latest(r); {
+		switch report := latest(all, r); {
 		case report == nil:
 		case report.Halted != "":
 			s.Halted[desc.RangeID] = append(s.Halted[desc.RangeID], *report)
@@ -151,8 +160,16 @@ func (s *Survey) noteTroubles(desc rangedesc.Descriptor, all []*wire.Report) (an
 			s.Stuck[desc.RangeID] = append(s.Stuck[desc.RangeID], *report)
 		}
 	}
-	return func(r rangedesc.Replica) bool {
-		report := latest(r)
-		return report != nil && report.Halted == ""
-	}
 }
+
+// latest returns the last of a range's reports that is from a replica's store, or nil.
+func latest(all []*wire.Report, r rangedesc.Replica) *wire.Report {
+	for _, report := range slices.Backward(all) {
+		if report.Store == r.StoreID {
+			return report
+		}
+	}
+	return nil
+}
+
+func works(report *wire.Report) bool { return report != nil && report.Halted == "" && !report.Down }

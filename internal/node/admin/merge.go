@@ -68,8 +68,10 @@ func (o *Operator) merge(ctx context.Context, owner *replica.Owner, args *wire.A
 		return err
 	}
 
-	if ailments := right.Ailing(); !allOf(right.Desc, ailments.Fit) {
-		return errUnfit(right.Desc, ailments)
+	// One that is only behind may catch up while the range is frozen.
+	unfit := slices.DeleteFunc(right.Ailing(), func(a replica.Ailment) bool { return a.Health != replica.Unfit })
+	if !allOf(right.Desc, unfit.Fit) {
+		return errUnfit(right.Desc, unfit)
 	}
 
 	owner.Step(ctx, stepBegin)

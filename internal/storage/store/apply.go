@@ -107,7 +107,11 @@ func (x *applyRun) apply(a *apply.Applier) (err error) {
 	x.commands = x.data.Commands.Load() - before
 	if err != nil {
 		// The entries are committed, so other replicas may yet apply them.
-		x.answer(len(x.entries), errs.Classify(base.ErrAmbiguous, errs.Errorf("%w: %v", base.ErrHalt, err)))
+		halt := errs.Errorf("%w: %v", base.ErrHalt, err)
+		if _, ownDisk := errs.As[*apply.StorageError](err); ownDisk {
+			halt = errs.Mark(halt, base.ErrStoreFailing)
+		}
+		x.answer(len(x.entries), errs.Classify(base.ErrAmbiguous, halt))
 		return err
 	}
 	x.answer(x.applied, nil)

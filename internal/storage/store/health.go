@@ -71,6 +71,6 @@ func (r *Range) blocked() bool {
 	h := r.health.Load()
 	return h != nil && !r.Status().Desc.HasQuorum(func(other rangedesc.Replica) bool {
 		f := h.progress.Followers[other.ReplicaID]
-		return !f.Silent && !f.NeedsSnapshot
+		return !f.Silent && (!f.NeedsSnapshot || f.Lag < replica.BehindAfter) // A new range needs one for a moment.
 	})
 }

@@ -35,6 +35,7 @@ func (r *Range) Report() wire.Report {
 		Desc: st.Desc, Store: r.store.ID(), Leader: st.LeaderStore(), Term: st.Term, Bytes: r.Bytes(),
 		Manual: st.Manual, Merging: st.Merging(), Asleep: r.asleep.Load() && st.Stopped == nil,
 		ResultBytes: r.ResultBytes(), Stuck: r.Stuck(), Hung: r.queries.hung(), Blocked: r.blocked(),
+		Down: st.Stopped != nil || r.store.engine.Stalled(),
 	}
 	if errors.Is(st.Stopped, base.ErrHalt) {
 		report.Halted = st.Stopped.Error()

@@ -12,7 +12,7 @@ const (
 	// A replica is stuck once one command has taken stuckAfter. So are queries that have.
 	stuckAfter = 3 * time.Second
 	// It is also stuck once a flush has taken flushStuckAfter. One may have to queue for seconds.
-	flushStuckAfter = 15 * time.Second
+	flushStuckAfter = 8 * time.Second
 )
 
 // stall times a replica's jobs, to tell when it is stuck. It counts in ticks, so that a

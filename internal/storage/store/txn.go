@@ -112,6 +112,7 @@ func (t *txn) commit() {
 	l.writes.Commit()                 // It must be queued ahead of the replica's next flush.
 	m.publishEnd()
 	if m.driver.Leading() {
+		m.publishHealth()
 		l.store.cfg.Watcher.Changed(m.handle)
 	}
 }
@@ -135,10 +136,13 @@ func (t *txn) create(state replica.State, stats wire.Stats, birth wire.HistoryRe
 	}
 	child := l.add(self, records.Create(l.store.Disk(), l.writes.Batch(), state, stats, hard, birth))
 	child.log.CoverPending() // Its first answer vouches for the state that the split gave it.
-	if led {
+	switch {
+	case led:
 		child.driver.Follow(leader, hard.Term, true)
-	} else if parent.driver.Leading() {
+	case parent.driver.Leading():
 		child.driver.Campaign()
+	default:
+		child.driver.RepeatVote()
 	}
 }
 
