@@ -33,7 +33,10 @@ func newAuthority(t *testing.T) *authority {
 func (a *authority) sign(cert *x509.Certificate) tls.Certificate {
 	public, private, err := ed25519.GenerateKey(nil)
 	check(a.t, err)
-	cert.Subject, cert.NotAfter = pkix.Name{CommonName: rand.Text()}, time.Now().Add(time.Hour)
+	cert.Subject = pkix.Name{CommonName: rand.Text()}
+	if cert.NotAfter.IsZero() {
+		cert.NotAfter = time.Now().Add(time.Hour)
+	}
 	signer := a.root
 	if cert.IsCA {
 		signer = tls.Certificate{Leaf: cert, PrivateKey: private}
