@@ -18,7 +18,7 @@ const idleTicks = 3
 type sleep struct {
 	asleep bool
 	told   bool   // On a leader, its followers were sent to sleep, and only reads have come since.
-	idle   int    // On a leader, ticks since it last had work.
+	idle   int    // Ticks since it was woken, or as a leader last had work.
 	under  uint64 // On a follower, the incarnation that told it to sleep, or zero.
 	silent int    // Ticks since it last led or heard from a leader.
 }
@@ -90,6 +90,17 @@ func (d *Driver) leaderStands() bool {
 	return known && s.Live && s.Incarnation == d.sleep.under
 }
 
+// stranded reports whether the replica has long had no leader, and no live quorum to elect
+// one. It then sleeps until a peer comes back, so that an outage does not add to its own cause.
+func (d *Driver) stranded() bool {
+	const mostTimeout = 4 * electionTicks // With its handicap. So whatever wakes it earns one election.
+	if d.sleep.idle <= mostTimeout || d.sleep.silent <= mostTimeout || d.replica == nil || d.Unapplied() > 0 {
+		return false
+	}
+	self, _ := d.env.Store(d.self.StoreID)
+	return self.Incarnation != 0 && !d.state.Desc.HasQuorum(d.live)
+}
+
 // PeerChanged says that a node has gone, come back or restarted. It reports whether
 // there is now anything to Drain.
 func (d *Driver) PeerChanged(node rangedesc.NodeID) (work bool) {
@@ -110,7 +121,7 @@ func (d *Driver) PeerChanged(node rangedesc.NodeID) (work bool) {
 		if !returned && desc.HasQuorum(d.live) {
 			return false
 		}
-	case d.leaderStands():
+	case d.leaderStands() || d.stranded():
 		return false
 	default:
 		// An unticked follower would go on refusing votes out of loyalty.

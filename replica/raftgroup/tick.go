@@ -51,8 +51,9 @@ func (d *Driver) tickLeader(load Load, rested bool) {
 
 func (d *Driver) tickFollower(load Load, rested bool) {
 	const twoHeartbeats = 5 // Ticks, with one to spare.
-	d.sleep.asleep = rested && d.sleep.under != 0 && d.leaderStands()
 	d.sleep.silent++
+	d.sleep.idle++
+	d.sleep.asleep = rested && d.sleep.under != 0 && d.leaderStands() || !load.Busy && d.stranded()
 	if d.sleep.asleep {
 		return
 	}

@@ -71,6 +71,8 @@ func (l *loop) run() {
 	defer sweeper.Stop()
 	ticker, ticking := time.NewTicker(raftgroup.Tick), true
 	defer ticker.Stop()
+	var lateness base.Lateness
+	period := raftgroup.Tick
 	// A round does no I/O, but it calls the host's logger and events, and they may not return.
 	watch := s.engine.NewWatch()
 	for s.ctx.Err() == nil {
@@ -82,7 +84,7 @@ func (l *loop) run() {
 		}
 		needed := len(l.awake) > 0 || l.writes.NeedsTick()
 		if needed && !ticking {
-			ticker.Reset(raftgroup.Tick)
+			ticker.Reset(period)
 		} else if !needed && ticking {
 			ticker.Stop()
 		}
@@ -91,7 +93,14 @@ func (l *loop) run() {
 		select {
 		case <-s.inbox.bell:
 		case <-s.Disk().IngestEnded:
-		case <-ticker.C:
+		case due := <-ticker.C:
+			// Raft's timeouts count ticks. While the store is starved they must last longer, or
+			// every election would time out and add its messages to the load.
+			lateness.Note(due)
+			if next := max(raftgroup.Tick, lateness.RoundTrip(slowestTick)/2); next != period {
+				period = next
+				ticker.Reset(period)
+			}
 			watch.Start()
 			l.tick()
 			watch.Stop()

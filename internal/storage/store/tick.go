@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	sweepEvery = 10 * time.Second
+	sweepEvery  = 10 * time.Second
+	slowestTick = 2 * time.Second
 	// A replica that has heard from no leader for doubtTicks asks whether it was
 	// removed, and asks again each time as many have passed.
 	doubtTicks = 30
