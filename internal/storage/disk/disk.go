@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/errors"
@@ -38,6 +39,7 @@ type Options struct {
 	MemTableBytes uint64 // Zero is 64 MiB.
 	CacheBytes    int64  // Zero is 256 MiB. It includes the memtables.
 	IngestBytes   int    // The least that is worth ingesting. Zero is 4 MiB.
+	Disks         int    // How many share the process's limit on open files. Zero is one.
 	// NoDelayedFlush stops Pebble from flushing, ten seconds after a span is deleted,
 	// to get the space back. That flush is the one write that the caller does not make.
 	NoDelayedFlush bool
@@ -53,10 +55,14 @@ type Options struct {
 type Disk struct {
 	*latch
 	ingests
+	suspects
 	FS  vfs.FS // An error from it goes to its caller, and does not fail the disk.
 	Dir string
 
+	log         *slog.Logger
 	db          *pebble.DB
+	compactor   *compactor
+	flushed     atomic.Bool // Pebble has flushed since throttle last looked.
 	options     *pebble.Options
 	ingestBytes int
 	lock        *pebble.Lock
@@ -78,8 +84,9 @@ func Open(o Options) (*Disk, error) {
 }
 
 func newDisk(o Options) *Disk {
-	d := &Disk{FS: o.FS, Dir: o.Dir, latch: newLatch(), ingestBytes: cmp.Or(o.IngestBytes, 4<<20)}
+	d := &Disk{FS: o.FS, Dir: o.Dir, log: o.Logger, latch: newLatch(), compactor: newCompactor(), ingestBytes: cmp.Or(o.IngestBytes, 4<<20)}
 	d.IngestEnded = base.NewBell()
+	d.suspects = suspects{DamageMet: base.NewBell(), reports: map[string]int{}}
 	return d
 }
 
@@ -93,7 +100,7 @@ func (d *Disk) open(o Options) (err error) {
 	}
 	d.lock, err = pebble.LockDirectory(name, o.FS)
 	if err != nil {
-		return errors.Wrap(err, "the directory is locked, so another node may be using it")
+		return lockError(err)
 	}
 	names, err := o.FS.List(o.Dir)
 	if err != nil {
@@ -115,8 +122,7 @@ func (d *Disk) open(o Options) (err error) {
 			return err
 		}
 	}
-	d.db, err = pebble.Open(o.Dir, d.options)
-	if err != nil {
+	if err := d.openPebble(o); err != nil {
 		return err
 	}
 	d.count.Store(0) // Opening has flushed what was queued before.
@@ -148,16 +154,14 @@ func (d *Disk) pebbleOptions(o Options) *pebble.Options {
 		MemTableSize:                64 << 20,
 		MemTableStopWritesThreshold: 4,
 		L0CompactionThreshold:       8,
-		L0StopWritesThreshold:       40,
+		L0StopWritesThreshold:       stallSublevels,
 		LBaseMaxBytes:               512 << 20,
 		FlushDelayDeleteRange:       10 * time.Second, // So that a removed replica's space comes back.
-		EventListener: &pebble.EventListener{
-			// The read that met it gets an error. The default would end the process.
-			DataCorruption:  func(info pebble.DataCorruptionInfo) { o.Logger.Error("corrupt data", errs.Attr(info.Details)) },
-			BackgroundError: func(err error) { d.Fail(errors.Wrap(err, "background work")) },
-		},
+		EventListener:               d.newListener(),
 	}
-	d.listen(p.EventListener)
+	p.Experimental.CompactionScheduler = d.compactor
+	p.Experimental.DisableIngestAsFlushable = d.noQueue.Load
+	p.Experimental.SpanPolicyFunc = endTablesByKind
 	if o.MemTableBytes != 0 {
 		p.MemTableSize = o.MemTableBytes
 	}
@@ -184,11 +188,6 @@ func (d *Disk) AsyncFlush() (<-chan struct{}, error) { return d.db.AsyncFlush() 
 // Metrics returns Pebble's metrics.
 func (d *Disk) Metrics() *pebble.Metrics { return d.db.Metrics() }
 
-// CompactionsBehind reports whether Pebble is stalling writes until compactions catch up.
-func (d *Disk) CompactionsBehind() bool {
-	return int(d.Metrics().Levels[0].Sublevels) >= d.options.L0StopWritesThreshold
-}
-
 // Staging is the directory for tables that are being built. Open empties it.
 func (d *Disk) Staging() string { return d.FS.PathJoin(d.Dir, stagingDir) }
 
@@ -214,6 +213,7 @@ func (d *Disk) close() error {
 	if d.db != nil {
 		err = d.db.Close()
 	}
+	d.compactor.Unregister() // Pebble has not, if it failed to open.
 	d.recentLogs.sync()
 	for _, f := range d.files {
 		err = errs.Join(err, f.Close())

@@ -23,6 +23,8 @@ const (
 	markerText = "rangekit store format %d\n"
 )
 
+var errNoFormat = errors.New("the directory is foreign: its " + marker + " file names no store format")
+
 // IsStore reports whether dir is a store that this version can open, or else is
 // missing or empty. Anything else is an error. It changes nothing.
 func IsStore(files vfs.FS, dir string) (bool, error) {
@@ -32,6 +34,9 @@ func IsStore(files vfs.FS, dir string) (bool, error) {
 	}
 	if slices.Contains(names, marker) {
 		_, err := readMarker(files, dir)
+		if errors.Is(err, errNoFormat) && listing(names).looksLikeStore() {
+			return true, errs.Errorf("the store's %s file is damaged, and the store was left as it is", marker)
+		}
 		return true, err
 	}
 	if listing(names).looksLikeStore() {
@@ -39,7 +44,8 @@ func IsStore(files vfs.FS, dir string) (bool, error) {
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return name == "lost+found" || name == markerTemp })
 	if len(names) > 0 {
-		return false, errs.Errorf("the directory is foreign: it is not empty (it has %q) and is not a rangekit store", slices.Min(names))
+		err := errs.Errorf("the directory is foreign: it is not empty (it has %q) and is not a rangekit store", slices.Min(names))
+		return false, errs.Mark(err, errNotOurs)
 	}
 	return false, nil
 }
@@ -62,13 +68,18 @@ func readMarker(files vfs.FS, dir string) (format int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	_, err = fmt.Fscanf(io.LimitReader(f, 64), markerText, &format)
+	text, err := io.ReadAll(io.LimitReader(f, 64))
 	err = errs.Join(err, f.Close())
+	if err != nil {
+		return 0, err
+	}
+	_, err = fmt.Sscanf(string(text), markerText, &format)
 	if err != nil || format < 1 {
-		return 0, errs.Join(errs.Errorf("the directory is foreign: its %s file names no store format", marker), err)
+		return 0, errs.Mark(errNoFormat, errNotOurs)
 	}
 	if format > Format {
-		return 0, errors.Newf("the store has the newer format %d, and this version reads up to format %d: upgrade rangekit", format, Format)
+		err := errors.Newf("the store has the newer format %d, and this version reads up to format %d: upgrade rangekit", format, Format)
+		return 0, errs.Mark(err, errNotOurs)
 	}
 	return format, nil
 }

@@ -22,6 +22,8 @@ type ingests struct {
 	// count is one for the Tables that has the slot, plus one for an ingest that Pebble
 	// has queued. The slot is free at zero.
 	count atomic.Int32
+	// noQueue keeps Pebble from queueing the ingest that has the slot: see Disk.unqueued.
+	noQueue atomic.Bool
 	// ended wakes AwaitSlot when count or first falls.
 	ended base.Signal
 	// IngestEnded rings when Tables.Reserve may succeed where it has failed.
@@ -34,16 +36,15 @@ func (i *ingests) end() {
 	i.IngestEnded.Ring()
 }
 
-func (i *ingests) listen(l *pebble.EventListener) {
-	l.TableIngested = func(info pebble.TableIngestInfo) {
-		if len(info.Tables) > 0 && info.Tables[0].Level < 0 {
-			i.count.Add(1)
-		}
+func (i *ingests) tableIngested(info pebble.TableIngestInfo) {
+	if len(info.Tables) > 0 && info.Tables[0].Level < 0 {
+		i.count.Add(1)
 	}
-	l.FlushEnd = func(info pebble.FlushInfo) {
-		if info.Ingest && info.Err == nil {
-			i.end()
-		}
+}
+
+func (i *ingests) flushEnded(info pebble.FlushInfo) {
+	if info.Ingest && info.Err == nil {
+		i.end()
 	}
 }
 
@@ -93,6 +94,8 @@ func (t *Tables) AwaitSlot(ctx context.Context) error {
 
 // Ingest makes the write, atomically and durably, once it has the slot. If wipe is not
 // zero, all that was within it goes. Earlier writes do not become durable with it.
+// If it meets damage, it changes nothing. Any other error fails the disk, since there is
+// no telling how much of the write was made.
 func (t *Tables) Ingest(ctx context.Context, wipe keys.Bounds) error {
 	defer t.release()
 	if err := t.Finish(); err != nil {
@@ -104,8 +107,16 @@ func (t *Tables) Ingest(ctx context.Context, wipe keys.Bounds) error {
 	if err := t.disk.Err(); err != nil {
 		return err
 	}
-	t.disk.Fail(t.disk.ingest(ctx, t.paths, wipe)) // There is no telling how much of it happened.
-	return t.disk.Err()
+	d := t.disk
+	edges := t.starts
+	if wipe.Start != nil {
+		edges = append(edges, wipe.Start, wipe.End)
+	}
+	ingest := func() error { return d.ingest(ctx, t.paths, wipe) }
+	if d.Probe(ctx, edges...) != nil {
+		return d.failUnlessDamage(d.unqueued(ingest))
+	}
+	return d.failUnlessDamage(ingest())
 }
 
 func (d *Disk) ingest(ctx context.Context, tables []string, wipe keys.Bounds) error {

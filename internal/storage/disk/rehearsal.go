@@ -32,7 +32,7 @@ func rehearse(o Options, lock *pebble.Lock, names listing, manifest uint64) (err
 	d.options.DisableConsistencyCheck = true // Its error names a table only in its text.
 
 	var tables []uint64
-	d.db, err = pebble.Open(o.Dir, d.options)
+	err = d.openPebble(o)
 	defer func() { err = errs.Join(err, d.Close()) }()
 	if err == nil {
 		tables = liveTables(d.db)

@@ -26,6 +26,7 @@ type Tables struct {
 	source   Source
 	name     uint64
 	paths    []string
+	starts   [][]byte       // Where the closed tables start. The goroutine of closing owns it.
 	kind     byte           // The first byte of the keys that Fit last opened a table for, or zero.
 	room     int            // How many more bytes Fit lets into the open table.
 	reserved bool           // It holds the disk's ingest slot.
@@ -97,9 +98,27 @@ func (t *Tables) open(format sstable.TableFormat) error {
 
 func (t *Tables) seal() {
 	if t.Writer != nil {
-		t.closing.Go(t.Close)
+		w := t.Writer
+		t.closing.Go(func() error { return t.closeTable(w) })
 		t.Writer, t.room = nil, 0
 	}
+}
+
+func (t *Tables) closeTable(w *sstable.Writer) error {
+	if err := w.Close(); err != nil {
+		return err
+	}
+	meta, err := w.Metadata()
+	if err != nil {
+		return err
+	}
+	if meta.HasPointKeys {
+		t.starts = append(t.starts, meta.SmallestPoint.UserKey)
+	}
+	if meta.HasRangeDelKeys {
+		t.starts = append(t.starts, meta.SmallestRangeDel.UserKey)
+	}
+	return nil
 }
 
 // Finish makes the tables so far durable.

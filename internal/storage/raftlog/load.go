@@ -19,7 +19,8 @@ import (
 )
 
 // Load reads the logs of these ranges, from Pebble and then from the journal. It
-// also returns how many frames the journal has had. It changes nothing.
+// also returns how many frames the journal has had. It changes nothing. A log that lies
+// in a damaged table is no error: the caller must ask each for its Damage.
 func Load(d *disk.Disk, ids []rangedesc.RangeID) (logs []*Log, frames uint64, err error) {
 	logs = make([]*Log, len(ids))
 	byID := make(map[rangedesc.RangeID]*Log, len(ids))
@@ -59,12 +60,17 @@ func (l *Log) load() error {
 		l.note(term, data, 0)
 	})
 	l.spilled = l.Last()
+	if disk.IsDamage(err) {
+		l.damage = errors.Wrapf(err, "reading the log of %v", l.id)
+		return nil
+	}
 	return err
 }
 
 // replay adds to the log what a journal record has and the log lacks. The log was
 // loaded from Pebble, so it may be either ahead of the record or behind it.
 func (l *Log) replay(segment uint64, r *wire.LogRecord) error {
+	l.AssumeUpTo(r.Index - 1)
 	if r.Index > l.Last()+1 {
 		return missing(l.id, l.Last()+1)
 	}

@@ -51,6 +51,7 @@ type Log struct {
 	spilled   uint64          // The last index that does not depend on the journal.
 	journaled uint64          // The segment of the log's last journal record, or zero if that is spilled.
 	tail      []*raftpb.Entry // The last entries: at least those after spilled.
+	damage    error           // Why Load could not read the spilled entries. See Damage.
 }
 
 // meta is what a log keeps in memory of each entry. An entry's cost is the length of its
@@ -202,7 +203,13 @@ func (l *Log) Truncate(b disk.Batch, index uint64) {
 
 // Erase adds to b the deletion of every entry. The log must not be used again
 // once b is written.
-func (l *Log) Erase(b disk.Batch) { l.drop(b, l.truncated.Index+1, l.spilled+1) }
+func (l *Log) Erase(b disk.Batch) {
+	if l.damage != nil {
+		b.DropAll(l.Stored())
+		return
+	}
+	l.drop(b, l.truncated.Index+1, l.spilled+1)
+}
 
 func (l *Log) drop(b disk.Batch, lo, hi uint64) {
 	if hi > lo+fewEntries {

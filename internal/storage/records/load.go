@@ -16,8 +16,22 @@ import (
 )
 
 // Load reads every initialised replica on a disk. It also returns how many frames the
-// journal has had.
+// journal has had. A damaged log is an error.
 func Load(d *disk.Disk) (all []Replica, frames uint64, err error) {
+	all, frames, err = load(d)
+	if err != nil {
+		return nil, 0, err
+	}
+	for _, r := range all {
+		if err := r.Log.Damage(); err != nil {
+			return nil, 0, err
+		}
+	}
+	return all, frames, nil
+}
+
+// load is Load, but keeps the replicas whose logs are damaged.
+func load(d *disk.Disk) (all []Replica, frames uint64, err error) {
 	var ids []rangedesc.RangeID
 	err = eachOf(d, keys.State, func(id rangedesc.RangeID, value []byte) error {
 		var r Replica
@@ -32,9 +46,19 @@ func Load(d *disk.Disk) (all []Replica, frames uint64, err error) {
 	}
 	logs, frames, err := raftlog.Load(d, ids)
 	for i, log := range logs {
+		log.AssumeUpTo(max(log.Hard().Commit, all[i].Applied.Last.Index))
 		all[i].Log = log
 	}
 	return all, frames, err
+}
+
+// Check returns an error if a store could not be loaded. It changes nothing.
+func Check(d *disk.Disk) error {
+	_, _, err := load(d)
+	if err != nil {
+		return err
+	}
+	return disk.Scan(d.Reader(), keys.Bounds{Start: keys.HardState.Key(), End: keys.Log.Key()}, func(_, _ []byte) bool { return true })
 }
 
 // Tombstones returns, for each range that has one, the least replica ID that the store

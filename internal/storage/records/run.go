@@ -13,7 +13,7 @@ import (
 
 // Run is what a store starts from.
 type Run struct {
-	Replicas []Replica // The initialised ones. None has anything in the journal.
+	Replicas []Replica // The initialised ones. None has anything in the journal. One whose log has Damage must not run.
 	Journal  *raftlog.Journal
 	Lineage  wire.Lineage // With this run as its last.
 	// Stale, of class ErrStaleStore, is not nil if the store was found to be an old copy.
@@ -23,7 +23,7 @@ type Run struct {
 // BeginRun loads a store, and durably ends its last run and begins one with this token.
 func BeginRun(d *disk.Disk, store rangedesc.StoreID, token uint64, segmentBytes int64) (run Run, err error) {
 	var frames uint64
-	if run.Replicas, frames, err = Load(d); err != nil {
+	if run.Replicas, frames, err = load(d); err != nil {
 		return run, err
 	}
 	logs := make([]*raftlog.Log, len(run.Replicas))

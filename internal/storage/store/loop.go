@@ -39,6 +39,7 @@ type loop struct {
 	unflushedBytes        int          // The sum over the members.
 	memory                apply.Memory // What the members keep those writes in.
 	sweeps                int          // How many there have been.
+	quarantine            quarantine
 }
 
 func newLoop(s *Store, run records.Run, absent absent) *loop {
@@ -53,6 +54,7 @@ func newLoop(s *Store, run records.Run, absent absent) *loop {
 		self, _ := r.State.Desc.OnStore(s.ID())
 		l.add(self, r).account() // The first heartbeat must not call the store empty.
 	}
+	l.haltDamagedLogs()
 	l.publishIndex()
 	return l
 }

@@ -15,6 +15,7 @@ func (l *loop) add(self rangedesc.Replica, stored records.Replica) *member {
 	if old := l.members[id]; old != nil {
 		l.forget(old, errors.New("the replica was replaced"), nil)
 	}
+	l.liftQuarantine(stored)
 	m := newMember(l, self, stored)
 	l.members[id] = m
 	if m.initialised() {
@@ -32,7 +33,7 @@ func (l *loop) forget(m *member, why error, proof *rangedesc.Descriptor) {
 	if m.initialised() {
 		l.index.Delete(m.desc().Span.Start)
 	}
-	l.store.totals.setBroken(m.handle.id, false)
+	l.quarantineIfBroken(m)
 }
 
 func (l *loop) publishIndex() { l.store.index.Store(l.index.Clone()) }

@@ -51,6 +51,9 @@ func (x *receiver) receive(stream wire.Stream, h *wire.SnapshotHeader) (index ui
 	if err := x.roomFor(ctx, in.bytes()); err != nil {
 		return 0, err
 	}
+	if err := s.mender.admit(ctx, in); err != nil {
+		return 0, err
+	}
 	if !h.Whole {
 		return x.receiveChunks(ctx, stream, in)
 	}

@@ -46,6 +46,7 @@ type Store struct {
 	pacer    *snap.Pacer
 	sender   *sender
 	receiver *receiver
+	mender   *mender
 }
 
 // Open loads a store's replicas. It serves once it is started.
@@ -63,6 +64,7 @@ func Open(cfg Config) (*Store, error) {
 	s.pacer = snap.NewPacer(cfg.SnapshotRate, s.totals.requests.Load)
 	s.sender = &sender{store: s, slots: snap.NewSlots(snapshotSlots)}
 	s.receiver = &receiver{store: s, slots: snap.NewSlots(snapshotSlots)}
+	s.mender = &mender{store: s}
 	if err := s.load(); err != nil {
 		return nil, errs.Wrapf(err, "loading %v from %q", cfg.Ident.Store, cfg.Disk.Dir)
 	}
@@ -95,6 +97,7 @@ func (s *Store) load() error {
 // Start starts the store's goroutines.
 func (s *Store) Start() {
 	s.tasks.Go(s.runLoop)
+	s.tasks.Go(s.mender.run)
 	s.closer.Go(func() {
 		<-s.ended
 		s.tasks.Close()

@@ -1,0 +1,5 @@
+//go:build !unix
+
+package disk
+
+func fileLimit() uint64 { return usualFileLimit }

@@ -1,0 +1,34 @@
+package disk
+
+// Writes wait while level 0 is too deep, so that compactions can catch up. Pebble would
+// have them wait even for compactions that damage keeps from succeeding. That would stop
+// the whole store, and with it the removal of the damage. So the disk does the waiting,
+// and Pebble's own limit is only a last resort.
+const (
+	throttleSublevels = 40
+	stallSublevels    = 1000
+)
+
+// CompactionsBehind reports whether level 0 is so deep that writes wait for compactions.
+func (d *Disk) CompactionsBehind() bool {
+	return d.Metrics().Levels[0].Sublevels >= throttleSublevels
+}
+
+// throttle holds up a write for as long as compactions are behind and are working. It
+// looks only once after each flush, since Pebble's metrics are costly.
+func (d *Disk) throttle() {
+	if !d.flushed.Swap(false) {
+		return
+	}
+	for {
+		changed := d.compactor.changed.Next()
+		if !d.CompactionsBehind() || !d.compactor.working() {
+			return
+		}
+		select {
+		case <-changed:
+		case <-d.Failed():
+			return
+		}
+	}
+}
