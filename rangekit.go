@@ -107,14 +107,9 @@ func Open(ctx context.Context, o Options) (*Node, error) {
 // Addr returns where peers and clients reach the node.
 func (n *Node) Addr() string { return n.node.Addr() }
 
-// StoreIDs returns the node's stores, in the order of Options.Dirs.
-func (n *Node) StoreIDs() []rangedesc.StoreID {
-	ids := make([]rangedesc.StoreID, len(n.node.Stores))
-	for i, s := range n.node.Stores {
-		ids[i] = s.ID()
-	}
-	return ids
-}
+// StoreIDs returns the node's stores, in the order of Options.Dirs. For a directory that
+// did not open, it has the store that the directory held, or zero if the node cannot tell.
+func (n *Node) StoreIDs() []rangedesc.StoreID { return n.node.StoreIDs() }
 
 // Close hands the node's leaderships over, for up to 5 s, answers the requests
 // under way, and stops every goroutine. If a disk or the state machine has

@@ -70,13 +70,20 @@ func (l *life) faulty() bool {
 // divergence is a fault that no waiting can mend.
 type divergence struct{ error }
 
-// store returns a store, or nil if its node is not running.
+// store returns a store, or nil if its node is not running or runs without it.
 func (c *Cluster) store(id rangedesc.StoreID) *store.Store {
 	h := c.host(id)
 	if l := h.running(); l != nil {
-		return l.node.Stores[slices.Index(h.stores, id)]
+		if i := slices.IndexFunc(l.node.Stores, func(s *store.Store) bool { return s.ID() == id }); i >= 0 {
+			return l.node.Stores[i]
+		}
 	}
 	return nil
+}
+
+// openStores leaves out the stores that their nodes could not open, as if they were destroyed.
+func (c *Cluster) openStores() []rangedesc.StoreID {
+	return slices.DeleteFunc(c.Stores(), func(id rangedesc.StoreID) bool { return c.Running(id) && c.store(id) == nil })
 }
 
 func (c *Cluster) inspect(ctx context.Context) error {
@@ -91,7 +98,7 @@ func (c *Cluster) inspect(ctx context.Context) error {
 		}
 		next = r.Desc.Span.End
 	}
-	for _, id := range c.Stores() {
+	for _, id := range c.openStores() {
 		if err := inspectStore(ctx, c.store(id), ranges); err != nil {
 			return errors.Wrapf(err, "%v", id)
 		}
@@ -107,7 +114,7 @@ func (c *Cluster) inspect(ctx context.Context) error {
 // describe lists every replica as it sees itself.
 func (c *Cluster) describe() string {
 	var b strings.Builder
-	for _, id := range c.Stores() {
+	for _, id := range c.openStores() {
 		for _, r := range c.store(id).Ranges(rangedesc.Span{}) {
 			report := r.Report()
 			fmt.Fprintf(&b, "\n%v: %s term=%d merging=%v asleep=%v %s",
@@ -185,7 +192,7 @@ type image struct {
 func (c *Cluster) compare(r rangekit.RangeInfo) error {
 	var first *image
 	for _, replica := range r.Desc.Replicas {
-		if !slices.Contains(c.Stores(), replica.StoreID) {
+		if !slices.Contains(c.openStores(), replica.StoreID) {
 			continue
 		}
 		next, err := read(c.store(replica.StoreID), r.Desc)

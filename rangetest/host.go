@@ -27,6 +27,7 @@ type host struct {
 	stores         []rangedesc.StoreID
 	life           atomic.Pointer[life]
 	syncTimes      syncTimes
+	flipped        atomic.Pointer[[]string] // The files that Corrupt has changed, or nil.
 
 	// turn is held through a start or a stop. A mutex would not do, since virtual
 	// time stands still while a goroutine waits for one.
@@ -118,6 +119,7 @@ func (h *host) start(first bool) error {
 	}
 	var err error
 	if l.public, err = rangekit.Open(ctx, options); err == nil {
+		h.announceFlips(l)
 		h.life.Store(l)
 	}
 	return err

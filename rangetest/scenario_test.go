@@ -38,7 +38,7 @@ func TestScenarios(t *testing.T) {
 // commands are words of the language. Each returns what it prints.
 type commands map[string]func(*story, *line) string
 
-var language = []commands{clusterCommands, callCommands, operationCommands, requestCommands, faultCommands, messageCommands, stateCommands, eventCommands, upkeepCommands}
+var language = []commands{clusterCommands, callCommands, operationCommands, requestCommands, faultCommands, messageCommands, stateCommands, eventCommands, upkeepCommands, damageCommands}
 
 // story is one file's cluster, and all that the file has given a name.
 type story struct {

@@ -21,7 +21,6 @@ import (
 	"github.com/rangekit/rangekit/internal/net/transport"
 	"github.com/rangekit/rangekit/internal/node/admin"
 	"github.com/rangekit/rangekit/internal/storage/disk"
-	"github.com/rangekit/rangekit/internal/storage/raftlog"
 	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/wire"
 )
@@ -44,6 +43,8 @@ type Config struct {
 	Registerer        prometheus.Registerer
 	SnapshotRate      int64
 	CacheBytes        int64
+
+	faults []*dirFault // Of the Dirs that Open has given up on.
 }
 
 // Env is the world that a node runs in. The zero value is the real one.
@@ -196,7 +197,7 @@ func (c Config) advertised(bound string) (string, error) {
 
 func (c Config) diskOptions(env Env, dir string) disk.Options {
 	return disk.Options{
-		FS: env.FS, Dir: dir, Logger: c.Logger, CacheBytes: c.CacheBytes, Check: raftlog.CheckFiles,
+		FS: env.FS, Dir: dir, Logger: c.Logger, CacheBytes: c.CacheBytes, Disks: len(c.Dirs),
 		MemTableBytes: env.MemTableBytes, IngestBytes: env.IngestBytes, NoDelayedFlush: env.NoDelayedFlush,
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/keys"
+	"github.com/rangekit/rangekit/internal/storage/raftlog"
 	"github.com/rangekit/rangekit/internal/storage/records"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/replica"
@@ -34,7 +35,7 @@ func Init(ctx context.Context, dir string) (err error) {
 	if strings.TrimSpace(dir) == "" {
 		return errors.New("no directory was given")
 	}
-	v, err := openVolume(Config{Logger: slog.New(slog.DiscardHandler)}.diskOptions(env, dir))
+	v, err := openVolume(Config{Logger: slog.New(slog.DiscardHandler)}, env, dir)
 	if err != nil {
 		return err
 	}
@@ -45,7 +46,20 @@ func Init(ctx context.Context, dir string) (err error) {
 	return records.Bootstrap(v.Disk, rand.Text())
 }
 
-func openVolume(o disk.Options) (v volume, err error) {
+// openVolume opens a directory. With an error, v has only the ident, if that was read.
+func openVolume(c Config, env Env, dir string) (v volume, err error) {
+	o := c.diskOptions(env, dir)
+	o.Check = func(d *disk.Disk) error {
+		if _, err := d.Record(keys.Ident.Key(), &v.ident); err != nil {
+			return err
+		}
+		if err := raftlog.CheckFiles(d); err != nil || len(c.Dirs) < 2 {
+			return err
+		}
+		// The node would run on without a store that does not load. That is worth loading it
+		// twice, so that it is left as it was for whoever looks into it.
+		return records.Check(d)
+	}
 	v.Disk, err = disk.Open(o)
 	if err != nil {
 		return v, err
@@ -66,7 +80,7 @@ func (v *volume) loadDirectory(machine string) (directory wire.Directory, seen [
 	_, err2 := v.Record(keys.Record.Of(1), &record)
 	_, err3 := v.Record(keys.Sightings.Key(), &sightings)
 	if err := errs.Join(err1, err2, err3); err != nil {
-		return directory, nil, err
+		return directory, nil, v.fault(err)
 	}
 	if record.Version > directory.Record.Version {
 		directory.Record = record
@@ -78,54 +92,74 @@ func (v *volume) loadDirectory(machine string) (directory wire.Directory, seen [
 		b := v.Batch()
 		b.PutRecord(keys.Record.Of(1), &directory.Record)
 		b.PutRecord(keys.Directory.Key(), &directory)
-		return directory, nil, v.Write(b, true)
+		return directory, nil, v.fault(v.Write(b, true))
 	}
 	return directory, sightings.All, checkRecord(directory.Record, machine)
 }
 
 var errNoCluster = errors.Newf("%w: call Init once to make a new cluster, or name a member of one in Options.Join", base.ErrNoCluster)
 
-// openVolumes opens every directory, and checks that they are of one node. It
-// makes none of them into a store unless all are fit to be.
+// openVolumes opens every directory that has shown no fault, and checks that they are of
+// one node. It makes none of them into a store unless all are fit to be.
 func openVolumes(c Config, env Env) (volumes []volume, err error) {
 	anyStore := false
-	for _, dir := range c.Dirs {
+	for _, dir := range c.soundDirs() {
 		isStore, err := disk.IsStore(env.FS, dir)
 		if err != nil {
-			return nil, errs.Wrapf(err, "opening %q", dir)
+			return nil, faultOf(dir, wire.Ident{}, errs.Wrapf(err, "opening %q", dir))
 		}
 		anyStore = anyStore || isStore
 	}
-	if !anyStore && len(c.Join) == 0 {
-		return nil, errNoCluster
+	if err := c.mayJoin(); err != nil && !anyStore {
+		return nil, err
 	}
-	for _, dir := range c.Dirs {
-		v, err := openVolume(c.diskOptions(env, dir))
+	for _, dir := range c.soundDirs() {
+		v, err := openVolume(c, env, dir)
 		if err != nil {
-			return nil, errs.Join(err, closeVolumes(volumes))
+			return nil, errs.Join(faultOf(dir, v.ident, err), closeVolumes(volumes))
 		}
 		volumes = append(volumes, v)
 	}
 	joined, _ := partition(volumes)
-	for i, v := range joined {
-		for _, o := range joined[:i] {
-			switch {
-			case o.ident.Cluster != v.ident.Cluster:
-				err = errs.Errorf("%q is of another cluster than %q", v.Dir, o.Dir)
-			case o.ident.Node != v.ident.Node:
-				err = errs.Errorf("%q belongs to node %v and %q to node %v", v.Dir, v.ident.Node, o.Dir, o.ident.Node)
-			case o.ident.Store == v.ident.Store:
-				err = errs.Errorf("%q and %q are copies of one store, %v", v.Dir, o.Dir, v.ident.Store)
-			}
-		}
-	}
-	if len(joined) == 0 && len(c.Join) == 0 {
-		err = errNoCluster
+	err = checkOneNode(joined, c.faults)
+	if err == nil && len(joined) == 0 {
+		err = c.mayJoin()
 	}
 	if err != nil {
 		return nil, errs.Join(err, closeVolumes(volumes))
 	}
 	return volumes, nil
+}
+
+// checkOneNode returns an error unless the stores that have said who they are, whether or
+// not they opened, are different stores of one node.
+func checkOneNode(joined []*volume, faults []*dirFault) error {
+	type claim struct {
+		dir string
+		wire.Ident
+	}
+	var claims []claim
+	for _, v := range joined {
+		claims = append(claims, claim{v.Dir, v.ident})
+	}
+	for _, f := range faults {
+		if f.ident.Store != 0 {
+			claims = append(claims, claim{f.dir, f.ident})
+		}
+	}
+	for i, v := range claims {
+		for _, o := range claims[:i] {
+			switch {
+			case o.Cluster != v.Cluster:
+				return errs.Errorf("%q is of another cluster than %q", v.dir, o.dir)
+			case o.Node != v.Node:
+				return errs.Errorf("%q belongs to node %v and %q to node %v", v.dir, v.Node, o.dir, o.Node)
+			case o.Store == v.Store:
+				return errs.Errorf("%q and %q are copies of one store, %v", v.dir, o.dir, v.Store)
+			}
+		}
+	}
+	return nil
 }
 
 func closeVolumes(volumes []volume) (err error) {
@@ -178,7 +212,7 @@ func nextIncarnation(volumes []*volume) (uint64, error) {
 	for _, v := range volumes {
 		last, err := v.Number(keys.Incarnation.Key())
 		if err != nil {
-			return 0, err
+			return 0, v.fault(errs.Wrapf(err, "opening %q", v.Dir))
 		}
 		next = max(next, last+1)
 	}
@@ -186,7 +220,7 @@ func nextIncarnation(volumes []*volume) (uint64, error) {
 		b := v.Batch()
 		b.PutNumber(keys.Incarnation.Key(), next)
 		if err := v.Write(b, true); err != nil {
-			return 0, err
+			return 0, v.fault(errs.Wrapf(err, "opening %q", v.Dir))
 		}
 	}
 	return next, nil

@@ -39,6 +39,7 @@ type Node struct {
 	last       wire.NodeInfo // What it said of itself when it last ran, if it has.
 	vetted     chan struct{} // Closed when the stores may take part in their groups.
 	volumes    []volume
+	roll       roll
 	monitor    *cluster.Monitor
 	links      *transport.Links
 	server     *transport.Server
@@ -69,7 +70,7 @@ func Open(ctx context.Context, c Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n, fresh, err := open(ctx, c, env)
+	n, fresh, err := openSound(ctx, &c, env)
 	if err == nil && len(fresh) > 0 {
 		// A new disk gets its ID through the node, which may be all there is of the
 		// cluster. The node then starts again with it.
@@ -77,7 +78,10 @@ func Open(ctx context.Context, c Config) (*Node, error) {
 		if err != nil {
 			return nil, errors.Wrap(err, "adding a store")
 		}
-		n, _, err = open(ctx, c, env)
+		n, _, err = openSound(ctx, &c, env)
+	}
+	if err == nil {
+		n.announceFaults(c)
 	}
 	if err == nil && env.Opened != nil {
 		env.Opened(n)
@@ -181,10 +185,11 @@ func (n *Node) assemble(c Config, env Env, volumes []*volume) (err error) {
 			Token: hello.Token, Vetted: n.vetted, SlowestClock: n.monitor.SlowestClock,
 		})
 		if err != nil {
-			return err
+			return v.fault(err)
 		}
 		n.Stores = append(n.Stores, s)
 	}
+	n.callRoll(c)
 	if c.Registerer != nil {
 		if err := c.Registerer.Register(meter); err != nil {
 			return errors.Wrap(err, "registering the node's metrics")
@@ -231,6 +236,7 @@ func (n *Node) Info() wire.NodeInfo {
 	for _, s := range n.Stores {
 		info.Stores = append(info.Stores, s.Info())
 	}
+	info.Stores = append(info.Stores, n.roll.failed...)
 	return info
 }
 

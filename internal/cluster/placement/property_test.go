@@ -235,7 +235,14 @@ func TestRepairIsSafeAndTakesOneStep(t *testing.T) {
 			}
 			from := r.at()
 			w.checkMove(r, v.To)
-			if !w.quorum(r, from) || v.Reason == "" || len(v.To.Voters) < min(len(from.Voters), r.Goal.Voters) || len(v.To.Voters) > r.Goal.Voters {
+			// Only a broken replica goes with none in its place, and only if the other voters are all up.
+			least := min(len(from.Voters), r.Goal.Voters)
+			if !slices.ContainsFunc(v.To.Voters, func(id rangedesc.StoreID) bool { return !w.up(r, id) }) {
+				least -= len(slices.DeleteFunc(slices.Clone(r.Broken), func(id rangedesc.StoreID) bool {
+					return !w.store(id).Live || !slices.Contains(from.Voters, id)
+				}))
+			}
+			if !w.quorum(r, from) || v.Reason == "" || len(v.To.Voters) < least || len(v.To.Voters) > r.Goal.Voters {
 				t.Fatalf("%v: %+v\n%v", r.Desc.RangeID, v, w)
 			}
 			for _, id := range from.Voters {

@@ -38,7 +38,7 @@ func (c *Cluster) Repair(r Range, avoid []rangedesc.StoreID) Verdict {
 	}
 	to := s.now
 	if !r.Pinned {
-		to = s.mend()
+		to = s.shedBroken(s.mend())
 	}
 	if s.differs(to) {
 		v.To, v.Reason = to.placement(), s.reason(to)
@@ -113,6 +113,24 @@ func (r *subject) mend() layout {
 	}
 	r.elect(l, func(a, b *store) int { return cmp.Or(trueLast(a != leader, b != leader), r.successor(a, b)) })
 	return l
+}
+
+// shedBroken returns l without the broken replicas that no other store could replace, if
+// every other voter is sound. Such a replica counts for nothing in a quorum, and its store
+// can be given a new one only once it has gone. The store says when, by ceasing to list
+// the range as broken, so one whose disk keeps failing can space the attempts out.
+func (r *subject) shedBroken(l layout) layout {
+	var kept layout
+	for _, s := range l.stores {
+		switch {
+		case slices.Contains(r.Broken, s.ID) && s.open() && r.Goal.allows(s):
+		case l.votes(s) && !r.sound(s):
+			return l
+		default:
+			kept.seat(s, l.votes(s))
+		}
+	}
+	return kept
 }
 
 // byLoad puts the range's own stores first, and then the emptiest. In a large

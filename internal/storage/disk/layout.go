@@ -42,11 +42,15 @@ func Overlap(a, b keys.Bounds) bool {
 	return a.Contains(start) && b.Contains(start)
 }
 
-// Vital reports whether bounds may hold a record that the store cannot do without: one
-// of its own, a vote, a tombstone, or one that says which replicas it has.
+// VitalBounds returns the bounds of the records that a store cannot do without: its own,
+// the votes, the tombstones, and those that say which replicas it has.
+func VitalBounds() []keys.Bounds {
+	return []keys.Bounds{{End: keys.History.Key()}, {Start: keys.HardState.Key(), End: keys.Log.Key()}}
+}
+
+// Vital reports whether bounds may hold such a record.
 func Vital(bounds keys.Bounds) bool {
-	return Overlap(bounds, keys.Bounds{End: keys.History.Key()}) ||
-		Overlap(bounds, keys.Bounds{Start: keys.HardState.Key(), End: keys.Log.Key()})
+	return slices.ContainsFunc(VitalBounds(), func(vital keys.Bounds) bool { return Overlap(bounds, vital) })
 }
 
 // endTablesByKind is a pebble.SpanPolicyFunc that gives records, logs, receipts and data

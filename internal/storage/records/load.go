@@ -54,11 +54,13 @@ func load(d *disk.Disk) (all []Replica, frames uint64, err error) {
 
 // Check returns an error if a store could not be loaded. It changes nothing.
 func Check(d *disk.Disk) error {
-	_, _, err := load(d)
-	if err != nil {
-		return err
+	for _, bounds := range disk.VitalBounds() {
+		if err := disk.Scan(d.Reader(), bounds, func(_, _ []byte) bool { return true }); err != nil {
+			return errors.Wrap(err, "reading the store's own records")
+		}
 	}
-	return disk.Scan(d.Reader(), keys.Bounds{Start: keys.HardState.Key(), End: keys.Log.Key()}, func(_, _ []byte) bool { return true })
+	_, _, err := load(d)
+	return err
 }
 
 // Tombstones returns, for each range that has one, the least replica ID that the store
