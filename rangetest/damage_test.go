@@ -1,16 +1,20 @@
 package rangetest_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/rangekit/rangekit"
+	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/kv"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/rangetest"
@@ -97,7 +101,7 @@ func writeAndReadBack(t *testing.T, client *kv.Client, prefix []byte, done *atom
 			t.Errorf("%s has lost write %d", key, n-keys)
 		}
 		if err == nil {
-			err = client.Put(t.Context(), key, []byte(value(n)))
+			err = putAtLeastOnce(t.Context(), client, key, []byte(value(n)))
 		}
 		if err != nil {
 			t.Errorf("%s: %v", key, err)
@@ -105,4 +109,29 @@ func writeAndReadBack(t *testing.T, client *kv.Client, prefix []byte, done *atom
 		}
 		time.Sleep(100 * time.Millisecond)
 	}
+}
+
+func putAtLeastOnce(ctx context.Context, client *kv.Client, key, value []byte) error {
+	for {
+		err := client.Put(ctx, key, value)
+		if !errors.Is(err, rangekit.ErrAmbiguous) {
+			return err
+		}
+	}
+}
+
+func TestDamagedRecordsStopARunningStore(t *testing.T) {
+	t.Parallel()
+	rangetest.Run(t, rangetest.Options{Machine: kv.Machine{}, Manual: true}, func(t *testing.T, c *rangetest.Cluster) {
+		c.SkipCheck()
+		d := c.InnerStore(3).Disk()
+		c.CorruptQuietly(3, func(_ *rand.Rand, table disk.Table, _ []byte) (int, bool) {
+			time.AfterFunc(time.Second, func() { d.Suspect(table.Path, nil) })
+			return 0, disk.Vital(table.Bounds)
+		})
+		time.Sleep(2 * time.Second)
+		if failure := c.InnerStore(3).Info().Failure; !strings.Contains(failure, "own records cannot be trusted") {
+			t.Errorf("its failure is %q", failure)
+		}
+	})
 }

@@ -2,7 +2,9 @@ package disk
 
 import (
 	"context"
+	"slices"
 
+	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/sstable/block"
 
 	"github.com/rangekit/rangekit/internal/errs"
@@ -27,6 +29,46 @@ func (d *Disk) Probe(ctx context.Context, edges ...[]byte) error {
 		}
 	}
 	return nil
+}
+
+// probeQueued is Probe for an ingest that a crash has left in Pebble's log.
+func (d *Disk) probeQueued(q queuedIngest) error {
+	ctx, edges := context.Background(), q.wipe
+	for _, n := range q.tables {
+		err := d.readTable(ctx, d.FS.PathJoin(d.Dir, tableName(n)), func(r *sstable.Reader) error {
+			starts, err := startsOf(ctx, r)
+			edges = append(edges, starts...)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return d.Probe(ctx, edges...)
+}
+
+// startsOf returns a table's first key and the start of its first range tombstone, if it has those.
+func startsOf(ctx context.Context, r *sstable.Reader) (starts [][]byte, _ error) {
+	points, err := r.NewIter(sstable.NoTransforms, nil, nil, sstable.AssertNoBlobHandles)
+	if err != nil {
+		return nil, err
+	}
+	if first := points.First(); first != nil {
+		starts = append(starts, slices.Clone(first.K.UserKey))
+	}
+	if err := errs.Join(points.Error(), points.Close()); err != nil {
+		return nil, err
+	}
+	tombstones, err := r.NewRawRangeDelIter(ctx, sstable.NoFragmentTransforms, sstable.NoReadEnv)
+	if tombstones == nil {
+		return starts, err
+	}
+	defer tombstones.Close()
+	first, err := tombstones.First()
+	if first != nil {
+		starts = append(starts, slices.Clone(first.Start))
+	}
+	return starts, err
 }
 
 // ignoreKey has type parameters, since Pebble does not export the types that it is given.

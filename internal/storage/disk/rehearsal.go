@@ -5,6 +5,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/batchrepr"
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -37,7 +38,7 @@ func rehearse(o Options, lock *pebble.Lock, names listing, manifest uint64) (err
 	if err == nil {
 		tables = liveTables(d.db)
 	} else if len(files.replayed) > 0 {
-		tables = queuedTables(files.FS, o.Dir, files.replayed[len(files.replayed)-1])
+		tables = readQueuedIngest(files.FS, o.Dir, files.replayed[len(files.replayed)-1]).tables
 	}
 
 	var missing []string
@@ -57,7 +58,13 @@ func rehearse(o Options, lock *pebble.Lock, names listing, manifest uint64) (err
 		// A log is flushed only once the next is durable, so there is always one to replay.
 		// The exception is an open that was cut short between its flush and its new log.
 		return Missing("its newest write-ahead log (NNNNNN.log)")
-	case o.Check != nil:
+	}
+	for _, log := range files.replayed {
+		if err := d.probeQueued(readQueuedIngest(files.FS, o.Dir, log)); err != nil {
+			return errors.Wrap(err, "an ingest that was cut short cannot be finished")
+		}
+	}
+	if o.Check != nil {
 		return o.Check(d)
 	}
 	return d.Err()
@@ -85,34 +92,42 @@ func liveTables(db *pebble.DB) (tables []uint64) {
 	return tables
 }
 
-// queuedTables returns the tables of an ingest that was queued behind the memtable.
-// No manifest has them yet: the ingest is the one record of a log of its own. It only
-// explains why Pebble stopped at this log, so it returns nothing for what it cannot read.
-func queuedTables(files vfs.FS, dir string, log wal.NumWAL) (tables []uint64) {
+// queuedIngest is an ingest that was queued behind the memtable. No manifest has its
+// tables yet: it is the one record of a log of its own.
+type queuedIngest struct {
+	tables []uint64
+	wipe   [][]byte // The start and the end of what it wipes, if anything.
+}
+
+// readQueuedIngest returns the ingest in a log, or zero if there is none. It returns zero
+// for what it cannot read too, since Pebble has already reported that.
+func readQueuedIngest(files vfs.FS, dir string, log wal.NumWAL) (q queuedIngest) {
 	logs, _ := wal.Scan(wal.Dir{FS: files, Dirname: dir})
 	found, ok := logs.Get(log)
 	if !ok {
-		return nil
+		return q
 	}
 	records := found.OpenForRead()
 	defer func() { _ = records.Close() }()
 	first, _, err := records.NextRecord()
 	if err != nil {
-		return nil
+		return q
 	}
 	batch, err := io.ReadAll(first)
 	if err != nil {
-		return nil
+		return q
 	}
 	entries := batchrepr.Read(batch)
 	for {
-		kind, key, _, ok, _ := entries.Next()
-		if !ok {
-			return tables
-		}
-		if kind == pebble.InternalKeyKindIngestSST {
+		kind, key, value, ok, _ := entries.Next()
+		switch {
+		case !ok:
+			return q
+		case kind == pebble.InternalKeyKindIngestSST:
 			n, _ := binary.Uvarint(key)
-			tables = append(tables, n)
+			q.tables = append(q.tables, n)
+		case kind == pebble.InternalKeyKindExcise:
+			q.wipe = [][]byte{key, value}
 		}
 	}
 }
