@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2"
@@ -31,6 +32,9 @@ type suspects struct {
 	// DamageMet rings when Damage may have more to tell.
 	DamageMet base.Bell
 
+	// last is Pebble's latest report. Each is a new pointer.
+	last atomic.Pointer[pebble.DataCorruptionInfo]
+
 	mu      sync.Mutex
 	reports map[string]int // How often damage was met in each file, by its path.
 	// findings spares Damage from reading a table twice. It is replaced, never changed.
@@ -45,6 +49,7 @@ type finding struct {
 
 // corruptionMet is called by whatever read the table, which gets an error too.
 func (d *Disk) corruptionMet(info pebble.DataCorruptionInfo) {
+	d.suspects.last.Store(&info)
 	if d.Err() == nil { // A failed disk only pretends to write its tables.
 		d.Suspect(info.Path, info.Details)
 	}

@@ -16,13 +16,18 @@ import (
 // by then. Damage at an edge then fails every flush, and the next Open never returns.
 // So the edges are read first, and an ingest that may meet damage is not queued.
 
-// Probe reads what an ingest with these edges would, and returns the first error.
+// Probe reads what an ingest with these edges would, and returns the first error. It may
+// also return that of damage which another goroutine meets meanwhile.
 func (d *Disk) Probe(ctx context.Context, edges ...[]byte) error {
+	before := d.suspects.last.Load()
 	for _, key := range edges {
 		// Unlike an iterator, this reads what lies under a range tombstone too.
 		err := d.db.ScanInternal(ctx, block.CategoryUnknown, key, successor(key), ignoreKey, nil, nil, nil, nil)
 		if err != nil {
 			return err
+		}
+		if met := d.suspects.last.Load(); met != before { // ScanInternal drops the errors of its reads.
+			return met.Details
 		}
 		if err := d.seekBefore(key); err != nil {
 			return err
