@@ -40,6 +40,7 @@ type Node struct {
 	last        wire.NodeInfo // What it said of itself when it last ran, if it has.
 	vetted      chan struct{} // Closed when the stores may take part in their groups.
 	volumes     []volume
+	roll        roll
 	certificate certificate
 	monitor     *cluster.Monitor
 	links       *transport.Links
@@ -74,7 +75,7 @@ func Open(ctx context.Context, c Config) (*Node, error) {
 	if env.WrapMachine != nil {
 		c.Machine = env.WrapMachine(c.Machine)
 	}
-	n, fresh, err := open(ctx, c, env)
+	n, fresh, err := openSound(ctx, &c, env)
 	if err == nil && len(fresh) > 0 {
 		// A new disk gets its ID through the node, which may be all there is of the
 		// cluster. The node then starts again with it.
@@ -82,7 +83,10 @@ func Open(ctx context.Context, c Config) (*Node, error) {
 		if err != nil {
 			return nil, errors.Wrap(err, "adding a store")
 		}
-		n, _, err = open(ctx, c, env)
+		n, _, err = openSound(ctx, &c, env)
+	}
+	if err == nil {
+		n.announceFaults(c)
 	}
 	if err == nil && env.Opened != nil {
 		env.Opened(n)
@@ -190,10 +194,11 @@ func (n *Node) assemble(c Config, env Env, volumes []*volume) (err error) {
 			DeadAfter: func() time.Duration { return cluster.Effective(directory.Record().Policy).DeadAfter },
 		})
 		if err != nil {
-			return err
+			return v.fault(err)
 		}
 		n.Stores = append(n.Stores, s)
 	}
+	n.callRoll(c)
 	if c.Registerer != nil {
 		if err := c.Registerer.Register(meter); err != nil {
 			return errors.Wrap(err, "registering the node's metrics")
@@ -241,6 +246,7 @@ func (n *Node) Info() wire.NodeInfo {
 	for _, s := range n.Stores {
 		info.Stores = append(info.Stores, s.Info())
 	}
+	info.Stores = append(info.Stores, n.roll.failed...)
 	info.Misses = n.monitor.Misses()
 	n.certificate.describe(&info)
 	return info
