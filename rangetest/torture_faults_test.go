@@ -16,7 +16,7 @@ var steps = []string{"add", "fill", "swap", "hand-over", "leave", "remove", "spl
 func (x *torture) fault(random *rand.Rand) {
 	c := x.c
 	a, b := pick(random, c.Stores()), pick(random, c.Stores())
-	switch random.IntN(28) {
+	switch random.IntN(29) {
 	case 0:
 		x.note("partition %v %v", a, b)
 		x.partition(a, b)
@@ -69,7 +69,7 @@ func (x *torture) fault(random *rand.Rand) {
 		x.machineFault(random, a)
 	case 16, 17, 18:
 		x.linkFault(random, a, b)
-	case 19:
+	case 19, 20:
 		x.destroyData(random, a)
 	default:
 		x.heal()
@@ -146,13 +146,17 @@ func (x *torture) linkFault(random *rand.Rand, a, b rangedesc.StoreID) {
 }
 
 // destroyData costs one store its data, once in a run, and only where every range can bear that.
-func (x *torture) destroyData(_ *rand.Rand, s rangedesc.StoreID) {
+func (x *torture) destroyData(random *rand.Rand, s rangedesc.StoreID) {
 	if !x.redundant || x.victim != 0 {
 		return
 	}
 	x.heal()
 	x.victim = s
-	x.restoreDisk(s)
+	if random.IntN(2) == 0 {
+		x.restoreDisk(s)
+		return
+	}
+	x.note("corrupt %v: %v", s, x.c.Corrupt(s))
 }
 
 // restoreDisk puts a store back as it was a moment ago. Its peers must not let it take part.

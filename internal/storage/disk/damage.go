@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2"
@@ -32,9 +31,6 @@ type suspects struct {
 	// DamageMet rings when Damage may have more to tell.
 	DamageMet base.Bell
 
-	// last is Pebble's latest report. Each is a new pointer.
-	last atomic.Pointer[pebble.DataCorruptionInfo]
-
 	mu      sync.Mutex
 	reports map[string]int // How often damage was met in each file, by its path.
 	// findings spares Damage from reading a table twice. It is replaced, never changed.
@@ -49,23 +45,26 @@ type finding struct {
 
 // corruptionMet is called by whatever read the table, which gets an error too.
 func (d *Disk) corruptionMet(info pebble.DataCorruptionInfo) {
-	d.suspects.last.Store(&info)
-	if d.Err() == nil { // A failed disk only pretends to write its tables.
-		d.Suspect(info.Path, info.Details)
+	if d.Err() != nil { // A failed disk only pretends to write its tables.
+		return
+	}
+	if first := d.Suspect(info.Path, info.Details); first {
+		d.guardWipe(info)
 	}
 }
 
-// Suspect has Damage examine the tables in the file at path.
-func (d *Disk) Suspect(path string, why error) {
+// Suspect has Damage examine the tables in the file at path. It reports whether that is news.
+func (d *Disk) Suspect(path string, why error) (first bool) {
 	s := &d.suspects
 	s.mu.Lock()
 	s.reports[path]++
-	first := s.reports[path] == 1
+	first = s.reports[path] == 1
 	s.mu.Unlock()
 	if first {
 		d.log.Error("corrupt data", "file", path, errs.Attr(why))
 	}
 	s.DamageMet.Ring()
+	return first
 }
 
 // Damaged reports whether damage has been met that may still be there.
@@ -148,7 +147,10 @@ func (d *Disk) Excise(bounds keys.Bounds) error {
 	if err := d.Err(); err != nil {
 		return err
 	}
-	err := d.unqueued(func() error { return d.db.Excise(context.Background(), pebble.KeyRange(bounds)) })
+	err := d.beginWipe(bounds)
+	if err == nil {
+		err = d.unqueued(func() error { return d.db.Excise(context.Background(), pebble.KeyRange(bounds)) })
+	}
 	d.iters.writes.Add(1)
 	if err != nil {
 		d.suspects.update(nil, nil) // A table may have more damage than was found in it.

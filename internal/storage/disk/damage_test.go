@@ -110,6 +110,49 @@ func TestIngestThatMeetsDamageChangesNothing(t *testing.T) {
 	check(t, put(d, "after"))
 	check(t, d.Close())
 	wantKey(t, files, "after")
+	wantFirstKey(t, files)
+}
+
+func wantFirstKey(t *testing.T, files vfs.FS) {
+	t.Helper()
+	d, err := open(files)
+	check(t, err)
+	if _, found, err := Get(d.Reader(), dataKey(0)); !found {
+		t.Errorf("a key outside the wipe is lost: %v", err)
+	}
+	check(t, d.Close())
+}
+
+// Pebble ignores an error at the end of a wipe, and drops the rest of the table.
+func TestReadThatFailsAfterTheProbeLosesNoKeys(t *testing.T) {
+	for _, fault := range []string{"error", "flipped bit"} {
+		t.Run(fault, func(t *testing.T) {
+			files := vfs.NewMem()
+			path := fill(t, files)
+			var probed atomic.Bool
+			d, err := open(errorfs.Wrap(files, errorfs.InjectorFunc(func(op errorfs.Op) error {
+				switch {
+				case op.Kind == errorfs.OpLink && fault == "error":
+					probed.Store(true)
+				case op.Kind == errorfs.OpLink:
+					spoil(t, files, path, 100)
+				case op.Kind == errorfs.OpFileReadAt && op.Path == path && op.Offset < 150_000 && probed.Load():
+					return errorfs.ErrInjected
+				}
+				return nil
+			})))
+			check(t, err)
+			tables := d.NewTables(Received)
+			check(t, tables.Next())
+			check(t, tables.Set(dataKey(100), nil))
+			if err := tables.Ingest(t.Context(), keys.Bounds{Start: dataKey(100), End: dataKey(filled)}); err == nil {
+				t.Error("the ingest succeeded")
+			}
+			check(t, tables.Discard())
+			_ = d.Close() // It has failed.
+			wantFirstKey(t, files)
+		})
+	}
 }
 
 // Pebble would try for ever to flush the ingest, inside Open.

@@ -62,7 +62,8 @@ type Disk struct {
 	log         *slog.Logger
 	db          *pebble.DB
 	compactor   *compactor
-	flushed     atomic.Bool // Pebble has flushed since throttle last looked.
+	flushed     atomic.Bool                   // Pebble has flushed since throttle last looked.
+	usage       atomic.Pointer[vfs.DiskUsage] // Nil until MeasureSpace has succeeded.
 	options     *pebble.Options
 	ingestBytes int
 	lock        *pebble.Lock
@@ -145,7 +146,7 @@ func lockName(o Options) (string, error) {
 
 func (d *Disk) pebbleOptions(o Options) *pebble.Options {
 	p := &pebble.Options{
-		FS:                          &latchedFS{FS: o.FS, latch: d.latch},
+		FS:                          &latchedFS{FS: measuredFS{FS: guardedFS{FS: o.FS, disk: d}, last: &d.usage}, latch: d.latch},
 		Lock:                        d.lock,
 		ReadOnly:                    o.ReadOnly,
 		FormatMajorVersion:          pebbleFormat,

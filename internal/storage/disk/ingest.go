@@ -24,6 +24,8 @@ type ingests struct {
 	count atomic.Int32
 	// noQueue keeps Pebble from queueing the ingest that has the slot: see Disk.unqueued.
 	noQueue atomic.Bool
+	// wipe is what the ingest that has the slot wipes, or nil: see Disk.beginWipe.
+	wipe atomic.Pointer[keys.Bounds]
 	// ended wakes AwaitSlot when count or first falls.
 	ended base.Signal
 	// IngestEnded rings when Tables.Reserve may succeed where it has failed.
@@ -31,7 +33,10 @@ type ingests struct {
 }
 
 func (i *ingests) end() {
-	i.count.Add(-1)
+	wipe := i.wipe.Load()
+	if i.count.Add(-1) == 0 {
+		i.wipe.CompareAndSwap(wipe, nil) // The slot may have its next holder already.
+	}
 	i.ended.Raise()
 	i.IngestEnded.Ring()
 }
@@ -108,12 +113,13 @@ func (t *Tables) Ingest(ctx context.Context, wipe keys.Bounds) error {
 		return err
 	}
 	d := t.disk
-	edges := t.starts
 	if wipe.Start != nil {
-		edges = append(edges, wipe.Start, wipe.End)
+		if err := d.beginWipe(wipe); err != nil {
+			return d.failUnlessDamage(err)
+		}
 	}
 	ingest := func() error { return d.ingest(ctx, t.paths, wipe) }
-	if d.Probe(ctx, edges...) != nil {
+	if d.Probe(keys.Bounds{}, t.starts...) != nil {
 		return d.failUnlessDamage(d.unqueued(ingest))
 	}
 	return d.failUnlessDamage(ingest())

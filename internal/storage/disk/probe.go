@@ -1,55 +1,93 @@
 package disk
 
 import (
+	"bytes"
 	"context"
+	"io/fs"
 	"slices"
 
+	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2/sstable"
-	"github.com/cockroachdb/pebble/v2/sstable/block"
 
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 )
 
-// An ingest reads the older tables at its edges: where each of its own tables starts, and
-// at both ends of what it wipes. If Pebble has queued the ingest, its log already has it
-// by then. Damage at an edge then fails every flush, and the next Open never returns.
-// So the edges are read first, and an ingest that may meet damage is not queued.
+// An ingest reads the older tables at its edges, and Pebble copes badly if it cannot:
+//
+//   - At the ends of a wipe it ignores the error, and drops the rest of that table, which
+//     holds other replicas' keys. So a wipe is made only if its ends have just been read.
+//   - Where each new table starts, it returns the error. But if it has queued the ingest, every
+//     flush then fails, and the next Open never returns. So such an ingest is not queued.
 
-// Probe reads what an ingest with these edges would, and returns the first error. It may
-// also return that of damage which another goroutine meets meanwhile.
-func (d *Disk) Probe(ctx context.Context, edges ...[]byte) error {
-	before := d.suspects.last.Load()
-	for _, key := range edges {
-		// Unlike an iterator, this reads what lies under a range tombstone too.
-		err := d.db.ScanInternal(ctx, block.CategoryUnknown, key, successor(key), ignoreKey, nil, nil, nil, nil)
-		if err != nil {
-			return err
-		}
-		if met := d.suspects.last.Load(); met != before { // ScanInternal drops the errors of its reads.
-			return met.Details
-		}
-		if err := d.seekBefore(key); err != nil {
+// Probe reads what an ingest would that wipes these bounds, if they are not zero, and has
+// tables with these first keys. It returns the first error.
+func (d *Disk) Probe(wipe keys.Bounds, starts ...[]byte) error {
+	tables, err := d.Tables()
+	if err != nil {
+		return err
+	}
+	edges := append([][]byte{wipe.End}, starts...)
+	for _, t := range tables {
+		if err := d.probeTable(t, wipe.Start, edges); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+// probeTable seeks backwards from one key and forwards from the others, where they cut t.
+// It reads the file, since a block that is cached now may not be when Pebble needs it.
+func (d *Disk) probeTable(t Table, before []byte, from [][]byte) error {
+	if !cuts(before, t.Bounds) && !slices.ContainsFunc(from, func(key []byte) bool { return cuts(key, t.Bounds) }) {
+		return nil
+	}
+	err := d.readTable(context.Background(), t.Path, func(r *sstable.Reader) error {
+		it, err := r.NewIter(sstable.NoTransforms, nil, nil, sstable.AssertNoBlobHandles)
+		if err != nil {
+			return err
+		}
+		if cuts(before, t.Bounds) {
+			it.SeekLT(before, 0)
+		}
+		for _, key := range from {
+			if cuts(key, t.Bounds) && it.Error() == nil {
+				it.SeekGE(key, 0)
+			}
+		}
+		return errs.Join(it.Error(), it.Close())
+	})
+	if errors.Is(err, fs.ErrNotExist) {
+		if damage, err := d.lostFile(t, err); damage == nil {
+			return err
+		}
+	}
+	if IsDamage(err) {
+		d.Suspect(t.Path, err)
+	}
+	return err
+}
+
+// cuts reports whether bounds has keys both before key and from it on.
+func cuts(key []byte, bounds keys.Bounds) bool {
+	return bounds.Contains(key) && !bytes.Equal(key, bounds.Start)
+}
+
 // probeQueued is Probe for an ingest that a crash has left in Pebble's log.
 func (d *Disk) probeQueued(q queuedIngest) error {
-	ctx, edges := context.Background(), q.wipe
+	ctx := context.Background()
+	var all [][]byte
 	for _, n := range q.tables {
 		err := d.readTable(ctx, d.FS.PathJoin(d.Dir, tableName(n)), func(r *sstable.Reader) error {
 			starts, err := startsOf(ctx, r)
-			edges = append(edges, starts...)
+			all = append(all, starts...)
 			return err
 		})
 		if err != nil {
 			return err
 		}
 	}
-	return d.Probe(ctx, edges...)
+	return d.Probe(q.wipe, all...)
 }
 
 // startsOf returns a table's first key and the start of its first range tombstone, if it has those.
@@ -74,19 +112,6 @@ func startsOf(ctx context.Context, r *sstable.Reader) (starts [][]byte, _ error)
 		starts = append(starts, slices.Clone(first.Start))
 	}
 	return starts, err
-}
-
-// ignoreKey has type parameters, since Pebble does not export the types that it is given.
-func ignoreKey[Key, Value, Level any](Key, Value, Level) error { return nil }
-
-// seekBefore reads the blocks that hold the last key of key's kind before it.
-func (d *Disk) seekBefore(key []byte) error {
-	it, err := Iter(d.db, keys.Bounds{Start: key[:1], End: key})
-	if err != nil {
-		return err
-	}
-	it.SeekLTWithLimit(key, key)
-	return errs.Join(it.Error(), it.Close())
 }
 
 // unqueued runs an ingest or an excise that Pebble must make at once, after any flush

@@ -12,6 +12,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/wal"
 
 	"github.com/rangekit/rangekit/internal/errs"
+	"github.com/rangekit/rangekit/internal/storage/keys"
 )
 
 // rehearse opens the store read-only, to learn which logs and tables it needs, and
@@ -96,7 +97,7 @@ func liveTables(db *pebble.DB) (tables []uint64) {
 // tables yet: it is the one record of a log of its own.
 type queuedIngest struct {
 	tables []uint64
-	wipe   [][]byte // The start and the end of what it wipes, if anything.
+	wipe   keys.Bounds // Zero if it wipes nothing.
 }
 
 // readQueuedIngest returns the ingest in a log, or zero if there is none. It returns zero
@@ -127,7 +128,7 @@ func readQueuedIngest(files vfs.FS, dir string, log wal.NumWAL) (q queuedIngest)
 			n, _ := binary.Uvarint(key)
 			q.tables = append(q.tables, n)
 		case kind == pebble.InternalKeyKindExcise:
-			q.wipe = [][]byte{key, value}
+			q.wipe = keys.Bounds{Start: key, End: value}
 		}
 	}
 }

@@ -34,7 +34,7 @@ func (e *Engine) measureSpace() (ended <-chan struct{}) {
 	}
 	f.measuring = make(chan struct{})
 	f.queue.add(func() {
-		usage, err := e.disk.FS.GetDiskUsage(e.disk.Dir)
+		usage, err := e.disk.MeasureSpace()
 		f.last.Store(&Space{Capacity: usage.TotalBytes, Available: usage.AvailBytes})
 		f.mu.Lock()
 		defer f.mu.Unlock()

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"context"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -105,7 +104,7 @@ func (x *mender) excise(damage disk.Damage) error {
 
 // admit declines a snapshot that would be written over damage. Its replica would be
 // broken from the start, and an ingest that cannot be called off would fail the disk.
-func (x *mender) admit(ctx context.Context, in *incoming) error {
+func (x *mender) admit(in *incoming) error {
 	s := x.store
 	var err error
 	if known := x.damage.Load(); known != nil {
@@ -113,7 +112,7 @@ func (x *mender) admit(ctx context.Context, in *incoming) error {
 	}
 	if err == nil && !in.Whole {
 		span := keys.In(in.desc().Span)
-		err = s.Disk().Probe(ctx, span[0].Start, span[1].Start, span[1].End)
+		err = s.Disk().Probe(span[1], span[0].Start, span[1].Start)
 	}
 	if err != nil {
 		return errs.Mark(errs.Errorf("declined: %v cannot read where it would go: %v", s.ID(), err), base.ErrBusy)

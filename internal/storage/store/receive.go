@@ -51,7 +51,7 @@ func (x *receiver) receive(stream wire.Stream, h *wire.SnapshotHeader) (index ui
 	if err := x.roomFor(ctx, in.bytes()); err != nil {
 		return 0, err
 	}
-	if err := s.mender.admit(ctx, in); err != nil {
+	if err := s.mender.admit(in); err != nil {
 		return 0, err
 	}
 	if !h.Whole {
