@@ -88,7 +88,8 @@ func (h *host) start(first bool) error {
 	l.power, l.end = context.WithCancel(context.Background())
 	l.files.TestingSetDiskUsage(vfs.DiskUsage{AvailBytes: diskBytes, TotalBytes: diskBytes})
 	env := node.Env{
-		Network: l.net, FS: errorfs.Wrap(l.files, errorfs.InjectorFunc(l.inject)), MemTableBytes: 1 << 20, NoDelayedFlush: true,
+		Network: l.net, FS: errorfs.Wrap(l.files, errorfs.InjectorFunc(l.inject)),
+		MemTableBytes: 1 << 20, NoDelayedFlush: true, NoRowTables: true,
 		Opened:      l.opened,
 		WrapMachine: func(m base.StateMachine) base.StateMachine { return faultyMachine{m, &h.machineFaults, l.power} },
 		OnStep: func(ctx context.Context, store rangedesc.StoreID, id rangedesc.RangeID, step string) {

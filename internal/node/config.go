@@ -55,6 +55,7 @@ type Env struct {
 	MemTableBytes  uint64
 	IngestBytes    int
 	NoDelayedFlush bool
+	NoRowTables    bool
 	OnStep         admin.StepHook
 	WrapMachine    func(base.StateMachine) base.StateMachine
 	Opened         func(*Node) // Gives a test the node behind the public one.
@@ -199,6 +200,6 @@ func (c Config) advertised(bound string) (string, error) {
 func (c Config) diskOptions(env Env, dir string) disk.Options {
 	return disk.Options{
 		FS: env.FS, Dir: dir, Logger: c.Logger, CacheBytes: c.CacheBytes, Disks: len(c.Dirs),
-		MemTableBytes: env.MemTableBytes, IngestBytes: env.IngestBytes, NoDelayedFlush: env.NoDelayedFlush,
+		MemTableBytes: env.MemTableBytes, IngestBytes: env.IngestBytes, NoDelayedFlush: env.NoDelayedFlush, NoRowTables: env.NoRowTables,
 	}
 }

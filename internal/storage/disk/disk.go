@@ -43,7 +43,10 @@ type Options struct {
 	// NoDelayedFlush stops Pebble from flushing, ten seconds after a span is deleted,
 	// to get the space back. That flush is the one write that the caller does not make.
 	NoDelayedFlush bool
-	ReadOnly       bool
+	// NoRowTables is for virtual time. Pebble's writer of row tables keeps channels in a global
+	// pool, and the process ends if one passes from one bubble to another.
+	NoRowTables bool
+	ReadOnly    bool
 	// Check, if set, looks for missing files that this package does not know of. It is
 	// given a store that has run, read-only and before anything has changed, and must
 	// not keep it. Its error fails Open.
@@ -66,6 +69,7 @@ type Disk struct {
 	usage       atomic.Pointer[vfs.DiskUsage] // Nil until MeasureSpace has succeeded.
 	options     *pebble.Options
 	ingestBytes int
+	noRowTables bool
 	lock        *pebble.Lock
 	files       []vfs.File
 	recentLogs  *recentLogs // Nil if the disk is read-only.
@@ -86,6 +90,7 @@ func Open(o Options) (*Disk, error) {
 
 func newDisk(o Options) *Disk {
 	d := &Disk{FS: o.FS, Dir: o.Dir, log: o.Logger, latch: newLatch(), compactor: newCompactor(), ingestBytes: cmp.Or(o.IngestBytes, 4<<20)}
+	d.noRowTables = o.NoRowTables
 	d.IngestEnded = base.NewBell()
 	d.suspects = suspects{DamageMet: base.NewBell(), reports: map[string]int{}}
 	return d

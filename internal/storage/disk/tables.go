@@ -62,7 +62,7 @@ func (t *Tables) Fit(key, value []byte) (err error) {
 		// The columnar writer makes garbage of each large value's size, so those get the row format.
 		const largeValue = 128 << 10
 		format := t.disk.db.TableFormat()
-		if len(value) >= largeValue {
+		if len(value) >= largeValue && !t.disk.noRowTables {
 			format = sstable.TableFormatPebblev4
 		}
 		err = t.open(format)
