@@ -116,15 +116,15 @@ func (r *subject) mend() layout {
 }
 
 // shedBroken returns l without the broken replicas that no other store could replace, if
-// every other voter is sound. Such a replica counts for nothing in a quorum, and its store
+// every other voter is live. Such a replica counts for nothing in a quorum, and its store
 // can be given a new one only once it has gone. The store says when, by ceasing to list
 // the range as broken, so one whose disk keeps failing can space the attempts out.
 func (r *subject) shedBroken(l layout) layout {
 	var kept layout
 	for _, s := range l.stores {
 		switch {
-		case slices.Contains(r.Broken, s.ID) && s.open() && r.Goal.allows(s):
-		case l.votes(s) && !r.sound(s):
+		case slices.Contains(r.Broken, s.ID) && s.Live:
+		case l.votes(s) && !r.standing(s).live():
 			return l
 		default:
 			kept.seat(s, l.votes(s))

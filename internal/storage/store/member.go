@@ -149,7 +149,7 @@ func (m *member) wrapUp() {
 // log are ambiguous because of why. The rest are sent elsewhere.
 func (m *member) dropRequests(why error) {
 	if m.initialised() {
-		m.proposals.abandon(why)
+		m.abandonWrites(why)
 		m.dropWrites()
 		m.dropReads()
 	}
