@@ -21,8 +21,8 @@ var (
 	// ErrDescriptorChanged says that the range is not as the caller expected. See
 	// [DescriptorChangedError].
 	ErrDescriptorChanged = base.ErrDescriptorChanged
-	// ErrUnsafeChange says that a change would lose the live quorum, or needs a
-	// store that is not live.
+	// ErrUnsafeChange says that a change would lose the quorum that is live or caught
+	// up, or needs a store that is not live or a replica that is behind.
 	ErrUnsafeChange = base.ErrUnsafeChange
 	// ErrInvalidChange says that a change or a policy breaks a rule.
 	ErrInvalidChange = base.ErrInvalidChange

@@ -48,10 +48,11 @@ type SnapshotEvent struct {
 	Err      error
 }
 
-// HaltEvent is a replica or a store that has stopped until its node restarts.
+// HaltEvent is a replica or a store that has stopped until its node restarts, or a store
+// that did not open. A replica that its own disk has halted is replaced by repair.
 type HaltEvent struct {
 	Store rangedesc.StoreID
-	Range rangedesc.RangeID // Zero if the whole store has stopped.
+	Range rangedesc.RangeID // Zero if the whole store has stopped, or did not open.
 	Err   error
 }
 

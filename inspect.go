@@ -45,7 +45,7 @@ type StoreInfo struct {
 	Live     bool
 	Dead     bool   // It has been silent for Policy.DeadAfter or is an old copy, so its replicas are being replaced.
 	Draining bool   // See Client.Drain.
-	Failure  string // Why it has stopped, if its node is up and it is not, or why it is refused.
+	Failure  string // Why it is not live though its node is up, or why it is refused.
 
 	// Protocol is the newest that its node speaks, and MachineVersion is its node's option.
 	Protocol, MachineVersion int

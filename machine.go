@@ -11,6 +11,9 @@ import (
 //
 // Both methods run concurrently across ranges. Every buffer that they are given is a
 // copy, which they may keep, change or return.
+//
+// Neither is ever interrupted. A call that takes over 3 s shows in RangeStatus.Stuck,
+// and if it is of Apply, the replica passes its leadership on.
 type StateMachine interface {
 	// Apply runs a command on every replica, and must be deterministic. Its error is
 	// the command's result, and discards the command's writes. If it panics or returns

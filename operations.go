@@ -70,7 +70,8 @@ func (c *Client) Relocate(ctx context.Context, key []byte, to rangedesc.Placemen
 }
 
 // TransferLeader has the voter on a store lead the range that holds key. It
-// returns nil only once that replica leads.
+// returns nil only once that replica leads. If that replica is behind or stuck, and
+// stays so for 2 s, it fails with [ErrUnsafeChange].
 func (c *Client) TransferLeader(ctx context.Context, key []byte, to rangedesc.StoreID) error {
 	_, err := c.operate(ctx, wire.KindTransfer, key, wire.Admin{Placement: rangedesc.Placement{Voters: []rangedesc.StoreID{to}}})
 	return err

@@ -23,8 +23,8 @@ type Policy struct {
 	// MinRangeBytes (a sixteenth of the maximum) takes in its right neighbour, if
 	// together they stay under three quarters of the maximum.
 	MinRangeBytes, MaxRangeBytes int64
-	// DeadAfter is the silence after which a store's replicas are replaced. It
-	// defaults to five minutes.
+	// DeadAfter is the silence after which a store's replicas are replaced, and how long
+	// a replica may be stuck in Apply or a flush before it is. It defaults to five minutes.
 	DeadAfter time.Duration
 	// Rules must not overlap. Their bounds become range boundaries. With
 	// Options.SplitKey, a bound inside a record stands for the record's start.
@@ -100,8 +100,8 @@ func policyOf(stored wire.Policy) Policy {
 }
 
 // WaitReplicated returns once every range has a leader, and live replicas where
-// the policy wants them, all caught up. Any one node may then be stopped, as in a rolling
-// restart. Otherwise its error names ranges and what they lack.
+// the policy wants them, all caught up. With three voters or more, any one node may then
+// be stopped, as in a rolling restart. If it gives up, its error names ranges and what they lack.
 //
 // It waits until ctx's deadline. With none, it waits for as long as the changes
 // that it first finds may take, and gives up with [ErrUnplaceable] after 30 s in

@@ -45,6 +45,10 @@ type Options struct {
 	Locality string
 	// TLS is mutual: it needs the node's certificate, and the cluster's authority
 	// in RootCAs. Off loopback, Open refuses to start without TLS or Insecure.
+	//
+	// To renew the certificate with no restart, give it by GetCertificate and leave
+	// Certificates empty. The node dials with that too, unless GetClientCertificate is
+	// set, and calls it every 2 s, with no connection, to learn the expiry.
 	TLS      *tls.Config
 	Insecure bool
 	// Manual turns off automatic placement, split and merge for the ranges that
@@ -58,7 +62,7 @@ type Options struct {
 	Registerer prometheus.Registerer
 	// SnapshotRate is the most bytes a second of large snapshots, in and out, for
 	// each store. It defaults to 2 GiB, and falls to 64 MiB while the store serves
-	// requests. Below 2 MiB, a large change needs more than its default deadline.
+	// requests. Default deadlines allow for the lowest rate of any live node.
 	SnapshotRate int64
 	// CacheBytes is each store's block cache. It defaults to 256 MiB.
 	CacheBytes int64
@@ -77,6 +81,10 @@ func Init(dir string) error { return node.Init(context.Background(), dir) }
 // Open starts a node. One that has run before needs no peer to be up. ctx bounds
 // only the start. It fails with [ErrWrongMachine] if the cluster runs another machine,
 // and with [ErrStaleStore] if each of the stores is an old copy or a twin.
+//
+// If a store is too damaged to open and another opens, the node starts without it, and
+// says so in Events.Halt and StoreInfo.Failure. A directory that is locked, not
+// permitted, of another cluster or of a newer format always fails the start.
 func Open(ctx context.Context, o Options) (*Node, error) {
 	n, err := node.Open(ctx, node.Config{
 		Dirs:           o.Dirs,
@@ -119,7 +127,8 @@ func (n *Node) Close() error { return n.Client.Close() }
 
 // DialOptions configure a client outside any node.
 type DialOptions struct {
-	// Addrs lists any nodes. The client learns the rest, and must be able to reach all.
+	// Addrs lists any nodes. The client learns the rest, and follows them as they are
+	// replaced. It calls a node that it cannot reach through one that it can.
 	Addrs []string
 	// TLS and Insecure are as in Options.
 	TLS      *tls.Config
@@ -127,7 +136,8 @@ type DialOptions struct {
 }
 
 // Dial returns a client once one of the nodes answers. It waits for that as a
-// request would.
+// request would, unless they all refuse it. If those that answer are of different
+// clusters, it takes the one that has the most of them, and refuses a tie.
 func Dial(ctx context.Context, o DialOptions) (*Client, error) {
 	router, err := node.Dial(ctx, o.Addrs, o.TLS, o.Insecure)
 	if err != nil {
