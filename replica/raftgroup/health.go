@@ -56,7 +56,8 @@ func (d *Driver) judge(r rangedesc.Replica, f replica.Follower) replica.Health {
 //
 // Writes go on meanwhile at half the rate at which the followers apply them.
 func (d *Driver) Throttled() bool {
-	if !d.Leading() || !slices.ContainsFunc(d.peers, func(p peer) bool { return p.lagging() }) {
+	// Only a follower that still answers can end the wait, by catching up.
+	if !d.Leading() || !slices.ContainsFunc(d.peers, func(p peer) bool { return p.lagging() && p.answering() }) {
 		return false
 	}
 	return !d.state.Desc.HasQuorum(func(r rangedesc.Replica) bool {

@@ -71,9 +71,13 @@ func (s *standing) follower(match uint64) replica.Follower {
 // lagging reports whether slower writes would help it. They would not help one that is stuck.
 func (s *standing) lagging() bool { return s.applyLag >= paceAfter && !s.stuck }
 
-// allowsEntry reports whether, for its part, the leader may add an entry.
+// answering reports whether what it last said of itself is recent.
+func (s *standing) answering() bool { return s.silent <= electionTicks }
+
+// allowsEntry reports whether, for its part, the leader may add an entry. One that could not
+// take over has no say, or it would outvote the slow follower that could.
 func (s *standing) allowsEntry() bool {
-	return s.silent <= electionTicks && !s.behind && (!s.lagging() || s.credit >= entryCost)
+	return s.answering() && !s.stuck && !s.behind && (!s.lagging() || s.credit >= entryCost)
 }
 
 func (s *standing) chargeEntry() { s.credit -= min(s.credit, entryCost) }
