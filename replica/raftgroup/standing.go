@@ -26,7 +26,12 @@ type standing struct {
 	missing backlog // The committed entries that it has not acknowledged.
 	behind  bool    // At the last tick, those were old or it was cut off from them.
 	owed    uint64  // It is unproven until it has applied this far.
-	credit  uint64  // Entries that it has just applied, less the cost of those added since.
+
+	// credit is the entries that it has just applied, less the cost of those added since. It is
+	// negative if they were added on another follower's credit. Its next progress pays for them
+	// too, so that followers which report in turn do not each earn the leader half their rate.
+	// What that leaves unpaid is forgiven, so one that the quorum comes to need stops no writes.
+	credit int64
 }
 
 // hear takes what an answer says of its sender.
@@ -36,7 +41,8 @@ func (s *standing) hear(m *Message) {
 		return
 	}
 	if m.Applied > s.applied && s.applied != 0 {
-		s.credit = min(s.credit, entryCost-1) + m.Applied - s.applied
+		earned := int64(m.Applied - s.applied)
+		s.credit = max(min(s.credit, entryCost-1)+earned, 0)
 	}
 	s.applied = m.Applied
 	s.applyLag = m.Lag
@@ -80,4 +86,4 @@ func (s *standing) allowsEntry() bool {
 	return s.answering() && !s.stuck && !s.behind && (!s.lagging() || s.credit >= entryCost)
 }
 
-func (s *standing) chargeEntry() { s.credit -= min(s.credit, entryCost) }
+func (s *standing) chargeEntry() { s.credit -= entryCost }
