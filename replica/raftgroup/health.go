@@ -44,6 +44,16 @@ func (d *Driver) describe(p *peer, progress tracker.Progress) replica.Follower {
 	return f
 }
 
+// doubtFollowersOn has a leader take a node's replicas for unproven until they have applied what
+// is committed. They may have restarted, and then they time their backlogs from nothing.
+func (d *Driver) doubtFollowersOn(node rangedesc.NodeID) {
+	for i := range d.peers {
+		if p := &d.peers[i]; p.NodeID == node && d.isLeader() {
+			p.owed = d.hard.Commit
+		}
+	}
+}
+
 func (d *Driver) judge(r rangedesc.Replica, f replica.Follower) replica.Health {
 	s, _ := d.env.Store(r.StoreID)
 	health, _ := replica.Judge(f, s.Store)

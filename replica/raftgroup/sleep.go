@@ -109,6 +109,7 @@ func (d *Driver) PeerChanged(node rangedesc.NodeID) (work bool) {
 	}
 	defer d.haltOnPanic()
 	d.sleep.told = false
+	d.doubtFollowersOn(node)
 	d.election.failures = min(d.election.failures, 1) // The next may well succeed.
 	switch desc := d.state.Desc; {
 	case d.leader == 0 && d.hard.Vote == uint64(d.self.ReplicaID) && desc.HasQuorum(d.live):
