@@ -21,6 +21,8 @@ import (
 const (
 	heartbeatEvery = 400 * time.Millisecond
 	LiveFor        = 2 * time.Second
+	// A node that is silent for lapseAfter may stay live, but loses its busy leaderships.
+	lapseAfter = 3 * heartbeatEvery
 )
 
 // Links carry heartbeats.
@@ -238,6 +240,9 @@ func (m *Monitor) receive(sender *wire.Hello, h *wire.Heartbeat) {
 	wasLive, hadStamp := m.live(p), p.stamp != 0 && time.Since(m.started)-p.heardAt < LiveFor/2
 	if h.EchoOf == self.Incarnation && h.Echo <= m.last {
 		p.echo = max(p.echo, h.Echo)
+	}
+	if m.live(p) && time.Since(m.started)-p.heardAt >= lapseAfter {
+		m.noteLapse(from)
 	}
 	p.stamp = h.Stamp
 	p.digest = h.Digest

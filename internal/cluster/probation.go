@@ -23,7 +23,8 @@ type probation struct {
 	length   time.Duration
 }
 
-// noteReturn is called when the store becomes live, or is found to have restarted.
+// noteReturn is called when the store becomes live, is found to have restarted, or is heard
+// again after a lapse.
 func (p *probation) noteReturn(now time.Time) {
 	if !p.seen {
 		p.seen = true
@@ -37,6 +38,18 @@ func (p *probation) noteReturn(now time.Time) {
 }
 
 func (p probation) lasts(now time.Time) bool { return now.Sub(p.returned) < p.length }
+
+// noteLapse counts a node's live stores as having come back, though they never ceased to be live.
+func (d *Directory) noteLapse(node rangedesc.NodeID) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for id, s := range d.stores {
+		if s.Node == node && s.Live {
+			s.probation.noteReturn(time.Now())
+			d.stores[id] = s
+		}
+	}
+}
 
 // Shaky returns the live stores that should be given nothing that can go elsewhere, in order:
 // those on probation, and those whose node is cut off from another that is live.
