@@ -2,6 +2,7 @@ package raftgroup
 
 import (
 	"slices"
+	"time"
 
 	"go.etcd.io/raft/v3/tracker"
 
@@ -12,7 +13,19 @@ import (
 // condition is how well a replica keeps up with its own log.
 type condition struct {
 	unapplied backlog
-	stuck     bool // As its owner said at the last tick.
+	stuck     bool          // As its owner said at the last tick.
+	entryTime time.Duration // How long recent entries took to apply. Zero if its owner does not say.
+}
+
+// NoteApplyTime says how long the state machine took over the n entries that it has just applied.
+// It is optional, and lets a leader keep to a slow follower's pace before any lag builds up.
+func (d *Driver) NoteApplyTime(n int, took time.Duration) {
+	if n == 0 {
+		return
+	}
+	// Entries differ in size, so a slow one is believed at once and a quick one by degrees.
+	each := min(took/time.Duration(n), windowTime/leastWindow)
+	d.own.entryTime = max(each, d.own.entryTime*7/8, 1) // Zero would say that it is unknown.
 }
 
 // Condition describes this replica as it describes itself to its leader.
@@ -26,6 +39,7 @@ func (d *Driver) addCondition(answer *Message) {
 	answer.Applied = d.applied.Index
 	answer.Lag = own.Lag
 	answer.Stuck = own.Stuck
+	answer.EntryTime = d.own.entryTime
 }
 
 // Progress returns a leader's view of its group. It has no followers on any other replica.
@@ -64,14 +78,14 @@ func (d *Driver) judge(r rangedesc.Replica, f replica.Follower) replica.Health {
 // within about a second of having applied its log. Any follower of that quorum could then
 // take over, or vote for the other half of a split, without a long wait.
 //
-// Writes go on meanwhile at half the rate at which the followers apply them.
+// Writes go on meanwhile at the rate at which the followers apply them, or at half of it
+// while those lag.
 func (d *Driver) Throttled() bool {
-	// Only a follower that still answers can end the wait, by catching up.
-	if !d.Leading() || !slices.ContainsFunc(d.peers, func(p peer) bool { return p.lagging() && p.answering() }) {
+	if !d.Leading() || !slices.ContainsFunc(d.peers, func(p peer) bool { return p.asksToSlow(d.last) }) {
 		return false
 	}
 	return !d.state.Desc.HasQuorum(func(r rangedesc.Replica) bool {
 		p := d.peer(r.ReplicaID)
-		return p == nil || p.allowsEntry() // The one that is no peer is this replica.
+		return p == nil || p.allowsEntry(d.last) // The one that is no peer is this replica.
 	})
 }

@@ -70,6 +70,8 @@ type Message struct {
 	Applied uint64
 	Lag     time.Duration
 	Stuck   bool
+	// It also has how long each of the last entries took its sender to apply, if that is known.
+	EntryTime time.Duration
 }
 
 func (m *EntryID) Marshal() (dAtA []byte, err error) {
@@ -223,6 +225,13 @@ func (m *Message) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if m.EntryTime != 0 {
+		i = encodeVarintRaftgroup(dAtA, i, uint64(m.EntryTime))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xb8
+	}
 	if m.Stuck {
 		i--
 		if m.Stuck {
@@ -544,6 +553,9 @@ func (m *Message) Size() (n int) {
 	}
 	if m.Stuck {
 		n += 3
+	}
+	if m.EntryTime != 0 {
+		n += 2 + sovRaftgroup(uint64(m.EntryTime))
 	}
 	return n
 }
@@ -1453,6 +1465,25 @@ func (m *Message) Unmarshal(dAtA []byte) error {
 				}
 			}
 			m.Stuck = bool(v != 0)
+		case 23:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field EntryTime", wireType)
+			}
+			m.EntryTime = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowRaftgroup
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.EntryTime |= time.Duration(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := skipRaftgroup(dAtA[iNdEx:])

@@ -75,6 +75,7 @@ func (d *Driver) tickLeaderSleep(rested bool) {
 func (d *Driver) maySleep() bool {
 	desc := d.state.Desc
 	may := d.Leading() && !d.HandingOver() && !desc.Changing() && desc.HasQuorum(d.live)
+	may = may && !d.Throttled() // Only the answers to its heartbeats can end that.
 	d.followers(func(p *peer, progress tracker.Progress) {
 		// What a follower last said of itself must still be true when the leader wakes.
 		f := d.describe(p, progress)

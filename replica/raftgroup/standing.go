@@ -12,6 +12,13 @@ const (
 	paceAfter = 500 * time.Millisecond
 	// Such a follower must apply entryCost entries for each that the leader adds.
 	entryCost = 2
+
+	// Lag shows only once it has built up, and by then a fast leader may have given a slow
+	// follower minutes of work. So the log also stays within a window of what the follower has
+	// applied: the entries that would take it windowTime, and at least leastWindow, since what
+	// it last said is a few entries out of date.
+	windowTime  = time.Second
+	leastWindow = 4
 )
 
 // standing is what a leader has learnt in its term of how well one follower keeps up.
@@ -20,6 +27,7 @@ type standing struct {
 	applied  uint64
 	applyLag time.Duration
 	stuck    bool
+	window   uint64 // Zero if it has not said how fast it applies.
 
 	silent  int     // Ticks since its last answer.
 	filled  bool    // It has acknowledged part of the log.
@@ -47,6 +55,9 @@ func (s *standing) hear(m *Message) {
 	s.applied = m.Applied
 	s.applyLag = m.Lag
 	s.stuck = m.Stuck
+	if m.EntryTime > 0 {
+		s.window = max(uint64(windowTime/m.EntryTime), leastWindow)
+	}
 }
 
 // tick is told whether the follower is cut off from the log: not live, or in need of a snapshot.
@@ -80,10 +91,21 @@ func (s *standing) lagging() bool { return s.applyLag >= paceAfter && !s.stuck }
 // answering reports whether what it last said of itself is recent.
 func (s *standing) answering() bool { return s.silent <= electionTicks }
 
-// allowsEntry reports whether, for its part, the leader may add an entry. One that could not
-// take over has no say, or it would outvote the slow follower that could.
-func (s *standing) allowsEntry() bool {
-	return s.answering() && !s.stuck && !s.behind && (!s.lagging() || s.credit >= entryCost)
+// full reports whether a log that ends at last fills its window.
+func (s *standing) full(last uint64) bool { return s.window != 0 && last >= s.applied+s.window }
+
+// asksToSlow reports whether it is too slow for the log, and can end that by catching up.
+func (s *standing) asksToSlow(last uint64) bool {
+	return s.answering() && !s.stuck && (s.lagging() || s.full(last))
+}
+
+// allowsEntry reports whether, for its part, the leader may add an entry after last. One that
+// could not take over has no say, or it would outvote the slow follower that could.
+func (s *standing) allowsEntry(last uint64) bool {
+	if !s.answering() || s.stuck || s.behind || s.full(last) {
+		return false
+	}
+	return !s.lagging() || s.credit >= entryCost
 }
 
 func (s *standing) chargeEntry() { s.credit -= entryCost }

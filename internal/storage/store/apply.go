@@ -81,6 +81,7 @@ func (m *member) endRun(x *applyRun) {
 	m.applied = x.data.Applied
 	m.handle.writes.admission.noteRun(x.commands, x.took)
 	m.unflushed.noteApplied(m.applied.Last.Index, x.checksum)
+	m.driver.NoteApplyTime(x.applied, x.took)
 	m.driver.AppliedCommands(x.applied)
 	m.settleReads()
 	if len(m.applied.Cursor) > 0 {
