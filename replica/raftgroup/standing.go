@@ -12,6 +12,13 @@ const (
 	paceAfter = 500 * time.Millisecond
 	// Such a follower must apply entryCost entries for each that the leader adds.
 	entryCost = 2
+
+	// Lag shows only once it has built up, and by then a fast leader may have given a slow
+	// follower minutes of work. So the log also stays within a window of what the follower has
+	// applied: the entries that would take it windowTime, and at least leastWindow, since what
+	// it last said is a few entries out of date.
+	windowTime  = time.Second
+	leastWindow = 4
 )
 
 // standing is what a leader has learnt in its term of how well one follower keeps up.
@@ -20,13 +27,19 @@ type standing struct {
 	applied  uint64
 	applyLag time.Duration
 	stuck    bool
+	window   uint64 // Zero if it has not said how fast it applies.
 
 	silent  int     // Ticks since its last answer.
 	filled  bool    // It has acknowledged part of the log.
 	missing backlog // The committed entries that it has not acknowledged.
 	behind  bool    // At the last tick, those were old or it was cut off from them.
 	owed    uint64  // It is unproven until it has applied this far.
-	credit  uint64  // Entries that it has just applied, less the cost of those added since.
+
+	// credit is the entries that it has just applied, less the cost of those added since. It is
+	// negative if they were added on another follower's credit. Its next progress pays for them
+	// too, so that followers which report in turn do not each earn the leader half their rate.
+	// What that leaves unpaid is forgiven, so one that the quorum comes to need stops no writes.
+	credit int64
 }
 
 // hear takes what an answer says of its sender.
@@ -36,11 +49,15 @@ func (s *standing) hear(m *Message) {
 		return
 	}
 	if m.Applied > s.applied && s.applied != 0 {
-		s.credit = min(s.credit, entryCost-1) + m.Applied - s.applied
+		earned := int64(m.Applied - s.applied)
+		s.credit = max(min(s.credit, entryCost-1)+earned, 0)
 	}
 	s.applied = m.Applied
 	s.applyLag = m.Lag
 	s.stuck = m.Stuck
+	if m.EntryTime > 0 {
+		s.window = max(uint64(windowTime/m.EntryTime), leastWindow)
+	}
 }
 
 // tick is told whether the follower is cut off from the log: not live, or in need of a snapshot.
@@ -71,9 +88,24 @@ func (s *standing) follower(match uint64) replica.Follower {
 // lagging reports whether slower writes would help it. They would not help one that is stuck.
 func (s *standing) lagging() bool { return s.applyLag >= paceAfter && !s.stuck }
 
-// allowsEntry reports whether, for its part, the leader may add an entry.
-func (s *standing) allowsEntry() bool {
-	return s.silent <= electionTicks && !s.behind && (!s.lagging() || s.credit >= entryCost)
+// answering reports whether what it last said of itself is recent.
+func (s *standing) answering() bool { return s.silent <= electionTicks }
+
+// full reports whether a log that ends at last fills its window.
+func (s *standing) full(last uint64) bool { return s.window != 0 && last >= s.applied+s.window }
+
+// asksToSlow reports whether it is too slow for the log, and can end that by catching up.
+func (s *standing) asksToSlow(last uint64) bool {
+	return s.answering() && !s.stuck && (s.lagging() || s.full(last))
 }
 
-func (s *standing) chargeEntry() { s.credit -= min(s.credit, entryCost) }
+// allowsEntry reports whether, for its part, the leader may add an entry after last. One that
+// could not take over has no say, or it would outvote the slow follower that could.
+func (s *standing) allowsEntry(last uint64) bool {
+	if !s.answering() || s.stuck || s.behind || s.full(last) {
+		return false
+	}
+	return !s.lagging() || s.credit >= entryCost
+}
+
+func (s *standing) chargeEntry() { s.credit -= entryCost }
