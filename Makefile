@@ -64,7 +64,7 @@ demo:
 	go run ./cmd/rangekit demo
 
 torture:
-	go test ./rangetest -run 'Torture$$' -timeout 0 -seeds 2000
+	go test ./rangetest -run 'Torture$$' -timeout 0 -seeds 10000
 
 bench:
 	cd bench && go run .

@@ -49,8 +49,8 @@ func (c *Cluster) DelayGreetings(from rangedesc.StoreID, delay time.Duration) {
 }
 
 // SeverLane makes one node's connections of a lane to another die in silence.
-func (c *Cluster) SeverLane(from, to rangedesc.StoreID, lane string) {
-	c.net.Sever(c.host(from).name, c.host(to).name, func(l transport.Lane) bool { return l.String() == lane })
+func (c *Cluster) SeverLane(from, to rangedesc.StoreID, lane transport.Lane) {
+	c.net.Sever(c.host(from).name, c.host(to).name, func(l transport.Lane) bool { return l == lane })
 }
 
 // SeverEntries does that to the connection that has one node's entries for another, and

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rangekit/rangekit"
+	"github.com/rangekit/rangekit/internal/net/transport"
 	"github.com/rangekit/rangekit/kv"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/rangetest"
@@ -36,7 +37,8 @@ var healthCommands = commands{
 	"sever": func(s *story, l *line) string {
 		from, to := l.store(), l.store()
 		if lane := l.text("lane", ""); lane != "" {
-			s.c.SeverLane(from, to, lane)
+			lanes := map[string]transport.Lane{"Raft": transport.RaftLane, "Call": transport.CallLane, "Snapshot": transport.SnapshotLane}
+			s.c.SeverLane(from, to, named(l, lanes, lane))
 		} else {
 			s.c.SeverEntries(from, to)
 		}

@@ -63,6 +63,10 @@ func (r *Replica) lose(why string) {
 	}
 }
 
+// Stuck tells a replica that no longer leads that it cannot apply its log. The transaction
+// in flight then ends as ambiguous, so that its caller can ask the new leader.
+func (r *Replica) Stuck() { r.update(func(*Status) { r.lose("is stuck") }) }
+
 // inDoubt is the error of a transaction whose fate is unknown. Its text leaves
 // open whether the operation's is too, which only the operation can tell.
 func inDoubt(cause error) error {

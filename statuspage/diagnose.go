@@ -52,7 +52,7 @@ func (s *survey) diagnose(r *rangeView) {
 		found(unavailable, "No leader, though a quorum of its stores is live. An election takes a few seconds.")
 	}
 	for _, store := range slices.Sorted(maps.Keys(r.Halted)) {
-		found(halted, "The replica on %v has stopped until its node restarts: %s", store, r.Halted[store])
+		found(halted, "The replica on %v has stopped, until it is replaced or its node restarts: %s", store, r.Halted[store])
 	}
 	for _, store := range slices.Sorted(maps.Keys(r.Stuck)) {
 		found(stuck, "The replica on %v is stuck: %s.", store, r.Stuck[store])

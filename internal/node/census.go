@@ -27,7 +27,10 @@ func (n *Node) census() (c metrics.Census) {
 			c.Replicas++
 			count(&c.Leaders, st.Leading)
 			count(&c.Halted, errors.Is(st.Stopped, base.ErrHalt))
-			count(&c.Stuck, r.Stuck() != "")
+			report := r.Report()
+			count(&c.Stuck, report.Stuck != "" || report.Hung > 0)
+			// Without a live quorum it is counted below.
+			count(&c.Unavailable, st.Leading && !report.Serves() && view.HasQuorum(st.Desc))
 			ailments := r.Ailments()
 			count(&c.Behind, slices.ContainsFunc(st.Desc.Replicas, func(o rangedesc.Replica) bool {
 				return o.Type != rangedesc.Learner && view.Sound(r.ID(), o) && !ailments.Fit(o)

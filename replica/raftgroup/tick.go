@@ -51,6 +51,9 @@ func (d *Driver) tickLeader(load Load, rested bool) {
 
 func (d *Driver) tickFollower(load Load, rested bool) {
 	const twoHeartbeats = 5 // Ticks, with one to spare.
+	if load.Stuck && d.replica != nil {
+		d.replica.Stuck()
+	}
 	d.sleep.silent++
 	d.sleep.idle++
 	d.sleep.asleep = rested && d.sleep.under != 0 && d.leaderStands() || !load.Busy && d.stranded()

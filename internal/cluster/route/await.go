@@ -32,6 +32,13 @@ type backlog struct {
 	stuck   int           // How many of them cannot be dealt with as things are.
 	time    time.Duration // What the changes may take, one after another.
 	rate    int64         // The cluster's limit on snapshots.
+	policy  cluster.Policy
+}
+
+// copies returns the most snapshots that one repair of a range can need.
+func (b *backlog) copies(desc rangedesc.Descriptor) int {
+	goal := b.policy.Goal(desc.Span)
+	return goal.Voters + goal.NonVoters
 }
 
 func (b *backlog) add(report wire.Report, reason string, stuck bool) {
@@ -39,7 +46,7 @@ func (b *backlog) add(report wire.Report, reason string, stuck bool) {
 		reason += " (" + report.Trouble + ")"
 	}
 	b.reasons = append(b.reasons, fmt.Sprintf("%v: %s", report.Desc.RangeID, reason))
-	b.time += learner.Options{Bytes: report.TotalBytes(), SnapshotRate: b.rate}.Timeout()
+	b.time += learner.Options{Bytes: report.TotalBytes(), Copies: b.copies(report.Desc), SnapshotRate: b.rate}.Timeout()
 	if stuck {
 		b.stuck++
 	}
@@ -84,7 +91,7 @@ func (r *Router) findBacklog(ctx context.Context, g goal, confirmed bool) (*back
 	if err != nil {
 		return b, err
 	}
-	b.rate = r.directory.SnapshotRate()
+	b.rate, b.policy = r.directory.SnapshotRate(), view.Policy
 	var survey Survey
 	if confirmed {
 		survey.Ranges, err = r.Ranges(ctx, rangedesc.Span{})

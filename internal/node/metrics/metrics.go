@@ -57,11 +57,11 @@ func New(node rangedesc.NodeID, census func() Census) *Metrics {
 			count("replicas", "Replicas on the node.", func(c Census) int { return c.Replicas }),
 			count("leaders", "Ranges that the node leads.", func(c Census) int { return c.Leaders }),
 			count("halted_replicas", "Replicas on the node that have halted.", func(c Census) int { return c.Halted }),
-			count("stuck_replicas", "Replicas on the node that make no progress in applying their logs.", func(c Census) int { return c.Stuck }),
+			count("stuck_replicas", "Replicas on the node whose Apply, Query or writes do not return.", func(c Census) int { return c.Stuck }),
 			count("behind_ranges", "Ranges that the node leads with a live replica that is behind.", func(c Census) int { return c.Behind }),
 			count("certificate_expiry_timestamp_seconds", "When the node's certificate expires, or zero.", func(c Census) int { return c.CertificateExpires }),
 			count("under_replicated_ranges", "Ranges with fewer live voters than the policy wants.", func(c Census) int { return c.UnderReplicated }),
-			count("unavailable_ranges", "Ranges with no live quorum.", func(c Census) int { return c.Unavailable }),
+			count("unavailable_ranges", "Ranges with no live quorum, or with a leader that cannot serve.", func(c Census) int { return c.Unavailable }),
 		},
 	}
 }

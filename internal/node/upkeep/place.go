@@ -7,6 +7,7 @@ import (
 
 	"github.com/cockroachdb/errors"
 
+	"github.com/rangekit/rangekit/internal/cluster"
 	"github.com/rangekit/rangekit/internal/cluster/placement"
 	"github.com/rangekit/rangekit/internal/cluster/route"
 	"github.com/rangekit/rangekit/internal/errs"
@@ -74,11 +75,23 @@ func (p *planner) shunned(r *store.Range) []rangedesc.StoreID {
 	return stores
 }
 
+// verdict returns what to do about r. If only a broken link keeps that from being anything,
+// it is to hand over.
 func (p *planner) verdict(r scatter.Range, avoid []rangedesc.StoreID) placement.Verdict {
-	if p.manual {
-		return p.view.Evict(p.view.Range(r), avoid)
+	v := p.judge(p.view, r, avoid)
+	heir := p.detour.heir(r, avoid)
+	if heir != 0 && len(v.To.Voters) == 0 && len(p.judge(p.detour.view, r, avoid).To.Voters) > 0 {
+		v.To, v.Reason = r.Desc.Placement(heir), "move the leader round a broken link"
 	}
-	return p.view.Repair(p.view.Range(r), avoid)
+	return v
+}
+
+func (p *planner) judge(view *cluster.View, r scatter.Range, avoid []rangedesc.StoreID) placement.Verdict {
+	subject := view.Range(r)
+	if p.manual {
+		return view.Evict(subject, avoid)
+	}
+	return view.Repair(subject, avoid)
 }
 
 // repair plans again when it starts, and after each attempt, since the

@@ -88,6 +88,7 @@ type planner struct {
 	mu       sync.Mutex
 	view     *cluster.View       // As of the last pass, with the running moves counted as done.
 	shaky    []rangedesc.StoreID // Likewise as of the last pass.
+	detour   detour              // Likewise.
 	states   map[*store.Range]*rangeState
 	waiting  map[*store.Range]time.Time         // When to consider each again.
 	backoffs map[rangedesc.StoreID]storeBackoff // The stores that balancing backs off from.
@@ -128,9 +129,9 @@ func (p *planner) pass(timed bool) {
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	old, wereShaky := p.view, p.shaky
-	p.view, p.shaky = view, directory.Shaky()
-	news := !timed || !slices.Equal(wereShaky, p.shaky)
+	old, wereShaky, oldDetour := p.view, p.shaky, p.detour
+	p.view, p.shaky, p.detour = view, directory.Shaky(), findDetour(directory, view.Policy, now)
+	news := !timed || !slices.Equal(wereShaky, p.shaky) || !slices.Equal(oldDetour.via, p.detour.via)
 	p.passes++
 	view.Pass = p.passes
 	p.assumeRunning(view.Cluster)
