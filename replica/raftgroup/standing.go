@@ -71,9 +71,10 @@ func (s *standing) follower(match uint64) replica.Follower {
 // lagging reports whether slower writes would help it. They would not help one that is stuck.
 func (s *standing) lagging() bool { return s.applyLag >= paceAfter && !s.stuck }
 
-// allowsEntry reports whether, for its part, the leader may add an entry.
+// allowsEntry reports whether, for its part, the leader may add an entry. One that is stuck
+// cannot stand in for one that lags, since it could not take over.
 func (s *standing) allowsEntry() bool {
-	return s.silent <= electionTicks && !s.behind && (!s.lagging() || s.credit >= entryCost)
+	return s.silent <= electionTicks && !s.behind && !s.stuck && (!s.lagging() || s.credit >= entryCost)
 }
 
 func (s *standing) chargeEntry() { s.credit -= min(s.credit, entryCost) }
