@@ -2,12 +2,14 @@ package replica_test
 
 import (
 	"context"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
 )
 
@@ -22,6 +24,8 @@ type host struct {
 	entries []*raftpb.Entry
 	// proposed, if set, runs before Propose returns, and gives its error.
 	proposed func() error
+	// followers is what Progress reports. It must be set before that is called.
+	followers atomic.Pointer[map[rangedesc.ReplicaID]replica.Follower]
 }
 
 func withHost(t *testing.T, test func(*testing.T, *host)) {
@@ -43,6 +47,12 @@ func (h *host) Propose(_ context.Context, term uint64, cc *raftpb.ConfChangeV2) 
 	}
 	return index, err
 }
+
+func (h *host) Progress(context.Context, bool) (replica.Progress, error) {
+	return replica.Progress{Followers: *h.followers.Load()}, nil
+}
+
+func (h *host) Store(rangedesc.StoreID) (replica.Store, bool) { return replica.Store{Live: true}, true }
 
 // last returns the latest transaction proposed, and what it does to the current state.
 func (h *host) last() (replica.Txn, replica.State) {
