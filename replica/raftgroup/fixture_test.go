@@ -54,15 +54,16 @@ type fixture struct {
 	t        *testing.T
 	stored   *sliceLog
 	sent     []Message
-	restarts uint64 // Of every node.
+	restarts uint64              // Of every node.
+	down     []rangedesc.StoreID // Those that are not live.
 }
 
 func (f *fixture) Halted(err error) { f.t.Errorf("it halted: %v", err) }
 func (f *fixture) Post(work func()) { work() }
 func (f *fixture) Go(func())        {}
 
-func (f *fixture) Store(rangedesc.StoreID) (Store, bool) {
-	return Store{Store: replica.Store{Live: true}, Incarnation: f.restarts + 1}, true
+func (f *fixture) Store(id rangedesc.StoreID) (Store, bool) {
+	return Store{Store: replica.Store{Live: !slices.Contains(f.down, id)}, Incarnation: f.restarts + 1}, true
 }
 
 func (f *fixture) SendSnapshot(context.Context, *Transfer) (uint64, error) {
