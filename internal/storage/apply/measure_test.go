@@ -88,6 +88,31 @@ func TestMidpointIsTheMostEvenCutBetweenRecords(t *testing.T) {
 	}
 }
 
+func TestMidpointGoesByReceiptsWhenTheyOutweighTheData(t *testing.T) {
+	for name, c := range map[string]struct {
+		withIDs []string // The keys of the writes that leave receipts.
+		idBytes int
+		want    string
+	}{
+		"light receipts":       {[]string{"x", "y"}, 1, "b"},
+		"heavy receipts":       {[]string{"x", "y"}, 250, "y"},
+		"keys that have zeros": {[]string{"x\x00\x00", "x\x00\x01"}, 250, "x\x00\x01"},
+		"receipts of one key":  {[]string{"x", "x"}, 250, "b"},
+	} {
+		b := newBench(t, disktest.New(t))
+		b.apply = store
+		value := strings.Repeat("v", 150)
+		b.mustRun(commands(put("a", value, ""), put("b", value, "")))
+		for i, key := range c.withIDs {
+			b.mustRun(commands(put(key, "", strings.Repeat(string(letter(i)), c.idBytes))))
+		}
+		got, err := Midpoint(t.Context(), b.disk, rangedesc.Span{}, b.stats(rangedesc.Span{}), wholeKey)
+		if string(got) != c.want || err != nil {
+			t.Errorf("%s: got %q, %v, want %q", name, got, err, c.want)
+		}
+	}
+}
+
 func TestMidpointStopsWhenItIsToldTo(t *testing.T) {
 	b := newBench(t, disktest.New(t))
 	b.apply = store

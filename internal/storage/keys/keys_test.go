@@ -77,3 +77,14 @@ func TestKeysOfAReplicaAreItsOwnAndInOrder(t *testing.T) {
 		}
 	}
 }
+
+func TestReceiptStartIsTheKeyWhateverZerosItOrTheIDHas(t *testing.T) {
+	all := []string{"", "a", "\x00", "\x00\x00", "\x00\x01", "\x01\x00", "a\x00\x00b"}
+	for _, key := range all {
+		for _, id := range all {
+			if got := keys.ReceiptStart(keys.Receipt([]byte(key), []byte(id))); string(got) != key {
+				t.Errorf("the key %q with the ID %q came back as %q", key, id, got)
+			}
+		}
+	}
+}
