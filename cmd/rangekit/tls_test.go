@@ -49,3 +49,26 @@ func TestTLS(t *testing.T) {
 	sh.fails(get+ours+" --insecure", "leave it out")
 	sh.fails(get+ours+" --ca "+key, "holds no PEM certificate")
 }
+
+func TestNodePresentsRenewedFilesWithNoRestart(t *testing.T) {
+	old, certFile, keyFile := tlsFlags(t)
+	renewed, renewedCert, renewedKey := tlsFlags(t)
+	concatenate := func(to string, from ...string) {
+		var all []byte
+		for _, file := range from {
+			data, err := os.ReadFile(file)
+			must(t, err)
+			all = append(all, data...)
+		}
+		must(t, os.WriteFile(to, all, 0o600))
+	}
+	both := filepath.Join(t.TempDir(), "pem")
+	concatenate(both, certFile, renewedCert)
+	sh, _ := newShell(t).cluster(1, old+" --ca "+both)
+	sh.fails("put pear green"+renewed, "certificate") // This client trusts only the renewed one.
+
+	concatenate(certFile, renewedCert)
+	sh.ok("put pear green" + renewed + " --ca " + both) // The files do not match, so the old pair stands.
+	concatenate(keyFile, renewedKey)
+	sh.ok("get pear"+renewed, "^green$")
+}
