@@ -48,6 +48,9 @@ func (c *Cluster) DelayGreetings(from rangedesc.StoreID, delay time.Duration) {
 	time.AfterFunc(delay, g.Release)
 }
 
+// SlowLookups makes each new connection wait so long for its name to be looked up.
+func (c *Cluster) SlowLookups(delay time.Duration) { c.net.SetLookupDelay(delay) }
+
 // SeverLane makes one node's connections of a lane to another die in silence.
 func (c *Cluster) SeverLane(from, to rangedesc.StoreID, lane string) {
 	c.net.Sever(c.host(from).name, c.host(to).name, func(l transport.Lane) bool { return l.String() == lane })

@@ -29,6 +29,10 @@ var healthCommands = commands{
 		s.c.SetWeather(rangetest.Weather{Delay: l.duration("delay", 0), Rate: int64(l.number("rate", 0))})
 		return ""
 	},
+	"slow-lookups": func(s *story, l *line) string {
+		s.c.SlowLookups(parsed(l, l.word(), time.ParseDuration))
+		return ""
+	},
 	"cut-client": func(s *story, l *line) string {
 		s.c.CutClient(l.asStores(l.words())...)
 		return ""

@@ -15,10 +15,14 @@ import (
 const PingLane transport.Lane = -1
 
 // Connect implements transport.Network.
-func (h *Host) Connect(_ context.Context, addr string) (transport.Conn, error) {
+func (h *Host) Connect(ctx context.Context, addr string) (transport.Conn, error) {
 	name, _, err := net.SplitHostPort(addr)
 	if err != nil {
 		return nil, err
+	}
+	err = h.net.lookUp(ctx)
+	if err != nil {
+		return nil, errors.Wrapf(err, "looking up %s", name)
 	}
 	c := &conn{host: h, addr: addr, name: name}
 	h.net.mu.Lock()
@@ -27,6 +31,22 @@ func (h *Host) Connect(_ context.Context, addr string) (transport.Conn, error) {
 	c.id = h.net.serial
 	h.net.conns[c] = struct{}{}
 	return c, nil
+}
+
+// lookUp waits for the delay of SetLookupDelay.
+func (n *Net) lookUp(ctx context.Context) error {
+	n.mu.Lock()
+	delay := n.lookup
+	n.mu.Unlock()
+	if delay == 0 {
+		return nil
+	}
+	select {
+	case <-time.After(delay):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 type conn struct {

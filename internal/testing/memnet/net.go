@@ -54,6 +54,7 @@ type Net struct {
 	mu        sync.Mutex
 	rand      *rand.Rand
 	weather   Weather
+	lookup    time.Duration // How long each Connect takes.
 	cut       map[[2]string]bool
 	filters   map[int]Filter
 	listeners map[string]*listener
@@ -84,6 +85,9 @@ func (n *Net) change(do func()) {
 
 // SetWeather sets the weather.
 func (n *Net) SetWeather(w Weather) { n.change(func() { n.weather = w }) }
+
+// SetLookupDelay makes each Connect take so long, as a slow name server would.
+func (n *Net) SetLookupDelay(d time.Duration) { n.change(func() { n.lookup = d }) }
 
 // Cut stops frames from one host to another.
 func (n *Net) Cut(from, to string) { n.change(func() { n.cut[[2]string{from, to}] = true }) }
