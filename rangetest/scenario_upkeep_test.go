@@ -150,6 +150,9 @@ func (s *story) moves(l *line) string {
 			counts[what+when(outcome != "ok", " failed")] += n
 		}
 	}
+	if l.flag("excess") {
+		maps.DeleteFunc(counts, func(_ string, n int) bool { return n <= most })
+	}
 	var out []string
 	for _, what := range slices.Sorted(maps.Keys(counts)) {
 		out = append(out, what+when(counts[what] > most, fmt.Sprintf(" %d times", counts[what])))
