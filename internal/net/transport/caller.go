@@ -14,8 +14,10 @@ import (
 )
 
 const (
-	// If the last dial failed, a call waits only this long for the next.
-	redialWait = 100 * time.Millisecond
+	// If the last dial failed, a call waits only redialWait for the next. On a long link it waits
+	// until that dial has had twice as long as the last that worked, up to mostRedialWait.
+	redialWait     = 100 * time.Millisecond
+	mostRedialWait = 2 * time.Second
 	// replyGrace is how long past its own bounds an operation's answer may take.
 	replyGrace = time.Second
 )
@@ -44,13 +46,15 @@ type Caller struct {
 // Three goroutines serve it: one sends, one receives, and one checks that the far end
 // still answers.
 type callStream struct {
-	out     *outbox
-	suspect bool            // The stream before it failed.
-	ready   chan struct{}   // Closed when the dial has ended.
-	peer    wire.Hello      // Set before ready is closed.
-	ctx     context.Context // Ends with the stream, and has the cause.
-	end     context.CancelCauseFunc
-	alive   *keepAlive
+	out      *outbox
+	suspect  bool            // The stream before it failed.
+	overdue  time.Time       // If it is suspect, when the dial should have ended.
+	dialTime time.Duration   // Of the last dial to this target that worked. It may change until ready is closed.
+	ready    chan struct{}   // Closed when the dial has ended.
+	peer     wire.Hello      // Set before ready is closed.
+	ctx      context.Context // Ends with the stream, and has the cause.
+	end      context.CancelCauseFunc
+	alive    *keepAlive
 
 	// mu guards the fields below.
 	mu       sync.Mutex
@@ -136,7 +140,7 @@ func (c *Caller) stream(ctx context.Context, to Target) (*callStream, error) {
 	if !s.dialled() {
 		usable = s.ready
 		if s.suspect {
-			timeout = time.After(redialWait)
+			timeout = time.After(max(redialWait, time.Until(s.overdue)))
 		}
 	}
 	if usable != nil {
@@ -166,6 +170,10 @@ func (c *Caller) redial(to Target) *callStream {
 	s := &callStream{out: newOutbox(), ready: make(chan struct{}), waiting: map[uint64]chan *wire.Response{}}
 	s.alive = newKeepAlive(s.awaited)
 	s.suspect = old != nil && !errors.Is(context.Cause(old.ctx), errGoodbye)
+	if old != nil && old.dialled() {
+		s.dialTime = old.dialTime
+		s.overdue = time.Now().Add(min(2*s.dialTime, mostRedialWait))
+	}
 	s.ctx, s.end = context.WithCancelCause(c.ctx)
 	started := c.tasks.Go(func() { c.run(s, to) })
 	if !started {
@@ -177,6 +185,7 @@ func (c *Caller) redial(to Target) *callStream {
 
 // run dials, and serves the stream until it ends.
 func (c *Caller) run(s *callStream, to Target) {
+	began := time.Now()
 	stream, peer, err := dial(s.ctx, c.net, c.self, CallLane, to.Node, to.Addr)
 	s.peer = peer
 	if err != nil {
@@ -184,6 +193,7 @@ func (c *Caller) run(s *callStream, to Target) {
 		close(s.ready)
 		return
 	}
+	s.dialTime = time.Since(began)
 	close(s.ready)
 	defer stream.Close()
 	// If sending fails, so does receiving, after any goodbye.
