@@ -139,3 +139,22 @@ func TestCancelledOperationStillLearnsItsOutcome(t *testing.T) {
 		}
 	})
 }
+
+func TestCallWaitsForARedialOnALongLink(t *testing.T) {
+	withServer(t, func(t *testing.T, net *pipes, _ *Server, call func(context.Context, wire.Kind, int) error) {
+		serve := net.handle
+		var last wire.Stream
+		net.handle = func(lane Lane, stream wire.Stream, verified bool) {
+			time.Sleep(3 * redialWait)
+			last = stream
+			serve(lane, stream, verified)
+		}
+		for range 2 {
+			if err := call(t.Context(), wire.KindRead, 0); err != nil {
+				t.Fatal(err)
+			}
+			last.Close()
+			synctest.Wait()
+		}
+	})
+}
