@@ -8,6 +8,12 @@ import (
 	"github.com/rangekit/rangekit/scatter"
 )
 
+// Dragonboat's best settings for moves, with a load or without.
+var (
+	manyMoves  = &tuning{rtt: 25, queues: 64, env: []string{"GOGC=50", "GODEBUG=madvdontneed=0"}}
+	largeMoves = &tuning{rtt: 25, startFirst: true}
+)
+
 // moveWorkloads that move one range in quick succession have two spare hosts, so that
 // no move waits for the last one's clean-up.
 func moveWorkloads() []workload {
@@ -20,7 +26,7 @@ func moveWorkloads() []workload {
 		},
 	}, {
 		name: "move-many", hosts: 4, noisy: true, run: moveMany,
-		tuning: &tuning{rtt: 25, queues: 64, env: []string{"GOGC=50", "GODEBUG=madvdontneed=0"}},
+		tuning: manyMoves,
 		rows: []row{
 			{figure: "rate", title: "Move 200 ranges, 16 at a time", unit: movesPerSecond, times: 10, expected: [2]float64{80, 120}},
 		},
@@ -36,9 +42,14 @@ func moveWorkloads() []workload {
 		},
 	}, {
 		name: "move-large", hosts: 4, slow: true, run: moveLarge(kibValues(256)),
-		tuning: &tuning{rtt: 25, startFirst: true},
+		tuning: largeMoves,
 		rows: []row{
 			{figure: "speed", title: "Move a 256 MiB range of 1 KiB random values", unit: mibPerSecond, times: 2, expected: [2]float64{120, 240}},
+		},
+	}, {
+		name: "move-small-pairs", hosts: 4, slow: true, run: moveLarge(smallPairs),
+		rows: []row{
+			{figure: "speed", title: "Move a range of 3,000,000 pairs of 16 B", unit: mibPerSecond, times: 0.4, versus: reference{"move-large", "speed"}},
 		},
 	}, {
 		name: "move-leader", hosts: 5, slow: true, crawlsBelow: 8, run: moveLeader,
@@ -54,6 +65,9 @@ func nearEmpty(ranges int) shape { return shape{ranges: ranges, keys: 10 * range
 
 // kibValues is one range with so many MiB of 1 KiB values.
 func kibValues(mebibytes int) shape { return shape{ranges: 1, keys: mebibytes * kib, valueBytes: kib} }
+
+// smallPairs is one range in which each key and its value come to 16 bytes.
+var smallPairs = shape{ranges: 1, keys: 3_000_000, valueBytes: 16 - keyBytes}
 
 // move moves a replica of the range with this index.
 func (t *trial) move(r int, which role) error { return t.Move(keyOf(t.data.first(r)), which) }
@@ -77,17 +91,19 @@ func moveFollower(t *trial) error {
 }
 
 func moveMany(t *trial) error {
-	ranges := t.scale(200, 32)
-	if err := t.preload(nearEmpty(ranges)); err != nil {
+	if err := t.preload(nearEmpty(t.scale(200, 32))); err != nil {
 		return err
 	}
-	return t.measure(func() error {
-		took, err := timed(func() error {
-			return each(ranges, 16, func(_ *client, r int) error { return t.move(r, follower) })
-		})
-		t.figures["rate"] = float64(ranges) / took.Seconds()
-		return err
+	return t.measure(t.moveEach)
+}
+
+// moveEach moves a follower of every range, and records the rate.
+func (t *trial) moveEach() error {
+	took, err := timed(func() error {
+		return each(t.data.ranges, 16, func(_ *client, r int) error { return t.move(r, follower) })
 	})
+	t.figures["rate"] = float64(t.data.ranges) / took.Seconds()
+	return err
 }
 
 func scatterRanges(ranges int, o scatter.Options) func(*trial) error {
@@ -97,29 +113,30 @@ func scatterRanges(ranges int, o scatter.Options) func(*trial) error {
 		} else if err := t.Sleep(); err != nil { // Just after the preload, the scatter would be paced.
 			return err
 		}
-		return t.measure(func() error {
-			began := time.Now()
-			moved, err := t.scatter(o)
-			t.figures["rate"] = float64(moved) / time.Since(began).Seconds()
-			return err
-		})
+		return t.measure(func() error { return t.scatter(o) })
 	}
 }
 
-// scatter returns how many replicas changed stores, as one does in each move of the
-// other workloads. Changes of leader come on top.
-func (t *trial) scatter(o scatter.Options) (moved int, err error) {
+// scatter records the rate at which replicas changed stores, as one does in each move
+// of the other workloads. Changes of leader come on top.
+func (t *trial) scatter(o scatter.Options) error {
+	began := time.Now()
 	report, err := t.rangekit.client(0).Scatter(background, everything, o)
+	if err != nil {
+		return err
+	}
+	moved := 0
 	for _, r := range report.Ranges {
 		moved += len(r.Before.ChangesTo(r.After.Placement(0))) / 2
 	}
-	if err == nil && moved == 0 {
-		err = errors.New("the scatter found nothing to move")
+	if moved == 0 {
+		return errors.New("the scatter found nothing to move")
 	}
-	return moved, err
+	t.figures["rate"] = float64(moved) / time.Since(began).Seconds()
+	return nil
 }
 
-// preloadLarge is preload for one large range, and waits for the disks to catch up.
+// preloadLarge is preload for much data, and waits for the disks to catch up.
 func (t *trial) preloadLarge(s shape) error {
 	s.keys = t.scale(s.keys, s.keys/64)
 	defer awaitCalm()

@@ -17,7 +17,7 @@ func rangeWorkloads() []workload {
 		name: "idle", hosts: 3, slow: true, run: idleRanges(1000),
 		tuning: &tuning{rtt: 100, quiesce: true},
 		rows: []row{
-			{figure: "cpu", title: "CPU of 1,000 idle ranges", unit: ofACore, times: 20, expected: [2]float64{18, 18}},
+			{figure: "cpu", title: "CPU of 1,000 idle ranges", unit: ofACore, times: 15, expected: [2]float64{18, 18}},
 		},
 	}}
 }

@@ -9,10 +9,32 @@ const (
 	window        = 3 * time.Second
 )
 
+// gibibyte is more than a store's cache holds.
+var gibibyte = shape{ranges: 8, keys: kib * kib, valueBytes: kib}
+
 func servingWorkloads() []workload {
 	steady := &tuning{rtt: 100}
 	p99 := row{figure: "p99", title: "The same, p99", unit: millis, times: 1}
+	small := func(ranges int) shape { return shape{ranges: ranges, keys: 200_000, valueBytes: 128} }
 	return []workload{{
+		name: "mixed-1", hosts: 3, tuning: steady, run: mixed(small(1), window),
+		rows: []row{
+			{figure: "rate", title: "Half reads and half writes of 128 B, 200,000 keys, 256 clients, 1 range", unit: perSecond, times: 2.5, expected: [2]float64{48e3, 48e3}},
+			{figure: "p99", title: "The same, p99", unit: millis},
+		},
+	}, {
+		name: "mixed-64", hosts: 3, tuning: steady, crawlsBelow: 8, run: mixed(small(64), window),
+		rows: []row{
+			{figure: "rate", title: "Half reads and half writes of 128 B, 200,000 keys, 256 clients, 64 ranges", unit: perSecond, times: 3, expected: [2]float64{13e3, 13e3}},
+			{figure: "p99", title: "The same, p99", unit: millis},
+		},
+	}, {
+		name: "mixed-large", hosts: 3, tuning: steady, slow: true, crawlsBelow: 8, run: mixed(gibibyte, 3*window),
+		rows: []row{
+			{figure: "rate", title: "Half reads and half writes of 1 GiB of 1 KiB values, 256 clients, 8 ranges", unit: perSecond, times: 2, expected: [2]float64{12.9e3, 12.9e3}},
+			p99,
+		},
+	}, {
 		name: "write-1", hosts: 3, tuning: steady, run: writes(1, 256, window),
 		rows: []row{
 			{figure: "rate", title: "Write 128 B to 1,000,000 keys, 256 clients, 1 range", unit: perSecond, times: 2, expected: [2]float64{45e3, 86e3}},
@@ -57,6 +79,15 @@ func reads(ranges int) func(*trial) error {
 			return err
 		}
 		return t.serve(load{clients: 256, do: t.read}, window)
+	}
+}
+
+func mixed(s shape, length time.Duration) func(*trial) error {
+	return func(t *trial) error {
+		if err := t.preloadLarge(s); err != nil {
+			return err
+		}
+		return t.serve(t.peak(), length)
 	}
 }
 

@@ -101,6 +101,16 @@ func (t *trial) read(c *client, i int) error {
 // request is something that a client does with a key or a range.
 type request func(c *client, i int) error
 
+// mix returns a request that is a write so many times in a hundred, and otherwise a read.
+func mix(writePercent int, read, write request) request {
+	return func(c *client, i int) error {
+		if rand.IntN(100) < writePercent {
+			return write(c, i)
+		}
+		return read(c, i)
+	}
+}
+
 // each does every i below n, width at a time.
 func each(n, width int, do request) error {
 	var next atomic.Int64
@@ -126,6 +136,14 @@ type load struct {
 	// perSecond paces them, if it is not zero. A request that is held up by the one
 	// before is then timed from when it was due.
 	perSecond int
+}
+
+// peak is half reads and half writes, as fast as they are served.
+func (t *trial) peak() load { return load{clients: 256, do: mix(50, t.read, t.write)} }
+
+// paced is half reads and half writes, at a moderate rate.
+func (t *trial) paced(perSecond int) load {
+	return load{clients: 32, perSecond: perSecond, do: mix(50, t.read, t.write)}
 }
 
 // outcome is how a load was served.

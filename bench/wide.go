@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"slices"
 
 	"github.com/rangekit/rangekit"
@@ -85,7 +84,7 @@ func sizeWorkloads() []workload {
 		name: "move-1MiB-values", hosts: 4, run: moveLargeHeld(shape{ranges: 1, keys: 256, valueBytes: mib}),
 		rows: []row{speed("Move 256 MiB of 1 MiB random values"), first, held, heap},
 	}, {
-		name: "move-tiny-keys", hosts: 4, run: moveLargeHeld(shape{ranges: 1, keys: 3_000_000, valueBytes: 8}),
+		name: "move-tiny-keys", hosts: 4, run: moveLargeHeld(smallPairs),
 		rows: []row{speed("Move 3,000,000 pairs of 16 B"), first, held, heap},
 	}, {
 		name: "move-2.5GiB", hosts: 4, run: moveHuge,
@@ -113,12 +112,6 @@ func sizeWorkloads() []workload {
 }
 
 func clientWorkloads() []workload {
-	disturbed := func(by string) []row {
-		return []row{
-			{figure: "during", title: "p99 of 2,000 reads and writes a second during " + by, unit: millis, times: 1.0 / 3, versus: reference{figure: "without"}},
-			{figure: "without", title: "The same, without it", unit: millis},
-		}
-	}
 	reshaped := func(size string) []row {
 		return []row{
 			{figure: "split", title: "SplitInHalf of " + size, unit: millis},
@@ -128,8 +121,6 @@ func clientWorkloads() []workload {
 		}
 	}
 	return []workload{
-		{name: "p99-move", hosts: 4, run: foregroundOfMove, rows: disturbed("a 256 MiB move")},
-		{name: "p99-scatter", hosts: 6, run: foregroundOfScatter, rows: disturbed("a scatter of 1,000 ranges")},
 		{name: "reshape-tiny", hosts: 3, run: reshape(nearEmpty(1), (*trial).preload), rows: reshaped("a range of 10 pairs")},
 		{name: "reshape-256MiB", hosts: 3, run: reshape(kibValues(256), (*trial).preloadLarge), rows: reshaped("a 256 MiB range")},
 	}
@@ -160,45 +151,6 @@ func moveHuge(t *trial) error {
 		return err
 	}
 	return moveLargeHeld(kibValues(2560))(t)
-}
-
-func foregroundOfMove(t *trial) error {
-	if err := t.preloadLarge(kibValues(256)); err != nil {
-		return err
-	}
-	return t.foreground(func() error { return t.move(0, follower) })
-}
-
-func foregroundOfScatter(t *trial) error {
-	if err := t.preload(nearEmpty(t.scale(1000, 20))); err != nil {
-		return err
-	}
-	return t.foreground(func() error {
-		_, err := t.scatter(scatter.Options{})
-		return err
-	})
-}
-
-// foreground records the p99 of a moderate load by itself, and then during some work.
-func (t *trial) foreground(work func() error) error {
-	paced := load{clients: 32, perSecond: 2000, do: func(c *client, i int) error {
-		if rand.IntN(2) == 0 {
-			return t.read(c, i)
-		}
-		return t.write(c, i)
-	}}
-	if _, err := t.under(paced, t.pause(warmUp)); err != nil {
-		return err
-	}
-	without, err := t.under(paced, t.pause(window))
-	if err != nil {
-		return err
-	}
-	return t.measure(func() error {
-		during, err := t.under(paced, work)
-		t.figures["without"], t.figures["during"] = quantile(without.latencies, 0.99), quantile(during.latencies, 0.99)
-		return err
-	})
 }
 
 // reshape records the median times of splitting a range, merging it again and scanning it.

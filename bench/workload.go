@@ -87,7 +87,7 @@ type row struct {
 type reference struct{ workload, figure string }
 
 func workloads() []workload {
-	return slices.Concat(moveWorkloads(), servingWorkloads(), rangeWorkloads(), wideWorkloads())
+	return slices.Concat(loadedMoveWorkloads(), moveWorkloads(), servingWorkloads(), rangeWorkloads(), wideWorkloads())
 }
 
 func workloadNamed(name string) (workload, bool) {
