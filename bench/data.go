@@ -18,6 +18,8 @@ type shape struct {
 	ranges, keys, valueBytes int
 	// compressible values repeat their first quarter. Others are random throughout.
 	compressible bool
+	// contents, if set, are the values, whichever version. valueBytes is then their mean.
+	contents [][]byte
 }
 
 // dataset knows what a cluster should hold. A value follows from its key and from
@@ -25,7 +27,7 @@ type shape struct {
 // time may use a key.
 type dataset struct {
 	shape
-	versions []uint32 // Zero for a key that has not been written.
+	versions []uint32 // Zero for a key that has not been written, or has been deleted.
 }
 
 func newDataset(s shape) *dataset { return &dataset{s, make([]uint32, s.keys)} }
@@ -44,13 +46,19 @@ func (d *dataset) starts() (starts [][]byte) {
 func (d *dataset) mebibytes() float64 { return float64(d.keys*(keyBytes+d.valueBytes)) / mib }
 
 // value returns what key i should hold now, in buf's memory if that is large enough.
-func (d *dataset) value(buf []byte, i int) []byte {
+func (d *dataset) value(buf []byte, i int) []byte { return d.valueAt(buf, i, d.versions[i]) }
+
+// valueAt is value for any version. Any goroutine may call it.
+func (d *dataset) valueAt(buf []byte, i int, version uint32) []byte {
+	if d.contents != nil {
+		return append(buf[:0], d.contents[i]...)
+	}
 	fresh := d.valueBytes
 	if d.compressible {
 		fresh /= 4
 	}
 	var random rand.PCG
-	random.Seed(uint64(i), uint64(d.versions[i]))
+	random.Seed(uint64(i), uint64(version))
 	buf = slices.Grow(buf[:0], d.valueBytes+8)
 	for len(buf) < fresh {
 		buf = binary.LittleEndian.AppendUint64(buf, random.Uint64())

@@ -2,6 +2,7 @@
 // a Markdown table of medians, ratios and targets.
 //
 //	go run .                  # side by side
+//	go run . -run long        # splits, repair and deletion, which take minutes
 //	go run . -run wide        # rangekit alone, on larger and odder inputs
 //	go run . -list            # the workloads' names
 //	go run . -run 'write-64$' -side rangekit -rounds 1 -procs 2 -cpuprofile cpu.prof
@@ -74,7 +75,7 @@ func command() error {
 }
 
 func parse(flags *flag.FlagSet, args []string) (p plan, err error) {
-	pattern := flags.String("run", "", "run the workloads that match this `regexp`; it must contain \"wide\" to match wide ones")
+	pattern := flags.String("run", "", "run the workloads that match this `regexp`; it must name a group (long, wide or etcd) to match those in it")
 	only := flags.String("side", "", "run one side: rangekit or dragonboat")
 	procs := flags.String("procs", fmt.Sprintf("%d,8", runtime.GOMAXPROCS(0)), "the `list` of GOMAXPROCS to try")
 	flags.IntVar(&p.rounds, "rounds", 3, "runs to take the median of")
@@ -137,11 +138,12 @@ func choose(pattern string, sides []side) ([]workload, error) {
 		return nil, fmt.Errorf("-run: %w", err)
 	}
 	chosen := slices.DeleteFunc(workloads(), func(w workload) bool {
-		unasked := strings.HasPrefix(w.name, "wide/") && !strings.Contains(pattern, "wide")
+		group, _, grouped := strings.Cut(w.name, "/")
+		unasked := grouped && !strings.Contains(pattern, group)
 		return unasked || !match.MatchString(w.name) || !slices.ContainsFunc(sides, w.runsOn)
 	})
 	if len(chosen) == 0 {
-		return nil, fmt.Errorf("no workload of %v matches %q: see -list, and -list -run wide", sides, pattern)
+		return nil, fmt.Errorf("no workload of %v matches %q: see -list, and -list -run 'long|wide|etcd'", sides, pattern)
 	}
 	return chosen, nil
 }
@@ -152,7 +154,7 @@ func (p *plan) placeProfiles() (err error) {
 		if *path == "" {
 			continue
 		}
-		if len(p.workloads) > 1 || len(p.sidesOf(p.workloads[0])) > 1 || len(p.procs) > 1 || p.rounds > 1 {
+		if len(p.workloads) > 1 || len(p.sidesOf(p.workloads[0])) > 1 || len(p.procsOf(p.workloads[0])) > 1 || p.rounds > 1 {
 			return errors.New("a profile is of one run: give -run one workload, and -side, -rounds 1 and one -procs")
 		}
 		if *path, err = filepath.Abs(*path); err != nil {

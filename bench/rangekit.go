@@ -29,6 +29,8 @@ type rangekitCluster struct {
 
 	starts [][]byte
 	places []place // Of each range.
+
+	onSplit atomic.Pointer[func(before rangedesc.Span)] // If set, is called as each split ends.
 }
 
 // place is where a range was last seen or sent.
@@ -59,6 +61,26 @@ func openRangekit(hosts int, dials bool) (*rangekitCluster, error) {
 
 func hostDir(host int) string { return fmt.Sprint("host", host) }
 
+func nodeOptions(host int) rangekit.Options {
+	return rangekit.Options{Dirs: []string{hostDir(host)}, Machine: kv.Machine{}}
+}
+
+// options are those of a node in this process.
+func (c *rangekitCluster) options(host int) rangekit.Options {
+	o := nodeOptions(host)
+	o.Events.Operation = func(e rangekit.OperationEvent) {
+		if observe := c.onSplit.Load(); observe != nil && e.Kind == "split" && e.Err == nil {
+			(*observe)(e.Before.Span)
+		}
+	}
+	return o
+}
+
+// allowHugeRanges raises the size at which ranges split beyond that of any workload's.
+func (c *rangekitCluster) allowHugeRanges() error {
+	return c.client(0).SetPolicy(background, rangekit.Policy{MaxRangeBytes: 4096 * mib})
+}
+
 // start opens the nodes: new ones in turn, and closed ones together, at their old addresses.
 func (c *rangekitCluster) start() (err error) {
 	width := 1
@@ -66,7 +88,7 @@ func (c *rangekitCluster) start() (err error) {
 		width = len(c.nodes)
 	}
 	err = each(len(c.nodes), width, func(_ *client, host int) (err error) {
-		o := rangekit.Options{Dirs: []string{hostDir(host)}, Machine: kv.Machine{}}
+		o := c.options(host)
 		if old := c.nodes[host]; old != nil {
 			o.Listen = old.Addr()
 		} else if host > 0 {
@@ -110,7 +132,7 @@ func (c *rangekitCluster) Create(starts [][]byte) error {
 // Settle spreads the leaders at once, as balancing otherwise would in mid-measurement.
 // With spare hosts, spreading is the workload's to do.
 func (c *rangekitCluster) Settle() error {
-	if len(c.nodes) == voters {
+	if len(c.stores) == voters {
 		if _, err := c.client(0).Scatter(background, everything, scatter.Options{}); err != nil {
 			return err
 		}
@@ -118,6 +140,11 @@ func (c *rangekitCluster) Settle() error {
 	if err := c.client(0).WaitReplicated(background); err != nil {
 		return err
 	}
+	return c.locate()
+}
+
+// locate notes where each range is now.
+func (c *rangekitCluster) locate() error {
 	ranges, err := c.client(0).Ranges(background, everything)
 	if err != nil {
 		return err
@@ -132,18 +159,28 @@ func (c *rangekitCluster) Settle() error {
 }
 
 func (c *rangekitCluster) Sleep() error {
+	return c.awaitStatus("every range to sleep", func(s rangekit.Status) bool {
+		return !slices.ContainsFunc(s.Ranges, func(r rangekit.RangeStatus) bool { return !r.Asleep })
+	})
+}
+
+func (c *rangekitCluster) awaitStatus(what string, reached func(rangekit.Status) bool) error {
 	for range 240 {
 		status, err := c.client(0).Status(background, everything)
-		if err != nil || !slices.ContainsFunc(status.Ranges, func(r rangekit.RangeStatus) bool { return !r.Asleep }) {
+		if err != nil || reached(status) {
 			return err
 		}
 		time.Sleep(250 * time.Millisecond)
 	}
-	return errors.New("some ranges are awake after a minute")
+	return fmt.Errorf("waited a minute for %s", what)
 }
 
 func (c *rangekitCluster) Put(key, value []byte) error {
 	return kv.New(c.client(c.leaderOf(key))).Put(background, key, value)
+}
+
+func (c *rangekitCluster) delete(key []byte) error {
+	return kv.New(c.client(c.leaderOf(key))).Delete(background, key)
 }
 
 func (c *rangekitCluster) Get(key []byte) ([]byte, error) {

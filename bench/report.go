@@ -27,6 +27,8 @@ var (
 	millis         = unit{" ms", false}
 	seconds        = unit{" s", false}
 	ofACore        = unit{"% of a core", false}
+	percent        = unit{"%", false}
+	multiple       = unit{"x", false}
 	kibibytes      = unit{" KiB", false}
 	mebibytes      = unit{" MiB", false}
 	count          = unit{"", false}

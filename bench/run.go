@@ -44,6 +44,13 @@ func (p plan) sidesOf(w workload) []side {
 	return slices.DeleteFunc(slices.Clone(p.sides), func(s side) bool { return !w.runsOn(s) })
 }
 
+func (p plan) procsOf(w workload) []int {
+	if w.procs != 0 {
+		return []int{w.procs}
+	}
+	return p.procs
+}
+
 // run goes on past a workload that fails, and keeps none of its figures.
 func (p plan) run(ctx context.Context) (results, error) {
 	got := results{}
@@ -67,7 +74,7 @@ func (p plan) turns(w workload, got results) (turns []series) {
 		}
 		return turns
 	}
-	for _, procs := range p.procs {
+	for _, procs := range p.procsOf(w) {
 		for _, s := range p.sidesOf(w) {
 			if s != peer || p.thorough || procs >= min(w.crawlsBelow, slices.Max(p.procs)) {
 				turns = append(turns, series{w.name, s, procs})

@@ -64,7 +64,12 @@ func (t *trial) fill(s shape) error {
 	if err := t.create(s); err != nil {
 		return err
 	}
-	return each(s.keys, min(1024, 16*mib/s.valueBytes), t.write)
+	return t.writeFirst(s.keys)
+}
+
+// writeFirst writes so many keys, with about 16 MiB on their way at a time.
+func (t *trial) writeFirst(keys int) error {
+	return each(keys, min(1024, 16*mib/t.data.valueBytes), t.write)
 }
 
 // preload makes full ranges that are ready to be measured.
@@ -136,6 +141,8 @@ type load struct {
 	// perSecond paces them, if it is not zero. A request that is held up by the one
 	// before is then timed from when it was due.
 	perSecond int
+	// pick chooses the key of each request, if the choice is not even among all the client's.
+	pick func(*client) int
 }
 
 // peak is half reads and half writes, as fast as they are served.
@@ -158,6 +165,9 @@ func (t *trial) under(l load, work func() error) (outcome, error) {
 	if l.perSecond > 0 {
 		interval = time.Second * time.Duration(l.clients) / time.Duration(l.perSecond)
 	}
+	if l.pick == nil {
+		l.pick = func(c *client) int { return c.pick(t.data.keys) }
+	}
 	var done atomic.Bool
 	var group errgroup.Group
 	latencies := make([][]float64, l.clients)
@@ -172,7 +182,7 @@ func (t *trial) under(l load, work func() error) (outcome, error) {
 					time.Sleep(wait)
 					sent = time.Now()
 				}
-				if err := l.do(c, c.pick(t.data.keys)); err != nil {
+				if err := l.do(c, l.pick(c)); err != nil {
 					return err
 				}
 				latencies[id] = append(latencies[id], milliseconds(time.Since(sent)))

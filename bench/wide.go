@@ -4,17 +4,12 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/rangekit/rangekit"
 	"github.com/rangekit/rangekit/scatter"
 )
 
 // wideWorkloads are on inputs that rangekit was not tuned to. Most run it alone.
 func wideWorkloads() []workload {
-	all := slices.Concat(sustainedWorkloads(), bothWays(valueWorkloads()), sizeWorkloads(), bothWays(clientWorkloads()))
-	for i := range all {
-		all[i].name, all[i].slow = "wide/"+all[i].name, !all[i].noisy
-	}
-	return all
+	return inGroup("wide", slices.Concat(sustainedWorkloads(), bothWays(valueWorkloads()), sizeWorkloads(), bothWays(clientWorkloads())))
 }
 
 // bothWays follows each workload with the same through a dialled client.
@@ -145,9 +140,8 @@ func readThenWrite(s shape, clients int) func(*trial) error {
 	}
 }
 
-// moveHuge first raises the size at which ranges split.
 func moveHuge(t *trial) error {
-	if err := t.rangekit.client(0).SetPolicy(background, rangekit.Policy{MaxRangeBytes: 4096 * mib}); err != nil {
+	if err := t.rangekit.allowHugeRanges(); err != nil {
 		return err
 	}
 	return moveLargeHeld(kibValues(2560))(t)

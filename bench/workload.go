@@ -47,6 +47,7 @@ const (
 
 // workload is a piece of work, written once for both sides.
 type workload struct {
+	// name may start with a group and a slash. A group runs only if -run names it.
 	name  string
 	hosts int
 	// tuning is Dragonboat's best for this work. Without it, rangekit runs alone.
@@ -57,10 +58,12 @@ type workload struct {
 	slow bool
 	// noisy work takes every round at every GOMAXPROCS, as one run cannot tell which is best.
 	noisy bool
-	// crawlsBelow is a GOMAXPROCS below which Dragonboat takes minutes over it, for no
+	// crawlsBelow is a GOMAXPROCS below which Dragonboat takes far longer over it, for no
 	// better a figure. Only -thorough tries those.
 	crawlsBelow int
-	run         func(*trial) error
+	// procs, if not zero, is the only GOMAXPROCS that it runs at, whatever -procs says.
+	procs int
+	run   func(*trial) error
 	// rows are what it reports. The first decides which GOMAXPROCS is a side's best.
 	rows []row
 }
@@ -87,7 +90,21 @@ type row struct {
 type reference struct{ workload, figure string }
 
 func workloads() []workload {
-	return slices.Concat(loadedMoveWorkloads(), moveWorkloads(), servingWorkloads(), rangeWorkloads(), wideWorkloads())
+	return slices.Concat(loadedMoveWorkloads(), moveWorkloads(), servingWorkloads(), rangeWorkloads(),
+		floodWorkloads(), diskWorkloads(), goroutineWorkloads(), longWorkloads(), wideWorkloads())
+}
+
+// longWorkloads take minutes. rangekit runs them alone.
+func longWorkloads() []workload {
+	return inGroup("long", slices.Concat(splitWorkloads(), repairWorkloads(), deletionWorkloads()))
+}
+
+// inGroup names workloads as a group's. They take one round, unless they are noisy.
+func inGroup(group string, all []workload) []workload {
+	for i := range all {
+		all[i].name, all[i].slow = group+"/"+all[i].name, !all[i].noisy
+	}
+	return all
 }
 
 func workloadNamed(name string) (workload, bool) {
