@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"flag"
 	"slices"
 	"strings"
@@ -70,7 +71,7 @@ func TestNothingIsMetWithoutFigures(t *testing.T) {
 
 func TestBadFlagsAreNamed(t *testing.T) {
 	for args, want := range map[string]string{
-		"-side etcd":                      "-side",
+		"-side raft":                      "-side",
 		"-procs 2,x":                      "-procs",
 		"-rounds 0":                       "-rounds",
 		"-run (":                          "-run",
@@ -82,4 +83,32 @@ func TestBadFlagsAreNamed(t *testing.T) {
 			t.Errorf("%s: got %v, want %q", args, err, want)
 		}
 	}
+}
+
+func TestEachReferenceNamesARow(t *testing.T) {
+	for _, w := range workloads() {
+		for _, r := range w.rows {
+			other, _ := workloadNamed(cmp.Or(r.versus.workload, w.name))
+			if r.versus.figure != "" && !slices.ContainsFunc(other.rows, func(o row) bool { return o.figure == r.versus.figure }) {
+				t.Errorf("%s refers to %v", w.name, r.versus)
+			}
+		}
+	}
+}
+
+func TestOnlyOverlappingWritesLeaveAChoice(t *testing.T) {
+	k := &sharedKey{oldest: 1, newest: 1}
+	expect := func(when string, wantOldest, wantNewest uint32) {
+		t.Helper()
+		if oldest, newest := k.bounds(); oldest != wantOldest || newest != wantNewest {
+			t.Errorf("%s: got %d to %d, want %d to %d", when, oldest, newest, wantOldest, wantNewest)
+		}
+	}
+	slow, overlapped := k.begin()
+	expect("with a write on its way", 1, 2)
+	k.end(k.begin())
+	k.end(slow, overlapped)
+	expect("after two that overlapped", 2, 3)
+	k.end(k.begin())
+	expect("after one alone", 4, 4)
 }

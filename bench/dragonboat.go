@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -20,7 +19,7 @@ import (
 
 const (
 	electionTimeout = time.Second
-	// patience bounds each wait for Dragonboat.
+	// patience bounds each wait for Dragonboat or etcd.
 	patience = time.Minute
 )
 
@@ -84,18 +83,15 @@ func (c *dragonboatCluster) openHost(dir string) (*host, error) {
 	if err != nil {
 		return nil, err
 	}
-	free, err := net.Listen("tcp", "127.0.0.1:0") // Dragonboat cannot choose its own port.
+	free, err := freeAddresses(1)
 	if err != nil {
-		return nil, err
-	}
-	if err := free.Close(); err != nil {
 		return nil, err
 	}
 	log := config.GetDefaultLogDBConfig()
 	log.Shards = 1
 	nh, err := dragonboat.NewNodeHost(config.NodeHostConfig{
 		NodeHostDir:       filepath.Join(dir, "raft"),
-		RaftAddress:       free.Addr().String(),
+		RaftAddress:       free[0],
 		RTTMillisecond:    c.rtt,
 		RaftEventListener: c,
 		Expert: config.ExpertConfig{

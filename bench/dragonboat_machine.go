@@ -19,7 +19,9 @@ import (
 	"github.com/lni/dragonboat/v4/statemachine"
 )
 
-// pebbleOptions are those of a rangekit store.
+// pebbleOptions are those of a rangekit store, and must change with Disk.pebbleOptions in
+// internal/storage/disk. They are the only settings of the state machine's Pebble, and of
+// the tables that it ingests.
 func pebbleOptions() *pebble.Options {
 	o := &pebble.Options{
 		FormatMajorVersion:          pebble.FormatTableFormatV6,

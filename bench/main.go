@@ -3,6 +3,7 @@
 //
 //	go run .                  # side by side
 //	go run . -run long        # splits, repair and deletion, which take minutes
+//	go run . -run etcd        # against etcd, with a process for each node
 //	go run . -run wide        # rangekit alone, on larger and odder inputs
 //	go run . -list            # the workloads' names
 //	go run . -run 'write-64$' -side rangekit -rounds 1 -procs 2 -cpuprofile cpu.prof
@@ -11,6 +12,7 @@
 // Each run is a process of its own, which holds all the hosts of one side. Both sides
 // have three voters, real syncs, TCP on loopback and Pebble on disk, and their clients
 // are on the leader's host. Every run ends by checking each key on each replica.
+// Against etcd, each host has a process of its own, and the run's holds only the clients.
 //
 // The first round tries each side at every GOMAXPROCS, and later rounds repeat its
 // best. The slowest workloads take one round, of several samples. With -thorough,
@@ -54,6 +56,9 @@ func main() {
 }
 
 func command() error {
+	if text, isNode := os.LookupEnv(nodeVariable); isNode { // A node has its job's variable too.
+		return runNode(text)
+	}
 	if text, isChild := os.LookupEnv(jobVariable); isChild {
 		return runJob(text)
 	}
@@ -76,7 +81,7 @@ func command() error {
 
 func parse(flags *flag.FlagSet, args []string) (p plan, err error) {
 	pattern := flags.String("run", "", "run the workloads that match this `regexp`; it must name a group (long, wide or etcd) to match those in it")
-	only := flags.String("side", "", "run one side: rangekit or dragonboat")
+	only := flags.String("side", "", "run one side: rangekit, dragonboat or etcd")
 	procs := flags.String("procs", fmt.Sprintf("%d,8", runtime.GOMAXPROCS(0)), "the `list` of GOMAXPROCS to try")
 	flags.IntVar(&p.rounds, "rounds", 3, "runs to take the median of")
 	flags.BoolVar(&p.thorough, "thorough", false, "take every round of every workload at every GOMAXPROCS")
@@ -111,11 +116,11 @@ func parse(flags *flag.FlagSet, args []string) (p plan, err error) {
 func parseSides(text string) ([]side, error) {
 	switch s := side(strings.ToLower(strings.TrimSpace(text))); s {
 	case "":
-		return []side{ours, peer}, nil
-	case ours, peer:
+		return []side{ours, peer, etcd}, nil
+	case ours, peer, etcd:
 		return []side{s}, nil
 	default:
-		return nil, fmt.Errorf("-side is %q, and must be %s or %s", text, ours, peer)
+		return nil, fmt.Errorf("-side is %q, and must be %s, %s or %s", text, ours, peer, etcd)
 	}
 }
 

@@ -40,8 +40,6 @@ type place struct {
 	spares []rangedesc.StoreID // The other stores, longest free first.
 }
 
-// openRangekit leaves one range on the first three hosts. Placing it by hand holds
-// balancing off for ten seconds, so that ranges split from it start there too.
 func openRangekit(hosts int, dials bool) (*rangekitCluster, error) {
 	c := &rangekitCluster{nodes: make([]*rangekit.Node, hosts), dials: dials}
 	if err := rangekit.Init(hostDir(0)); err != nil {
@@ -53,10 +51,16 @@ func openRangekit(hosts int, dials bool) (*rangekitCluster, error) {
 	for _, n := range c.nodes {
 		c.stores = append(c.stores, n.StoreIDs()[0])
 	}
+	return c, c.placeFirstRange()
+}
+
+// placeFirstRange leaves it on the first three hosts. Placing it by hand holds
+// balancing off for ten seconds, so that ranges split from it start there too.
+func (c *rangekitCluster) placeFirstRange() error {
 	if err := c.client(0).WaitReplicated(background); err != nil {
-		return nil, err
+		return err
 	}
-	return c, c.client(0).Relocate(background, nil, rangedesc.Placement{Voters: c.stores[:voters]})
+	return c.client(0).Relocate(background, nil, rangedesc.Placement{Voters: c.stores[:voters]})
 }
 
 func hostDir(host int) string { return fmt.Sprint("host", host) }

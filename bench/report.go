@@ -92,17 +92,23 @@ func (got results) best(w workload, of side) (best series) {
 const absent = "–"
 
 func (p plan) report(got results) string {
-	header := []string{"Work", "rangekit", "Dragonboat", "Ratio", "Target", "Result", "Dragonboat's expected figure"}
+	var rivals []string
+	for _, w := range p.workloads {
+		if name := w.rival().title(); name != "" && !slices.Contains(rivals, name) {
+			rivals = append(rivals, name)
+		}
+	}
+	rival := strings.Join(rivals, " or ")
+	header := []string{"Work", "rangekit", rival, "Ratio", "Target", "Result", rival + "'s expected figure"}
 	table := [][]string{header, slices.Repeat([]string{"---"}, len(header))}
 	for _, w := range p.workloads {
 		for _, r := range w.rows {
 			table = append(table, got.cells(w, r))
 		}
 	}
-	alone := !slices.ContainsFunc(p.workloads, func(w workload) bool { return w.runsOn(peer) })
 	text := "\n"
 	for _, cells := range table {
-		if alone {
+		if len(rivals) == 0 {
 			cells = slices.Concat(cells[:2], cells[3:6])
 		}
 		text += "| " + strings.Join(cells, " | ") + " |\n"
@@ -124,7 +130,7 @@ func (got results) cells(w workload, r row) []string {
 		return math.NaN(), absent
 	}
 	our, ourText := figure(ours)
-	their, theirText := figure(peer)
+	their, theirText := figure(w.rival())
 
 	base, against := their, ""
 	if r.versus.figure != "" {
@@ -147,7 +153,7 @@ func (got results) cells(w workload, r row) []string {
 	return []string{r.title, ourText, theirText, ratioText, target, result, r.fairness(their)}
 }
 
-// fairness says whether Dragonboat did at least as well as the worse end of its range.
+// fairness says whether the rival did at least as well as the worse end of its range.
 func (r row) fairness(their float64) string {
 	low, high := r.expected[0], r.expected[1]
 	if high == 0 {

@@ -108,14 +108,6 @@ func (p plan) runRounds(ctx context.Context, w workload) (results, error) {
 
 // spawn runs a job in a new process, whose working directory holds its data.
 func (p plan) spawn(ctx context.Context, w workload, turn series) (f figures, err error) {
-	self, err := os.Executable()
-	if err != nil {
-		return nil, err
-	}
-	text, err := json.Marshal(job{w.name, turn.side, p.quick, p.profiles})
-	if err != nil {
-		return nil, err
-	}
 	dir, err := os.MkdirTemp(p.dir, "rangekit-bench-")
 	if err != nil {
 		return nil, err
@@ -125,14 +117,21 @@ func (p plan) spawn(ctx context.Context, w workload, turn series) (f figures, er
 	ctx, cancel := context.WithTimeout(ctx, jobTimeout)
 	defer cancel()
 	var log bytes.Buffer
-	child := exec.CommandContext(ctx, self)
+	child, err := selfWith(ctx, jobVariable, job{w.name, turn.side, p.quick, p.profiles})
+	if err != nil {
+		return nil, err
+	}
 	child.Dir, child.Stderr = dir, &log
-	child.Env = append(os.Environ(), jobVariable+"="+string(text), fmt.Sprint("GOMAXPROCS=", turn.procs))
-	if turn.side == peer {
+	child.Env = append(child.Env, fmt.Sprint("GOMAXPROCS=", turn.procs))
+	switch turn.side {
+	case peer:
 		child.Env = append(child.Env, w.tuning.env...)
-		if err := w.tuning.writeSoftSettings(dir); err != nil {
-			return nil, err
-		}
+		err = w.tuning.writeSoftSettings(dir)
+	case etcd:
+		err = buildEtcd(ctx, dir)
+	}
+	if err != nil {
+		return nil, err
 	}
 	out, err := child.Output()
 	if err != nil {
@@ -140,6 +139,21 @@ func (p plan) spawn(ctx context.Context, w workload, turn series) (f figures, er
 	}
 	err = json.Unmarshal(out, &f)
 	return f, err
+}
+
+// selfWith returns a command that runs this program, with its orders as JSON in a variable.
+func selfWith(ctx context.Context, variable string, orders any) (*exec.Cmd, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	text, err := json.Marshal(orders)
+	if err != nil {
+		return nil, err
+	}
+	command := exec.CommandContext(ctx, self)
+	command.Env = append(os.Environ(), variable+"="+string(text))
+	return command, nil
 }
 
 // runJob is the child's half of spawn. It prints figures only if the data is right.
@@ -155,9 +169,14 @@ func runJob(text string) error {
 	}
 	t := &trial{job: j, figures: figures{}}
 	var err error
-	if j.Side == peer {
+	switch {
+	case j.Side == peer:
 		t.cluster, err = openDragonboat(w.hosts, *w.tuning)
-	} else {
+	case j.Side == etcd:
+		t.cluster, err = openEtcd(w.hosts)
+	case w.processes:
+		t.cluster, err = openRangekitProcesses(w.hosts)
+	default:
 		t.rangekit, err = openRangekit(w.hosts, w.dialled)
 		t.cluster = t.rangekit
 	}

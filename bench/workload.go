@@ -11,13 +11,22 @@ type side string
 const (
 	ours side = "rangekit"
 	peer side = "dragonboat"
+	etcd side = "etcd" // The peer for work with a process for each node.
 )
+
+// title is a side's name in the report.
+func (s side) title() string {
+	if s == peer {
+		return "Dragonboat"
+	}
+	return string(s)
+}
 
 // voters is how many replicas each range has.
 const voters = 3
 
-// cluster is one side's hosts, all in this process. A call for a key is made on the
-// host that leads the key's range.
+// cluster is one side's hosts, which are in this process unless the workload has
+// processes. A call for a key is made on the host that leads the key's range.
 type cluster interface {
 	// Create makes a range for each start, on the first three hosts. It is called once.
 	Create(starts [][]byte) error
@@ -50,10 +59,12 @@ type workload struct {
 	// name may start with a group and a slash. A group runs only if -run names it.
 	name  string
 	hosts int
-	// tuning is Dragonboat's best for this work. Without it, rangekit runs alone.
+	// tuning is Dragonboat's best for this work. Without it, Dragonboat does not run.
 	tuning *tuning
 	// dialled sends rangekit's calls through a client that is outside the nodes.
 	dialled bool
+	// processes gives each host a process of its own, and sets rangekit against etcd.
+	processes bool
 	// slow work takes one round.
 	slow bool
 	// noisy work takes every round at every GOMAXPROCS, as one run cannot tell which is best.
@@ -68,20 +79,32 @@ type workload struct {
 	rows []row
 }
 
-func (w workload) runsOn(s side) bool { return s == ours || w.tuning != nil }
+// rival is the side that rangekit is set against, or empty if it runs alone.
+func (w workload) rival() side {
+	switch {
+	case w.processes:
+		return etcd
+	case w.tuning != nil:
+		return peer
+	default:
+		return ""
+	}
+}
+
+func (w workload) runsOn(s side) bool { return s == ours || s == w.rival() }
 
 // row is a figure that a workload records, and what is expected of it.
 type row struct {
 	figure string
 	title  string
 	unit   unit
-	// times is how many times better rangekit should be than Dragonboat, or than its
+	// times is how many times better rangekit should be than its rival, or than its
 	// own figure named by versus. Zero is no target.
 	times  float64
 	versus reference
 	// limit, if not zero, is a target in the figure's own unit.
 	limit float64
-	// expected is the lowest and highest that Dragonboat gives on two cores when it is
+	// expected is the lowest and highest that the rival gives on two cores when it is
 	// set up well. If it does worse, the comparison is not fair.
 	expected [2]float64
 }
@@ -91,7 +114,7 @@ type reference struct{ workload, figure string }
 
 func workloads() []workload {
 	return slices.Concat(loadedMoveWorkloads(), moveWorkloads(), servingWorkloads(), rangeWorkloads(),
-		floodWorkloads(), diskWorkloads(), goroutineWorkloads(), longWorkloads(), wideWorkloads())
+		floodWorkloads(), diskWorkloads(), goroutineWorkloads(), longWorkloads(), etcdWorkloads(), wideWorkloads())
 }
 
 // longWorkloads take minutes. rangekit runs them alone.
