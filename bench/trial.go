@@ -64,7 +64,12 @@ func (t *trial) fill(s shape) error {
 	if err := t.create(s); err != nil {
 		return err
 	}
-	return each(s.keys, min(1024, 16*mib/s.valueBytes), t.write)
+	return t.writeFirst(s.keys)
+}
+
+// writeFirst writes so many keys, with about 16 MiB on their way at a time.
+func (t *trial) writeFirst(keys int) error {
+	return each(keys, min(1024, 16*mib/t.data.valueBytes), t.write)
 }
 
 // preload makes full ranges that are ready to be measured.
@@ -101,6 +106,16 @@ func (t *trial) read(c *client, i int) error {
 // request is something that a client does with a key or a range.
 type request func(c *client, i int) error
 
+// mix returns a request that is a write so many times in a hundred, and otherwise a read.
+func mix(writePercent int, read, write request) request {
+	return func(c *client, i int) error {
+		if rand.IntN(100) < writePercent {
+			return write(c, i)
+		}
+		return read(c, i)
+	}
+}
+
 // each does every i below n, width at a time.
 func each(n, width int, do request) error {
 	var next atomic.Int64
@@ -126,6 +141,16 @@ type load struct {
 	// perSecond paces them, if it is not zero. A request that is held up by the one
 	// before is then timed from when it was due.
 	perSecond int
+	// pick chooses the key of each request, if the choice is not even among all the client's.
+	pick func(*client) int
+}
+
+// peak is half reads and half writes, as fast as they are served.
+func (t *trial) peak() load { return load{clients: 256, do: mix(50, t.read, t.write)} }
+
+// paced is half reads and half writes, at a moderate rate.
+func (t *trial) paced(perSecond int) load {
+	return load{clients: 32, perSecond: perSecond, do: mix(50, t.read, t.write)}
 }
 
 // outcome is how a load was served.
@@ -139,6 +164,9 @@ func (t *trial) under(l load, work func() error) (outcome, error) {
 	var interval time.Duration
 	if l.perSecond > 0 {
 		interval = time.Second * time.Duration(l.clients) / time.Duration(l.perSecond)
+	}
+	if l.pick == nil {
+		l.pick = func(c *client) int { return c.pick(t.data.keys) }
 	}
 	var done atomic.Bool
 	var group errgroup.Group
@@ -154,7 +182,7 @@ func (t *trial) under(l load, work func() error) (outcome, error) {
 					time.Sleep(wait)
 					sent = time.Now()
 				}
-				if err := l.do(c, c.pick(t.data.keys)); err != nil {
+				if err := l.do(c, l.pick(c)); err != nil {
 					return err
 				}
 				latencies[id] = append(latencies[id], milliseconds(time.Since(sent)))
