@@ -198,8 +198,12 @@ func (c Config) advertised(bound string) (string, error) {
 }
 
 func (c Config) diskOptions(env Env, dir string) disk.Options {
-	return disk.Options{
+	o := disk.Options{
 		FS: env.FS, Dir: dir, Logger: c.Logger, CacheBytes: c.CacheBytes, Disks: len(c.Dirs),
 		MemTableBytes: env.MemTableBytes, IngestBytes: env.IngestBytes, NoDelayedFlush: env.NoDelayedFlush, NoRowTables: env.NoRowTables,
 	}
+	if env.NoDelayedFlush { // A simulation must not depend on how many cores it has.
+		o.Compactions = 1
+	}
+	return o
 }

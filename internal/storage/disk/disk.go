@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -39,7 +40,8 @@ type Options struct {
 	MemTableBytes uint64 // Zero is 64 MiB.
 	CacheBytes    int64  // Zero is 256 MiB. It includes the memtables.
 	IngestBytes   int    // The least that is worth ingesting. Zero is 4 MiB.
-	Disks         int    // How many share the process's limit on open files. Zero is one.
+	Disks         int    // How many share the process's cores and its limit on open files. Zero is one.
+	Compactions   int    // The most that run at once. Zero is the disk's share of half the cores.
 	// NoDelayedFlush stops Pebble from flushing, ten seconds after a span is deleted,
 	// to get the space back. That flush is the one write that the caller does not make.
 	NoDelayedFlush bool
@@ -165,6 +167,9 @@ func (d *Disk) pebbleOptions(o Options) *pebble.Options {
 		FlushDelayDeleteRange:       10 * time.Second, // So that a removed replica's space comes back.
 		EventListener:               d.newListener(),
 	}
+	compactions := cmp.Or(o.Compactions, compactionsFor(runtime.GOMAXPROCS(0), o.Disks))
+	p.CompactionConcurrencyRange = func() (lower, upper int) { return 1, compactions }
+	p.Experimental.L0CompactionConcurrency = sublevelsPerCompaction
 	p.Experimental.CompactionScheduler = d.compactor
 	p.Experimental.DisableIngestAsFlushable = d.noQueue.Load
 	p.Experimental.SpanPolicyFunc = endTablesByKind

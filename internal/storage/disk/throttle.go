@@ -20,11 +20,13 @@ func (d *Disk) throttle() {
 	if !d.flushed.Swap(false) {
 		return
 	}
+	defer d.compactor.setUrgent(false)
 	for {
 		changed := d.compactor.changed.Next()
 		if !d.CompactionsBehind() || !d.compactor.working() {
 			return
 		}
+		d.compactor.setUrgent(true)
 		select {
 		case <-changed:
 		case <-d.Failed():
