@@ -37,8 +37,8 @@ type Options struct {
 	FS            vfs.FS
 	Dir           string
 	Logger        *slog.Logger
-	MemTableBytes uint64 // Zero is 64 MiB.
-	CacheBytes    int64  // Zero is 256 MiB. It includes the memtables.
+	MemTableBytes uint64 // Zero is a quarter of CacheBytes, up to 64 MiB.
+	CacheBytes    int64  // For blocks, beside the memtables. Zero is 256 MiB.
 	IngestBytes   int    // The least that is worth ingesting. Zero is 4 MiB.
 	Disks         int    // How many share the process's cores and its limit on open files. Zero is one.
 	Compactions   int    // The most that run at once. Zero is the disk's share of half the cores.
@@ -152,14 +152,15 @@ func lockName(o Options) (string, error) {
 }
 
 func (d *Disk) pebbleOptions(o Options) *pebble.Options {
+	memTableBytes, cacheBytes := o.memory()
 	p := &pebble.Options{
 		FS:                          &latchedFS{FS: measuredFS{FS: guardedFS{FS: o.FS, disk: d}, last: &d.usage}, latch: d.latch},
 		Lock:                        d.lock,
 		ReadOnly:                    o.ReadOnly,
 		FormatMajorVersion:          pebbleFormat,
 		Logger:                      pebbleLogger{o.Logger},
-		CacheSize:                   256 << 20,
-		MemTableSize:                64 << 20,
+		CacheSize:                   cacheBytes,
+		MemTableSize:                memTableBytes,
 		MemTableStopWritesThreshold: 4,
 		L0CompactionThreshold:       8,
 		L0StopWritesThreshold:       stallSublevels,
@@ -173,12 +174,6 @@ func (d *Disk) pebbleOptions(o Options) *pebble.Options {
 	p.Experimental.CompactionScheduler = d.compactor
 	p.Experimental.DisableIngestAsFlushable = d.noQueue.Load
 	p.Experimental.SpanPolicyFunc = endTablesByKind
-	if o.MemTableBytes != 0 {
-		p.MemTableSize = o.MemTableBytes
-	}
-	if o.CacheBytes != 0 {
-		p.CacheSize = o.CacheBytes
-	}
 	if o.NoDelayedFlush {
 		p.FlushDelayDeleteRange = 0
 	}
