@@ -29,7 +29,7 @@ func (d *Disk) newListener() *pebble.EventListener {
 		BackgroundError: b.failed,
 		CompactionEnd:   b.compactionEnded,
 		FlushEnd:        b.flushEnded,
-		TableIngested:   d.ingests.tableIngested,
+		TableIngested:   b.tableIngested,
 	}
 }
 
@@ -41,6 +41,11 @@ func (b *background) compactionEnded(info pebble.CompactionInfo) {
 		b.compactionErrors.Store(info.Err, nil)
 		b.disk.compactor.pause()
 	}
+}
+
+func (b *background) tableIngested(info pebble.TableIngestInfo) {
+	b.disk.ingests.tableIngested(info)
+	b.disk.reclaimer.noteIngest(info)
 }
 
 func (b *background) flushEnded(info pebble.FlushInfo) {

@@ -157,6 +157,7 @@ func (d *Disk) Excise(bounds keys.Bounds) error {
 		return errors.Wrap(d.failUnlessDamage(err), "excising")
 	}
 	d.compactor.resume()
+	d.reclaimer.written.Ring()
 	return d.Err()
 }
 

@@ -42,8 +42,8 @@ type Options struct {
 	IngestBytes   int    // The least that is worth ingesting. Zero is 4 MiB.
 	Disks         int    // How many share the process's cores and its limit on open files. Zero is one.
 	Compactions   int    // The most that run at once. Zero is the disk's share of half the cores.
-	// NoDelayedFlush stops Pebble from flushing, ten seconds after a span is deleted,
-	// to get the space back. That flush is the one write that the caller does not make.
+	// NoDelayedFlush stops the flushes and compactions that get space back some time after
+	// a deletion. They are the only writes that no call of the caller's sets off.
 	NoDelayedFlush bool
 	// NoRowTables is for virtual time. Pebble's writer of row tables keeps channels in a global
 	// pool, and the process ends if one passes from one bubble to another.
@@ -67,6 +67,8 @@ type Disk struct {
 	log         *slog.Logger
 	db          *pebble.DB
 	compactor   *compactor
+	reclaimer   reclaimer
+	shedding    atomic.Bool                   // See logFS.
 	flushed     atomic.Bool                   // Pebble has flushed since throttle last looked.
 	usage       atomic.Pointer[vfs.DiskUsage] // Nil until MeasureSpace has succeeded.
 	options     *pebble.Options
@@ -93,6 +95,7 @@ func Open(o Options) (*Disk, error) {
 func newDisk(o Options) *Disk {
 	d := &Disk{FS: o.FS, Dir: o.Dir, log: o.Logger, latch: newLatch(), compactor: newCompactor(), ingestBytes: cmp.Or(o.IngestBytes, 4<<20)}
 	d.noRowTables = o.NoRowTables
+	d.reclaimer.written = base.NewBell()
 	d.IngestEnded = base.NewBell()
 	d.suspects = suspects{DamageMet: base.NewBell(), reports: map[string]int{}}
 	return d
@@ -135,6 +138,9 @@ func (d *Disk) open(o Options) (err error) {
 	}
 	d.count.Store(0) // Opening has flushed what was queued before.
 	d.recentLogs.sync()
+	if !o.ReadOnly && !o.NoDelayedFlush {
+		d.startReclaimer()
+	}
 	return d.Err()
 }
 
@@ -153,8 +159,9 @@ func lockName(o Options) (string, error) {
 
 func (d *Disk) pebbleOptions(o Options) *pebble.Options {
 	memTableBytes, cacheBytes := o.memory()
+	files := guardedFS{FS: logFS{FS: o.FS, shedding: &d.shedding}, disk: d}
 	p := &pebble.Options{
-		FS:                          &latchedFS{FS: measuredFS{FS: guardedFS{FS: o.FS, disk: d}, last: &d.usage}, latch: d.latch},
+		FS:                          &latchedFS{FS: measuredFS{FS: files, last: &d.usage}, latch: d.latch},
 		Lock:                        d.lock,
 		ReadOnly:                    o.ReadOnly,
 		FormatMajorVersion:          pebbleFormat,
@@ -215,6 +222,7 @@ func (d *Disk) Close() (err error) {
 
 func (d *Disk) close() error {
 	var err error
+	d.reclaimer.close()
 	d.iters.expire()
 	if d.db != nil {
 		err = d.db.Close()

@@ -23,14 +23,18 @@ func (d *Disk) Tables() ([]Table, error) {
 	levels, err := d.db.SSTables()
 	var all []Table
 	for _, t := range slices.Concat(levels...) {
-		bounds := keys.Bounds{Start: t.Smallest.UserKey, End: t.Largest.UserKey}
-		if !t.Largest.IsExclusiveSentinel() {
-			bounds.End = successor(bounds.End)
-		}
-		path := d.FS.PathJoin(d.Dir, tableName(uint64(t.BackingSSTNum)))
-		all = append(all, Table{Path: path, Bounds: bounds, number: t.FileNum})
+		all = append(all, d.tableOf(t))
 	}
 	return all, err
+}
+
+func (d *Disk) tableOf(t pebble.SSTableInfo) Table {
+	bounds := keys.Bounds{Start: t.Smallest.UserKey, End: t.Largest.UserKey}
+	if !t.Largest.IsExclusiveSentinel() {
+		bounds.End = successor(bounds.End)
+	}
+	path := d.FS.PathJoin(d.Dir, tableName(uint64(t.BackingSSTNum)))
+	return Table{Path: path, Bounds: bounds, number: t.FileNum}
 }
 
 // successor returns the least key after key.

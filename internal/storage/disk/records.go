@@ -55,6 +55,7 @@ func (d *Disk) Write(b Batch, sync bool) error {
 	var err error
 	if !sync {
 		d.throttle()
+		d.reclaimer.noteBatch(b)
 		err = d.db.Apply(b.Batch, pebble.NoSync)
 		d.iters.writes.Add(1)
 	} else {
@@ -70,6 +71,7 @@ func (d *Disk) Write(b Batch, sync bool) error {
 // StartSync commits b and starts to sync. The caller must call its SyncWait.
 func (d *Disk) StartSync(b Batch) error {
 	d.throttle()
+	d.reclaimer.noteBatch(b)
 	defer d.iters.writes.Add(1)
 	_ = b.LogData(nil, nil) // Pebble skips an empty batch.
 	return d.db.ApplyNoSyncWait(b.Batch, pebble.Sync)
