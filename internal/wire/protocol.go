@@ -11,7 +11,7 @@ import (
 // understood it would part from those that did not.
 //
 // Protocol 2 adds the machine's name, digests of commands, fingerprints of errors
-// in receipts, and conditional changes of the policy.
+// in receipts, conditional changes of the policy, and compressed frames of snapshots.
 const (
 	OldestProtocol = 1
 	NewestProtocol = 2

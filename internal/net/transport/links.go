@@ -17,6 +17,7 @@ import (
 type Roster interface {
 	Identity
 	Addr(node rangedesc.NodeID) (addr string, known bool)
+	Node(node rangedesc.NodeID) (info wire.NodeInfo, known bool)
 	// Lost says that the link to a node has broken or could not be made.
 	Lost(node rangedesc.NodeID, why error)
 }
@@ -126,7 +127,7 @@ func (l *Links) connectAndSend(node rangedesc.NodeID, k *link) error {
 	defer sendingData.Wait()
 	up, down := context.WithCancel(l.ctx)
 	defer down()
-	k.set(stream, addr, &snapshotRoute{links: l, addr: addr, life: up})
+	k.set(stream, addr, &snapshotRoute{links: l, addr: addr, life: up, protocol: peer.Newest})
 	defer k.set(nil, "", nil)
 	sendingData.Go(func() { l.sendData(up, node, addr, k.data) })
 	return l.send(up, stream, &peer, k.control)

@@ -79,6 +79,8 @@ func (s *Server) accept(lane Lane, stream wire.Stream, isNode bool) {
 	switch {
 	case lane == SnapshotLane && err != nil:
 		_ = stream.Send(wire.Encode(&wire.SnapshotReply{Error: wire.EncodeError(err)})) // The stream ends either way.
+	case lane == SnapshotLane && peer.Newest >= compressionProtocol:
+		serveSnapshot(s.handler, expandingStream{stream, memoryOf(stream)})
 	case lane == SnapshotLane:
 		serveSnapshot(s.handler, stream)
 	case err != nil:

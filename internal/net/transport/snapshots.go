@@ -37,7 +37,17 @@ func (l *Links) Snapshot(ctx context.Context, to rangedesc.NodeID) (wire.Stream,
 		return nil, err
 	}
 	_ = stream.Send(greeting(l.roster, to, nil)) // The next use of the stream says why it failed.
-	return stream, nil
+	if route.protocol < compressionProtocol {
+		return stream, nil
+	}
+	return compressingStream{Stream: stream, Recycler: memoryOf(stream), distant: l.distant(to)}, nil
+}
+
+// distant reports whether a node is in another locality than this one.
+func (l *Links) distant(node rangedesc.NodeID) bool {
+	here, _ := l.roster.Node(l.self)
+	there, _ := l.roster.Node(node)
+	return here.Locality != there.Locality
 }
 
 func (l *Links) snapshotToSelf() (wire.Stream, error) {
@@ -58,6 +68,8 @@ type snapshotRoute struct {
 	links *Links
 	addr  string
 	life  context.Context
+	// protocol is the newest in the node's greeting. If the node restarts, the link goes down.
+	protocol uint32
 
 	mu     sync.Mutex
 	latest *snapshotConn
