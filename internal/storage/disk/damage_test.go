@@ -30,9 +30,9 @@ func flush(t *testing.T, d *Disk) {
 
 func setKeys(t *testing.T, d *Disk, numbers ...int) {
 	t.Helper()
-	b := d.Batch()
+	b, padding := d.Batch(), noise(1000) // It does not compress, so spoil can find the values.
 	for _, i := range numbers {
-		b.Put(dataKey(i), fmt.Appendf(nil, "<%03d>%1000s", i, ""))
+		b.Put(dataKey(i), fmt.Appendf(nil, "<%03d>%s", i, padding(i)))
 	}
 	check(t, d.Write(b, true))
 }

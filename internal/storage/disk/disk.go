@@ -14,8 +14,6 @@ import (
 
 	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2"
-	"github.com/cockroachdb/pebble/v2/bloom"
-	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/rangekit/rangekit/internal/base"
@@ -186,10 +184,7 @@ func (d *Disk) pebbleOptions(o Options) *pebble.Options {
 	}
 	p.TargetFileSizes[0] = tableBytes
 	for i := range p.Levels {
-		p.Levels[i] = pebble.LevelOptions{
-			BlockSize: 32 << 10, IndexBlockSize: 256 << 10, FilterPolicy: bloom.FilterPolicy(10),
-			Compression: func() *sstable.CompressionProfile { return sstable.NoCompression },
-		}
+		p.Levels[i] = levelOptions()
 	}
 	p.EnsureDefaults()
 	return p

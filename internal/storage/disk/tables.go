@@ -29,6 +29,7 @@ type Tables struct {
 	starts   [][]byte       // Where the closed tables start. The goroutine of closing owns it.
 	kind     byte           // The first byte of the keys that Fit last opened a table for, or zero.
 	room     int            // How many more bytes Fit lets into the open table.
+	block    int            // The size of the next table's blocks.
 	reserved bool           // It holds the disk's ingest slot.
 	first    bool           // It has priority for that slot: see GoFirst.
 	closing  errgroup.Group // Full tables are synced while the next one fills.
@@ -50,7 +51,7 @@ func (d *Disk) Large(size int) bool { return size >= d.ingestBytes }
 
 // NewTables returns an empty write, which the caller must Discard.
 func (d *Disk) NewTables(source Source) *Tables {
-	t := &Tables{disk: d, source: source, name: rand.Uint64()}
+	t := &Tables{disk: d, source: source, name: rand.Uint64(), block: blockBytes}
 	t.closing.SetLimit(1)
 	return t
 }
@@ -65,15 +66,23 @@ func (t *Tables) Fit(key, value []byte) (err error) {
 		if len(value) >= largeValue && !t.disk.noRowTables {
 			format = sstable.TableFormatPebblev4
 		}
+		if t.Writer != nil && key[0] == t.kind {
+			t.block = blockBytesAfter(t.Writer, t.capacity()-t.room)
+		}
 		err = t.open(format)
 		t.kind = key[0]
-		t.room = tableBytes
-		if t.source == Flushed {
-			t.room *= 2 // So that most flushes make only one table.
-		}
+		t.room = t.capacity()
 	}
 	t.room -= len(key) + len(value)
 	return err
+}
+
+// capacity is how many bytes of keys and values Fit lets into a table.
+func (t *Tables) capacity() int {
+	if t.source == Flushed {
+		return 2 * tableBytes // So that most flushes make only one table.
+	}
+	return tableBytes
 }
 
 // Next ends the open table, if there is one, and opens another, of any size.
@@ -92,7 +101,9 @@ func (t *Tables) open(format sstable.TableFormat) error {
 		return err
 	}
 	t.paths = append(t.paths, path)
-	t.Writer = sstable.NewWriter(d.newTableFile(f, t.source == Received), d.options.MakeWriterOptions(0, format))
+	options := d.options.MakeWriterOptions(0, format)
+	options.BlockSize = t.block
+	t.Writer = sstable.NewWriter(d.newTableFile(f, t.source == Received), options)
 	return nil
 }
 
