@@ -8,10 +8,15 @@ import (
 )
 
 const (
-	// garbageShare is how much of what a compaction reads must be garbage for it to be worth
-	// making. So it rewrites no more for each byte that it frees than Pebble's own do. It is
-	// under a tenth, so that an estimate's error does not leave more than that.
-	garbageShare = 1.0 / 12
+	// idleShare is how much of what a compaction reads must be garbage for an idle disk to make
+	// it. It is under a tenth, so that an estimate's error does not leave more than that.
+	idleShare = 1.0 / 12
+	// activeShare is the same for a disk that is being written, where garbage keeps coming. At
+	// idleShare it would rewrite a dozen bytes for each that is overwritten.
+	activeShare = 1.0 / 3
+	// spanBytes is the size at which a span ends. A compaction cannot be stopped, so a larger one
+	// would hold up those that new writes need, and Close.
+	spanBytes = 512 << 20
 	// leastGarbage is the least space that is worth any trouble.
 	leastGarbage = 4 << 20
 )
@@ -88,35 +93,38 @@ func totalSize(tables []*stratum) (size float64) {
 }
 
 // worthCompacting allows for all that is beneath s, since a compaction of its keys rewrites that too.
-func (s *stratum) worthCompacting() bool {
+func (s *stratum) worthCompacting(share float64) bool {
 	garbage := s.garbage()
 	for _, older := range s.beneath {
 		garbage += older.garbage()
 	}
-	return garbage >= garbageShare*(s.size+totalSize(s.beneath))
+	return garbage >= share*(s.size+totalSize(s.beneath))
 }
 
-// wastefulSpans returns the spans that are worth compacting, in key order. Neighbours are
+// wastefulSpans returns the spans of which this share is garbage, in key order. Neighbours are
 // joined, since the tables above them would otherwise be rewritten for each.
-func wastefulSpans(tables []*stratum) (spans []keys.Bounds) {
+func wastefulSpans(tables []*stratum, share float64) (spans []keys.Bounds) {
 	apportion(tables)
 	slices.SortFunc(tables, func(a, b *stratum) int { return bytes.Compare(a.Bounds.Start, b.Bounds.Start) })
 	var garbage float64
 	var last *keys.Bounds // The span that the next table may join.
+	var joined float64    // The size of the tables that have joined it.
 	for _, s := range tables {
-		if !s.worthCompacting() {
+		if !s.worthCompacting(share) {
 			if last != nil && !last.Contains(s.Bounds.Start) {
 				last = nil
 			}
 			continue
 		}
 		garbage += s.garbage()
-		if last == nil {
+		if last == nil || joined >= spanBytes {
+			joined = 0
 			spans = append(spans, s.Bounds)
 			last = &spans[len(spans)-1]
 		} else if bytes.Compare(last.End, s.Bounds.End) < 0 {
 			last.End = s.Bounds.End
 		}
+		joined += s.size
 	}
 	if garbage < leastGarbage {
 		return nil

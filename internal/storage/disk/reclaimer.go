@@ -19,6 +19,8 @@ const (
 	reclaimAfter = 10 * time.Second
 	// busyBytes is how much a disk must write in that wait to be left to Pebble's compactions.
 	busyBytes = 10 << 20
+	// idleBytes is how much it may write and still count as idle.
+	idleBytes = 64 << 10
 	// sampleBytes is how much of its new tables one look may read.
 	sampleBytes = 1 << 30
 )
@@ -91,14 +93,19 @@ func (d *Disk) runReclaimer(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		if r.takeBytes() >= busyBytes {
+		written := r.takeBytes()
+		if written >= busyBytes {
 			continue
 		}
-		again, err := d.reclaim(ctx)
+		active, share := written > idleBytes, idleShare
+		if active {
+			share = activeShare
+		}
+		again, err := d.reclaim(ctx, share)
 		if err != nil && ctx.Err() == nil {
 			d.log.Debug("space cannot be reclaimed", errs.Attr(err))
 		}
-		if again {
+		if again || active {
 			continue
 		}
 		select {
@@ -109,8 +116,9 @@ func (d *Disk) runReclaimer(ctx context.Context) {
 	}
 }
 
-// reclaim takes one step, and reports whether another is needed even if nothing more is written.
-func (d *Disk) reclaim(ctx context.Context) (again bool, _ error) {
+// reclaim takes one step towards leaving less than this share of garbage. It reports whether
+// another is needed even if nothing more is written.
+func (d *Disk) reclaim(ctx context.Context, share float64) (again bool, _ error) {
 	if d.Damaged() { // Compactions would fail. The removal of the damage is a write.
 		return false, nil
 	}
@@ -118,7 +126,7 @@ func (d *Disk) reclaim(ctx context.Context) (again bool, _ error) {
 	if err != nil {
 		return false, err
 	}
-	flush, err := d.worthFlushing(ctx, tables)
+	flush, err := d.worthFlushing(ctx, tables, share/4) // It comes on top of what the tables hide.
 	if err != nil {
 		return false, err
 	}
@@ -132,7 +140,7 @@ func (d *Disk) reclaim(ctx context.Context) (again bool, _ error) {
 	if err != nil {
 		return errors.Is(err, fs.ErrNotExist), err // A compaction has replaced the table.
 	}
-	for _, span := range wastefulSpans(tables) {
+	for _, span := range wastefulSpans(tables, share) {
 		if err := d.db.Compact(ctx, span.Start, span.End, true); err != nil {
 			return false, err
 		}
@@ -144,10 +152,9 @@ func (d *Disk) reclaim(ctx context.Context) (again bool, _ error) {
 	return !complete, nil
 }
 
-// worthFlushing reports whether the write-ahead logs, or what the memtable hides, are a large
-// part of the store. Flushing a trickle of writes for less would only make work for compactions.
-func (d *Disk) worthFlushing(ctx context.Context, tables []*stratum) (bool, error) {
-	const share = garbageShare / 4 // It comes on top of the garbage that tables hide.
+// worthFlushing reports whether the write-ahead logs, or what the memtable hides, are this
+// share of the store. Flushing a trickle of writes for less would only make work for compactions.
+func (d *Disk) worthFlushing(ctx context.Context, tables []*stratum, share float64) (bool, error) {
 	size := totalSize(tables)
 	enough := max(leastGarbage, share*size)
 	logs, err := d.logBytes()

@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"fmt"
 	"log/slog"
 	"sync/atomic"
 	"testing"
@@ -91,6 +92,40 @@ func TestSpaceOfAFewLargeValuesComesBack(t *testing.T) {
 		wantReclaimed(t, d)
 		check(t, d.Close())
 	})
+}
+
+func TestLightWritesPutOffOnlyTheSmallGains(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := openReclaiming(t, vfs.NewMem())
+		writeTables(t, d, 0, loaded, 1, noise(4<<10))
+		writeLightly := func() (megabytes int) {
+			for range 6 {
+				writeBatches(t, d, loaded, loaded+1, 1, noise(2*idleBytes))
+				time.Sleep(reclaimAfter - time.Second)
+			}
+			return bytesOnDisk(t, d) >> 20
+		}
+		writeTables(t, d, 0, loaded, 5, deletions)
+		if got := writeLightly(); got < 24 {
+			t.Errorf("it was compacted to %d MiB for a fifth of garbage", got)
+		}
+		writeBatches(t, d, 0, loaded, 1, deletions)
+		if got := writeLightly(); got > 2 {
+			t.Errorf("%d MiB are left of nothing", got)
+		}
+		check(t, d.Close())
+	})
+}
+
+func TestWastefulSpansAreJoinedUpToASize(t *testing.T) {
+	var run []*stratum
+	for i, deletions := range []float64{1, 1, 1, 0, 1} {
+		bounds := keys.Bounds{Start: []byte{'a' + byte(i)}, End: []byte{'b' + byte(i)}}
+		run = append(run, &stratum{Table: Table{Bounds: bounds}, size: spanBytes / 2, holds: amount{entries: 1}, deletions: deletions})
+	}
+	if got := fmt.Sprintf("%s", wastefulSpans(run, idleShare)); got != "[{a c} {c d} {e f}]" {
+		t.Errorf("got %s", got)
+	}
 }
 
 func TestStoreWithoutGarbageIsLeftAlone(t *testing.T) {
