@@ -33,7 +33,7 @@ func BenchmarkMoveByKindOfValue(b *testing.B) {
 				must(b, client.Relocate(b.Context(), nil, rangedesc.Placement{Voters: []rangedesc.StoreID{rangedesc.StoreID(at + 1)}}))
 			}
 			move()
-			share := float64(tableBytes(b, dirs[at])) / float64(size)
+			share := float64(fileBytes(b, dirs[at], "*.sst")) / float64(size)
 			for b.Loop() {
 				move()
 			}
@@ -98,8 +98,9 @@ func goSource(b *testing.B) (values [][]byte) {
 	return values
 }
 
-func tableBytes(b *testing.B, dir string) (size int64) {
-	paths, err := filepath.Glob(filepath.Join(dir, "*.sst"))
+// fileBytes returns the size of the files in dir itself that match pattern.
+func fileBytes(b *testing.B, dir, pattern string) (size int64) {
+	paths, err := filepath.Glob(filepath.Join(dir, pattern))
 	must(b, err)
 	for _, path := range paths {
 		if info, err := os.Stat(path); err == nil { // A compaction may have removed it.

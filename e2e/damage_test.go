@@ -2,8 +2,10 @@ package e2e_test
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"io/fs"
 	"maps"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -61,14 +63,21 @@ func flipAt(t *testing.T, dir, text string) {
 	}
 }
 
+// noise returns 2,000 bytes that depend on key and do not compress, so that flipAt can find
+// the text beside them.
+func noise(key string) string {
+	data := make([]byte, 2000)
+	_, _ = rand.NewChaCha8(sha256.Sum256([]byte(key))).Read(data) // It never fails.
+	return string(data)
+}
+
 // Each start of a node flushes its writes into new tables, so some starts make a compaction.
 func TestCompactionThatMeetsAFlippedBitCostsOneReplica(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, 1, 1, 1)
 	client, keys := c.nodes[0].Client, numbered(300)
 	check(t, client.Split(t.Context(), keys[100], keys[200]))
-	padding := strings.Repeat("x", 2000)
-	forAll(t, keys, func(key string) error { return errOf(client.Write(t.Context(), request(key, "=<"+key+">"+padding))) })
+	forAll(t, keys, func(key string) error { return errOf(client.Write(t.Context(), request(key, "=<"+key+">"+noise(key)))) })
 	for _, key := range [][]byte{keys[0], keys[100], keys[200]} {
 		place(t, client, string(key), 1, 2, 3)
 	}
@@ -98,7 +107,7 @@ func TestCompactionThatMeetsAFlippedBitCostsOneReplica(t *testing.T) {
 		check(t, ctx.Err())
 		err = client.Relocate(ctx, []byte("k00150"), rangedesc.Placement{Voters: stores{3, 1, 2}})
 	}
-	wantValue(t, client, "k00150", "<k00150>"+padding)
+	wantValue(t, client, "k00150", "<k00150>"+noise("k00150"))
 	for len(halts) > 0 {
 		awaitHalt(t, halts, damaged)
 	}
