@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
@@ -15,6 +16,29 @@ import (
 	"github.com/rangekit/rangekit/kv"
 	"github.com/rangekit/rangekit/rangedesc"
 )
+
+// Real connections reuse the memory of frames, which those in memory do not.
+func TestMoveBetweenLocalitiesKeepsEveryValue(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, 1)
+	o := options(t, 1, c.nodes[0].Addr())
+	o.Locality = "region=far"
+	c.add(o)
+	client, keys := c.nodes[0].Client, numbered(200)
+	value := func(key string) string {
+		if key < string(keys[150]) {
+			return strings.Repeat(key, 3000)
+		}
+		return strings.Repeat(key, 10) + noise(key)
+	}
+	forAll(t, keys, func(key string) error { return errOf(client.Write(t.Context(), request(key, "="+value(key)))) })
+	check(t, client.Split(t.Context(), keys[10])) // The first range fits in one frame.
+	place(t, client, string(keys[0]), 2)
+	place(t, client, string(keys[10]), 2)
+	for _, key := range keys {
+		wantValue(t, client, string(key), value(string(key)))
+	}
+}
 
 // BenchmarkMoveByKindOfValue moves a range between two nodes, and reports the size of the
 // recipient's tables as a share of the values'.
