@@ -105,6 +105,9 @@ func (c Config) clean() (_ Config, err error) {
 		return c, badOption("Options.MachineName", "has %d bytes, and the limit is %d", len(c.MachineName), maxMachineName)
 	case c.CacheBytes < 0:
 		return c, badOption("Options.CacheBytes", "cannot be negative")
+	case c.CacheBytes != 0 && (c.CacheBytes < disk.MinCacheBytes || c.CacheBytes > disk.MaxCacheBytes):
+		return c, badOption("Options.CacheBytes", "is %d bytes, and must be from %d MiB to %d TiB, or zero for the default",
+			c.CacheBytes, disk.MinCacheBytes>>20, disk.MaxCacheBytes>>40)
 	}
 	for i, dir := range c.Dirs {
 		if strings.TrimSpace(dir) == "" {
@@ -198,8 +201,12 @@ func (c Config) advertised(bound string) (string, error) {
 }
 
 func (c Config) diskOptions(env Env, dir string) disk.Options {
-	return disk.Options{
+	o := disk.Options{
 		FS: env.FS, Dir: dir, Logger: c.Logger, CacheBytes: c.CacheBytes, Disks: len(c.Dirs),
 		MemTableBytes: env.MemTableBytes, IngestBytes: env.IngestBytes, NoDelayedFlush: env.NoDelayedFlush, NoRowTables: env.NoRowTables,
 	}
+	if env.NoDelayedFlush { // A simulation must not depend on how many cores it has.
+		o.Compactions = 1
+	}
+	return o
 }

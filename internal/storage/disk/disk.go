@@ -7,14 +7,13 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/errors"
 	"github.com/cockroachdb/pebble/v2"
-	"github.com/cockroachdb/pebble/v2/bloom"
-	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/rangekit/rangekit/internal/base"
@@ -36,12 +35,13 @@ type Options struct {
 	FS            vfs.FS
 	Dir           string
 	Logger        *slog.Logger
-	MemTableBytes uint64 // Zero is 64 MiB.
-	CacheBytes    int64  // Zero is 256 MiB. It includes the memtables.
+	MemTableBytes uint64 // Zero is a quarter of CacheBytes, up to 64 MiB.
+	CacheBytes    int64  // For blocks, beside the memtables. Zero is 256 MiB.
 	IngestBytes   int    // The least that is worth ingesting. Zero is 4 MiB.
-	Disks         int    // How many share the process's limit on open files. Zero is one.
-	// NoDelayedFlush stops Pebble from flushing, ten seconds after a span is deleted,
-	// to get the space back. That flush is the one write that the caller does not make.
+	Disks         int    // How many share the process's cores and its limit on open files. Zero is one.
+	Compactions   int    // The most that run at once. Zero is the disk's share of half the cores.
+	// NoDelayedFlush stops the flushes and compactions that get space back some time after
+	// a deletion. They are the only writes that no call of the caller's sets off.
 	NoDelayedFlush bool
 	// NoRowTables is for virtual time. Pebble's writer of row tables keeps channels in a global
 	// pool, and the process ends if one passes from one bubble to another.
@@ -65,6 +65,8 @@ type Disk struct {
 	log         *slog.Logger
 	db          *pebble.DB
 	compactor   *compactor
+	reclaimer   reclaimer
+	shedding    atomic.Bool                   // See logFS.
 	flushed     atomic.Bool                   // Pebble has flushed since throttle last looked.
 	usage       atomic.Pointer[vfs.DiskUsage] // Nil until MeasureSpace has succeeded.
 	options     *pebble.Options
@@ -91,6 +93,7 @@ func Open(o Options) (*Disk, error) {
 func newDisk(o Options) *Disk {
 	d := &Disk{FS: o.FS, Dir: o.Dir, log: o.Logger, latch: newLatch(), compactor: newCompactor(), ingestBytes: cmp.Or(o.IngestBytes, 4<<20)}
 	d.noRowTables = o.NoRowTables
+	d.reclaimer.written = base.NewBell()
 	d.IngestEnded = base.NewBell()
 	d.suspects = suspects{DamageMet: base.NewBell(), reports: map[string]int{}}
 	return d
@@ -133,6 +136,9 @@ func (d *Disk) open(o Options) (err error) {
 	}
 	d.count.Store(0) // Opening has flushed what was queued before.
 	d.recentLogs.sync()
+	if !o.ReadOnly && !o.NoDelayedFlush {
+		d.startReclaimer()
+	}
 	return d.Err()
 }
 
@@ -150,14 +156,16 @@ func lockName(o Options) (string, error) {
 }
 
 func (d *Disk) pebbleOptions(o Options) *pebble.Options {
+	memTableBytes, cacheBytes := o.memory()
+	files := guardedFS{FS: logFS{FS: o.FS, shedding: &d.shedding}, disk: d}
 	p := &pebble.Options{
-		FS:                          &latchedFS{FS: measuredFS{FS: guardedFS{FS: o.FS, disk: d}, last: &d.usage}, latch: d.latch},
+		FS:                          &latchedFS{FS: measuredFS{FS: files, last: &d.usage}, latch: d.latch},
 		Lock:                        d.lock,
 		ReadOnly:                    o.ReadOnly,
 		FormatMajorVersion:          pebbleFormat,
 		Logger:                      pebbleLogger{o.Logger},
-		CacheSize:                   256 << 20,
-		MemTableSize:                64 << 20,
+		CacheSize:                   cacheBytes,
+		MemTableSize:                memTableBytes,
 		MemTableStopWritesThreshold: 4,
 		L0CompactionThreshold:       8,
 		L0StopWritesThreshold:       stallSublevels,
@@ -165,24 +173,18 @@ func (d *Disk) pebbleOptions(o Options) *pebble.Options {
 		FlushDelayDeleteRange:       10 * time.Second, // So that a removed replica's space comes back.
 		EventListener:               d.newListener(),
 	}
+	compactions := cmp.Or(o.Compactions, compactionsFor(runtime.GOMAXPROCS(0), o.Disks))
+	p.CompactionConcurrencyRange = func() (lower, upper int) { return 1, compactions }
+	p.Experimental.L0CompactionConcurrency = sublevelsPerCompaction
 	p.Experimental.CompactionScheduler = d.compactor
 	p.Experimental.DisableIngestAsFlushable = d.noQueue.Load
 	p.Experimental.SpanPolicyFunc = endTablesByKind
-	if o.MemTableBytes != 0 {
-		p.MemTableSize = o.MemTableBytes
-	}
-	if o.CacheBytes != 0 {
-		p.CacheSize = o.CacheBytes
-	}
 	if o.NoDelayedFlush {
 		p.FlushDelayDeleteRange = 0
 	}
 	p.TargetFileSizes[0] = tableBytes
 	for i := range p.Levels {
-		p.Levels[i] = pebble.LevelOptions{
-			BlockSize: 32 << 10, IndexBlockSize: 256 << 10, FilterPolicy: bloom.FilterPolicy(10),
-			Compression: func() *sstable.CompressionProfile { return sstable.NoCompression },
-		}
+		p.Levels[i] = levelOptions()
 	}
 	p.EnsureDefaults()
 	return p
@@ -215,6 +217,7 @@ func (d *Disk) Close() (err error) {
 
 func (d *Disk) close() error {
 	var err error
+	d.reclaimer.close()
 	d.iters.expire()
 	if d.db != nil {
 		err = d.db.Close()
