@@ -27,7 +27,7 @@ var layers = []string{
 	"e2e", "cmd/rangekit", "statuspage", "kv", "rangetest", "recovery", ".",
 	"internal/testing/memnet", "internal/node", "internal/node/metrics", "internal/node/upkeep", "internal/node/admin", "internal/cluster/route",
 	"internal/cluster", "internal/net/transport",
-	"internal/storage/store", "internal/storage/records", "internal/storage/snap", "internal/storage/apply", "internal/storage/engine",
+	"internal/storage/store", "internal/storage/budget", "internal/storage/records", "internal/storage/snap", "internal/storage/apply", "internal/storage/engine",
 	"internal/storage/raftlog", "internal/testing/disktest", "internal/storage/disk", "internal/storage/lineage", "internal/wire",
 	"examples/storagenode", "replica/raftgroup/grouptest", "replica/raftgroup", "replica/raftgroup/internal/record",
 	"scatter", "internal/cluster/placement", "learner", "replica",

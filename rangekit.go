@@ -64,7 +64,7 @@ type Options struct {
 	// each store. It defaults to 2 GiB, and falls to 64 MiB while the store serves
 	// requests. Default deadlines allow for the lowest rate of any live node.
 	SnapshotRate int64
-	// CacheBytes is each store's block cache: at least 4 MiB, and 256 MiB by default.
+	// CacheBytes is each store's block cache, 256 MiB by default. Less than 4 MiB counts as that.
 	// Its memtables take half as much again, up to 128 MiB. docs/limits.md lists all of
 	// a store's memory.
 	CacheBytes int64

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -25,17 +26,20 @@ import (
 func pebbleOptions() *pebble.Options {
 	o := &pebble.Options{
 		FormatMajorVersion:          pebble.FormatTableFormatV6,
-		CacheSize:                   256 * mib,
+		CacheSize:                   (256 + 2*64) * mib, // With room for two memtables.
+		L0CompactionThreshold:       8,
 		MemTableSize:                64 * mib,
 		MemTableStopWritesThreshold: 4,
 		L0StopWritesThreshold:       40,
 		LBaseMaxBytes:               512 * mib,
 	}
+	o.CompactionConcurrencyRange = func() (lower, upper int) { return 1, min(max(runtime.GOMAXPROCS(0)/2, 1), 8) }
+	o.Experimental.L0CompactionConcurrency = 5
 	o.TargetFileSizes[0] = 16 * mib
 	for i := range o.Levels {
 		o.Levels[i] = pebble.LevelOptions{
-			BlockSize: 32 * kib, IndexBlockSize: 256 * kib, FilterPolicy: bloom.FilterPolicy(10),
-			Compression: func() *sstable.CompressionProfile { return sstable.NoCompression },
+			BlockSize: 16 * kib, IndexBlockSize: 256 * kib, FilterPolicy: bloom.FilterPolicy(10),
+			Compression: func() *sstable.CompressionProfile { return sstable.FastestCompression },
 		}
 	}
 	o.EnsureDefaults()

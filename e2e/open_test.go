@@ -22,8 +22,7 @@ func TestBadOptionsTouchNoDirectory(t *testing.T) {
 		"Options.Join has":    func(o *rangekit.Options) { o.Join = []string{"127.0.0.1:port"} },
 		"Options.Locality":    func(o *rangekit.Options) { o.Locality = "europe" },
 		"cannot be negative":  func(o *rangekit.Options) { o.CacheBytes = -1 },
-		"must be from 4 MiB":  func(o *rangekit.Options) { o.CacheBytes = 256 },
-		"to 16 TiB":           func(o *rangekit.Options) { o.CacheBytes = 1 << 62 },
+		"the limit is 16 TiB": func(o *rangekit.Options) { o.CacheBytes = 1 << 62 },
 		"call Init once":      func(*rangekit.Options) {},
 	} {
 		o := options(t, 1)

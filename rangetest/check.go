@@ -223,6 +223,7 @@ func read(s *store.Store, desc rangedesc.Descriptor) (*image, error) {
 	if err = cmp.Or(err, decoder.End()); err != nil {
 		return nil, errors.Wrapf(err, "the data on %v does not match its size", s.ID())
 	}
+	m.Applied.Stats = decoder.Counted().Replicated()
 	return m, nil
 }
 

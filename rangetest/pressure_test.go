@@ -160,7 +160,7 @@ func TestMovesAreNotPacedForRequestsThatHaveEnded(t *testing.T) {
 	runGuest(t, rangetest.Options{}, func(t *testing.T, g *guest) {
 		wait := func() time.Duration {
 			began := time.Now()
-			for range 3 {
+			for range 30 {
 				g.must(g.InnerStore(1).WaitToMove(t.Context()))
 			}
 			return time.Since(began)

@@ -105,9 +105,10 @@ func (c Config) clean() (_ Config, err error) {
 		return c, badOption("Options.MachineName", "has %d bytes, and the limit is %d", len(c.MachineName), maxMachineName)
 	case c.CacheBytes < 0:
 		return c, badOption("Options.CacheBytes", "cannot be negative")
-	case c.CacheBytes != 0 && (c.CacheBytes < disk.MinCacheBytes || c.CacheBytes > disk.MaxCacheBytes):
-		return c, badOption("Options.CacheBytes", "is %d bytes, and must be from %d MiB to %d TiB, or zero for the default",
-			c.CacheBytes, disk.MinCacheBytes>>20, disk.MaxCacheBytes>>40)
+	case c.CacheBytes > disk.MaxCacheBytes:
+		return c, badOption("Options.CacheBytes", "is %d bytes, and the limit is %d TiB", c.CacheBytes, disk.MaxCacheBytes>>40)
+	case c.CacheBytes != 0:
+		c.CacheBytes = max(c.CacheBytes, disk.MinCacheBytes)
 	}
 	for i, dir := range c.Dirs {
 		if strings.TrimSpace(dir) == "" {

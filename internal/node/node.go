@@ -186,12 +186,18 @@ func (n *Node) assemble(c Config, env Env, volumes []*volume) (err error) {
 	n.operator = &admin.Operator{Router: n.Router, SplitKey: c.SplitKey, Events: c.Events, OnStep: env.OnStep, Logger: n.log}
 	n.upkeep = upkeep.New(n.Router, n.operator, c.Manual, n.log)
 	env.Tuning.SnapshotRate = cmp.Or(c.SnapshotRate, env.Tuning.SnapshotRate)
+	var maxRangeBytes func() int64
+	if !c.Manual {
+		maxRangeBytes = func() int64 { return cluster.Effective(directory.Record().Policy).MaxRangeBytes }
+	}
 	for _, v := range volumes {
 		s, err := store.Open(store.Config{
 			Disk: v.Disk, Ident: v.ident, Machine: c.Machine, Peers: n.links.Sender(), Liveness: directory,
 			Watcher: n.upkeep, Events: c.Events, Logger: n.log, Tuning: env.Tuning,
 			Token: hello.Token, Vetted: n.vetted, SlowestClock: n.monitor.SlowestClock,
-			DeadAfter: func() time.Duration { return cluster.Effective(directory.Record().Policy).DeadAfter },
+			Protocol:      func() uint32 { return directory.Record().Protocol },
+			MaxRangeBytes: maxRangeBytes,
+			DeadAfter:     func() time.Duration { return cluster.Effective(directory.Record().Policy).DeadAfter },
 		})
 		if err != nil {
 			return v.fault(err)

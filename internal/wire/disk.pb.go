@@ -56,11 +56,14 @@ type LogRecord struct {
 	Entries []raftgroup.Entry
 }
 
-// Stats are a range's exact sizes.
+// Stats are a range's sizes. Replicas agree only on ReceiptBytes, which is exact.
 type Stats struct {
-	// Bytes is the length of the state machine's keys and values.
+	// Bytes is the length of the state machine's keys and values, give or take Doubt.
 	Bytes        int64
 	ReceiptBytes int64
+	Doubt        int64
+	// Largest is at least the length of any one key with its value, or zero if that is unknown.
+	Largest int64
 }
 
 // Applied is written with the effects of each run of entries.
@@ -553,6 +556,16 @@ func (m *Stats) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if m.Largest != 0 {
+		i = encodeVarintDisk(dAtA, i, uint64(m.Largest))
+		i--
+		dAtA[i] = 0x20
+	}
+	if m.Doubt != 0 {
+		i = encodeVarintDisk(dAtA, i, uint64(m.Doubt))
+		i--
+		dAtA[i] = 0x18
+	}
 	if m.ReceiptBytes != 0 {
 		i = encodeVarintDisk(dAtA, i, uint64(m.ReceiptBytes))
 		i--
@@ -2030,6 +2043,12 @@ func (m *Stats) Size() (n int) {
 	if m.ReceiptBytes != 0 {
 		n += 1 + sovDisk(uint64(m.ReceiptBytes))
 	}
+	if m.Doubt != 0 {
+		n += 1 + sovDisk(uint64(m.Doubt))
+	}
+	if m.Largest != 0 {
+		n += 1 + sovDisk(uint64(m.Largest))
+	}
 	return n
 }
 
@@ -3293,6 +3312,44 @@ func (m *Stats) Unmarshal(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.ReceiptBytes |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 3:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Doubt", wireType)
+			}
+			m.Doubt = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowDisk
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Doubt |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 4:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Largest", wireType)
+			}
+			m.Largest = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowDisk
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Largest |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}

@@ -11,7 +11,8 @@ import (
 // understood it would part from those that did not.
 //
 // Protocol 2 adds the machine's name, digests of commands, fingerprints of errors
-// in receipts, conditional changes of the policy, and compressed frames of snapshots.
+// in receipts, conditional changes of the policy, snapshots whose size is an estimate,
+// and snapshots that are compressed.
 const (
 	OldestProtocol = 1
 	NewestProtocol = 2

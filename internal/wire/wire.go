@@ -95,12 +95,3 @@ func Receive(s Stream, m Message) error {
 	}
 	return m.Unmarshal(frame)
 }
-
-// Add returns the sum of two stats.
-func (s Stats) Add(o Stats) Stats { return Stats{s.Bytes + o.Bytes, s.ReceiptBytes + o.ReceiptBytes} }
-
-// Sub returns s less o.
-func (s Stats) Sub(o Stats) Stats { return Stats{s.Bytes - o.Bytes, s.ReceiptBytes - o.ReceiptBytes} }
-
-// Total is all that a snapshot carries.
-func (s Stats) Total() int64 { return s.Bytes + s.ReceiptBytes }

@@ -70,6 +70,9 @@ func (o *Operator) trace(r *store.Range, kind string, opts learner.Options) *tra
 		t.next(step)
 		t.proposed = t.proposed || step != learner.StepCheck
 		t.added = t.added || step == learner.StepAdd
+		if step != learner.StepCheck && step != learner.StepFill {
+			r.FlushAhead(ctx)
+		}
 		if o.OnStep != nil {
 			o.OnStep(ctx, r.Store().ID(), r.ID(), step)
 		}

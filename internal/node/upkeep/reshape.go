@@ -41,6 +41,8 @@ func (p *planner) reshape(r *store.Range, cuts [][]byte) *task {
 		t.run = func(ctx context.Context) error {
 			return p.operate(ctx, r, wire.KindSplit, wire.Admin{Keys: cuts}, "policy", size)
 		}
+	case r.Unsized():
+		return nil
 	case oversized(r, policy.MaxRangeBytes) && size != state.unsplittable:
 		t.run = func(ctx context.Context) error { return p.halve(ctx, r, policy.MaxRangeBytes) }
 	case size >= policy.MinRangeBytes || len(desc.Span.End) == 0 || state.manualEndAt == desc.Generation+1:

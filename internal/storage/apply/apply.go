@@ -50,9 +50,10 @@ func (e *StorageError) Unwrap() error { return e.Err }
 type Range struct {
 	Desc   rangedesc.Descriptor
 	Frozen bool
-	// Applied is current, except that Stats.Bytes is as of the last flush.
+	// Applied is current, except that the size of the data is as of the last flush.
 	Applied wire.Applied
 	overlay overlay
+	recent  recent // Any goroutine may use it.
 
 	// Commands counts those that it has been given. Any goroutine may read it.
 	Commands atomic.Int64
@@ -104,6 +105,7 @@ func (a *Applier) Run(r *Range, entries []*raftpb.Entry, results func(i int) []R
 		}
 		checksum = a.entry.Checksum
 	}
+	r.recent.publish(r.overlay.lists[fresh])
 	return n, checksum, nil
 }
 

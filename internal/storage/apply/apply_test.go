@@ -47,7 +47,7 @@ func TestStorageErrorIsLatchedWhateverTheMachineDoes(t *testing.T) {
 				return nil, use(rw)
 			}
 			reads.On()
-			asked := b.ask()
+			asked := b.ask(rangedesc.Span{})
 			_, ran := b.run(commands(put("k", "", "")))
 			for _, err := range []error{asked, ran} {
 				if _, ok := errors.AsType[*StorageError](err); !ok || b.Applied.Last != before {
@@ -98,7 +98,7 @@ func TestCommandIsCheckedAgainstTheRangeAsItApplies(t *testing.T) {
 			t.Errorf("command %d gave %v, want %v", i, results[i].Err, want)
 		}
 	}
-	if string(results[0].Value) != "first" || b.stats(rangedesc.Span{}) != before {
+	if string(results[0].Value) != "first" || b.stats(rangedesc.Span{}) != before.Replicated() {
 		t.Errorf("the repeat gave %q, and the disk went from %+v to %+v", results[0].Value, before, b.stats(rangedesc.Span{}))
 	}
 }
@@ -118,7 +118,7 @@ func TestReceiptExpiresByTheTimeOfTheSweep(t *testing.T) {
 		b.Frozen = step.frozen
 		b.mustRun(wire.Entry{Time: 100 + step.after, Sweep: true})
 		b.Frozen = false
-		if got := write("second"); got != step.want || b.Applied.Stats != b.stats(rangedesc.Span{}) {
+		if got := write("second"); got != step.want || b.Applied.Stats.Replicated() != b.stats(rangedesc.Span{}) {
 			t.Errorf("after %+v the write gave %q, with %+v", step, got, b.Applied.Stats)
 		}
 	}

@@ -21,29 +21,35 @@ import (
 // one before, where a write by itself costs two searches from the top. With enough
 // of them, they make a table of their own and need no memtable at all.
 type Flush struct {
-	Applied wire.Applied // Stats.Bytes is as of the previous flush until Write updates it.
+	Applied wire.Applied // Its size is as of the previous flush until Write updates it.
 
 	disk   *disk.Disk
 	id     rangedesc.RangeID
 	span   rangedesc.Span
 	writes writeList
+	ledger ledger
 }
 
 // StartFlush returns the flush of all that has been applied. It must be written
 // and passed to Flushed before the next is started.
 func (r *Range) StartFlush() *Flush {
+	r.recent.startFlush()
 	return &Flush{Applied: r.Applied, disk: r.overlay.disk, id: r.Desc.RangeID, span: r.Desc.Span, writes: r.overlay.startFlush()}
 }
 
-// Flushed frees the writes that f has put on the disk, and takes its count of bytes.
+// Flushed frees the writes that f has put on the disk, and takes its size.
 func (r *Range) Flushed(f *Flush) {
+	r.recent.endFlush()
 	r.overlay.endFlush()
-	r.Applied.Stats.Bytes = f.Applied.Stats.Bytes
+	receipts := r.Applied.Stats.ReceiptBytes
+	r.Applied.Stats = f.Applied.Stats
+	r.Applied.Stats.ReceiptBytes = receipts
 }
 
 // Write makes one atomic write. It may run while the range applies more entries.
 // After an error nothing was written, or the disk has failed. The replica must halt.
 func (f *Flush) Write(ctx context.Context, e *engine.Engine) (err error) {
+	f.ledger = newLedger(f.Applied.Stats, f.writes.spans == 0)
 	if f.writes.spans == 0 && e.WorthIngesting(f.writes.bytes) {
 		err = f.writeTables(ctx, e)
 	} else {
@@ -54,6 +60,9 @@ func (f *Flush) Write(ctx context.Context, e *engine.Engine) (err error) {
 	}
 	return nil
 }
+
+// Largest returns the length of the longest key, with its value, that it has written.
+func (f *Flush) Largest() int64 { return f.ledger.largest }
 
 func (f *Flush) writeBatch(e *engine.Engine) (err error) {
 	b := f.disk.BatchOfSize(f.writes.bytes + 1<<8)
@@ -66,6 +75,7 @@ func (f *Flush) writeBatch(e *engine.Engine) (err error) {
 	if err != nil {
 		return errs.Join(err, b.Close())
 	}
+	f.Applied.Stats = f.ledger.closing()
 	b.PutRecord(keys.Applied.Of(f.id), &f.Applied)
 	return e.Write(b)
 }
@@ -88,22 +98,11 @@ func (f *Flush) writeTables(ctx context.Context, e *engine.Engine) error {
 	if err := t.Next(); err != nil {
 		return err
 	}
+	f.Applied.Stats = f.ledger.closing()
 	if err := t.Set(keys.Applied.Of(f.id), wire.Encode(&f.Applied)); err != nil {
 		return err
 	}
 	return e.Ingest(ctx, t)
-}
-
-// replace subtracts from the range's size a stored key that a write overwrites or deletes.
-func (f *Flush) replace(key []byte, valueLen int) {
-	f.Applied.Stats.Bytes -= Count(key, valueLen).Bytes
-}
-
-// keep adds to the range's size what w stores.
-func (f *Flush) keep(w write) {
-	if w.kind == set {
-		f.Applied.Stats.Bytes += Count(w.key(), len(w.value())).Bytes
-	}
 }
 
 // sorted accounts for the last write of each key and passes it to add, in order of key.
@@ -117,7 +116,7 @@ func (f *Flush) sorted(add func(write) error) (err error) {
 	// writes fall in each block, SeekGE is faster, as it goes on from the previous key.
 	const manyWrites, bytesApart = 4096, 2 << 10
 	find := old.SeekPrefixGE
-	if n := int64(f.writes.count); n >= manyWrites && f.Applied.Stats.Bytes <= n*bytesApart {
+	if n := int64(f.writes.count) / f.ledger.every; n >= manyWrites && f.Applied.Stats.Bytes <= n*bytesApart {
 		find = func(key []byte) bool { return old.SeekGE(key) && bytes.Equal(old.Key(), key) }
 	}
 	var group [64]write
@@ -127,10 +126,10 @@ func (f *Flush) sorted(add func(write) error) (err error) {
 			group[i] = f.writes.at(k.place)
 		}
 		for _, w := range group[:len(order)] {
-			f.keep(w)
-			if w.isData() && find(w.key()) {
+			f.ledger.keep(w)
+			if w.isData() && f.ledger.samples() && find(w.key()) {
 				value := old.LazyValue()
-				f.replace(w.key(), value.Len())
+				f.ledger.replace(w.key(), value.Len())
 			}
 			if err := cmp.Or(old.Error(), add(w)); err != nil {
 				return err
@@ -154,7 +153,7 @@ func (f *Flush) addInOrder(b disk.Batch) (err error) {
 				replaced.End = append(w.key(), 0)
 			}
 			err = disk.Scan(replay, replaced, func(key, value []byte) bool {
-				f.replace(key, len(value))
+				f.ledger.replace(key, len(value))
 				return true
 			})
 		}
@@ -162,7 +161,7 @@ func (f *Flush) addInOrder(b disk.Batch) (err error) {
 		if err != nil {
 			return err
 		}
-		f.keep(w)
+		f.ledger.keep(w)
 	}
 	return b.Apply(replay, nil)
 }

@@ -1,6 +1,8 @@
 package apply
 
 import (
+	"math"
+
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/rangekit/rangekit/internal/errs"
@@ -13,28 +15,53 @@ import (
 // Count returns what one stored key and its value add to a range's stats.
 func Count(key []byte, valueLen int) wire.Stats {
 	if keys.Kind(key[0]) == keys.Data {
-		return wire.Stats{Bytes: int64(len(key) - 1 + valueLen)}
+		size := int64(len(key) - 1 + valueLen)
+		return wire.Stats{Bytes: size, Largest: size}
 	}
 	return wire.Stats{ReceiptBytes: int64(len(key) + valueLen)}
 }
 
-// Divide returns the stats of each part of a split, whose sum is whole.
+// mostRead is how much of a range's data a split reads, since its writes wait meanwhile.
+// Each key is taken to cost keyCost more than its bytes.
+const mostRead, keyCost = 1 << 20, 64
+
+// Divide returns the stats of each part of a split.
 //
 // It reads from both ends at the same pace and gets the part where they meet by
-// subtraction. So cutting a small piece off a large range costs only the piece.
+// subtraction. So cutting a small piece off a large range costs only the piece. The data
+// of parts that are too large to read is estimated. Receipts never are.
 func Divide(d *disk.Disk, whole wire.Stats, parts []rangedesc.Span) (stats []wire.Stats, err error) {
 	stats = make([]wire.Stats, len(parts))
-	for i, total := range [...]wire.Stats{{ReceiptBytes: whole.ReceiptBytes}, {Bytes: whole.Bytes}} {
-		if total.Total() == 0 {
+	data := whole
+	data.ReceiptBytes = 0
+	divisions := [...]division{
+		{rest: wire.Stats{ReceiptBytes: whole.ReceiptBytes}, kind: keys.ReceiptsIn, limit: math.MaxInt64},
+		{rest: data, kind: keys.DataIn, limit: mostRead},
+	}
+	for _, v := range divisions {
+		if v.rest.Most() == 0 {
 			continue
 		}
-		bounds := func(part int) keys.Bounds { return keys.In(parts[part])[i] }
-		if err := divide(d, total, stats, bounds); err != nil {
+		v.disk, v.parts, v.stats = d, parts, stats
+		if err := v.run(); err != nil {
 			return nil, &StorageError{err}
 		}
 	}
 	return stats, nil
 }
+
+// division shares one kind of a range's keys out among the parts of a split.
+type division struct {
+	disk  *disk.Disk
+	parts []rangedesc.Span
+	kind  func(rangedesc.Span) keys.Bounds
+	limit int64 // On what it reads.
+
+	rest  wire.Stats   // What has yet to be shared out.
+	stats []wire.Stats // One for each part.
+}
+
+func (v *division) bounds(part int) keys.Bounds { return v.kind(v.parts[part]) }
 
 // tally counts the parts of a split one at a time, from one end towards the other.
 type tally struct {
@@ -45,32 +72,55 @@ type tally struct {
 	read       int64
 }
 
-func divide(d *disk.Disk, rest wire.Stats, stats []wire.Stats, bounds func(part int) keys.Bounds) (err error) {
-	lo, hi := &tally{step: 1}, &tally{part: len(stats) - 1, step: -1}
+func (v *division) run() (err error) {
+	lo, hi := &tally{step: 1}, &tally{part: len(v.parts) - 1, step: -1}
 	for _, t := range []*tally{lo, hi} {
-		t.iter, err = disk.Iter(d.Reader(), keys.Bounds{})
+		t.iter, err = disk.Iter(v.disk.Reader(), keys.Bounds{})
 		if err != nil {
 			return err
 		}
 		defer func() { err = errs.Join(err, t.iter.Close()) }()
 	}
 	for lo.part < hi.part {
+		if lo.read+hi.read > v.limit {
+			return v.estimate(lo.part, hi.part)
+		}
 		t := lo
 		if hi.read < lo.read {
 			t = hi
 		}
-		if !t.advance(bounds) {
+		if !t.advance(v.bounds) {
 			if err := t.iter.Error(); err != nil {
 				return err
 			}
-			stats[t.part] = stats[t.part].Add(t.sum)
-			rest = rest.Sub(t.sum)
+			v.stats[t.part] = v.stats[t.part].Add(t.sum)
+			v.rest = v.rest.Sub(t.sum)
 			t.part += t.step
 			t.started = false
 			t.sum = wire.Stats{}
 		}
 	}
-	stats[lo.part] = stats[lo.part].Add(rest)
+	v.stats[lo.part] = v.stats[lo.part].Add(v.rest)
+	return nil
+}
+
+// estimate shares the rest out among the parts from first to last, by their room on the disk.
+func (v *division) estimate(first, last int) error {
+	var weights []float64
+	var sum float64
+	for part := first; part <= last; part++ {
+		room, err := v.disk.Room(v.bounds(part))
+		if err != nil {
+			return err
+		}
+		weight := float64(room) + 1 // What is in the memtable takes none.
+		weights = append(weights, weight)
+		sum += weight
+	}
+	for i, weight := range weights {
+		share := wire.Stats{Bytes: int64(float64(v.rest.Bytes) * weight / sum), Doubt: v.rest.Most(), Largest: v.rest.MostOfOneKey()}
+		v.stats[first+i] = v.stats[first+i].Add(share)
+	}
 	return nil
 }
 
@@ -90,6 +140,24 @@ func (t *tally) advance(bounds func(part int) keys.Bounds) bool {
 	value := t.iter.LazyValue()
 	one := Count(t.iter.Key(), value.Len())
 	t.sum = t.sum.Add(one)
-	t.read += one.Total() + 1
+	t.read += one.Total() + keyCost
 	return true
+}
+
+// Pacer has a long scan call Pace after each piece, with the piece's cost in bytes.
+type Pacer struct {
+	Pace func(bytes int) error
+	cost int
+}
+
+// Read counts a pair of this size. An error ends the scan.
+func (p *Pacer) Read(size int) error {
+	const piece = 256 << 10
+	p.cost += size + keyCost
+	if p.cost < piece {
+		return nil
+	}
+	cost := p.cost
+	p.cost = 0
+	return p.Pace(cost)
 }

@@ -47,7 +47,7 @@ func TestDivideIsExact(t *testing.T) {
 			got, err := Divide(b.disk, b.stats(rangedesc.Span{Start: parts[0].Start, End: parts[len(parts)-1].End}), parts)
 			disktest.Check(t, err)
 			for i, part := range parts {
-				if want := b.stats(part); got[i] != want {
+				if want := b.stats(part); got[i].Replicated() != want || got[i].Doubt != 0 {
 					t.Fatalf("seed %d: of %v, %v got %+v, want %+v", seed, parts, part, got[i], want)
 				}
 			}
@@ -55,6 +55,28 @@ func TestDivideIsExact(t *testing.T) {
 	}
 }
 
+func TestDivideEstimatesWhatItCannotAffordToRead(t *testing.T) {
+	b := newBench(t, disktest.New(t))
+	b.apply = store
+	value := make([]byte, 16<<10)
+	for i := range 400 {
+		_, _ = rand.NewChaCha8([32]byte{byte(i), byte(i >> 8)}).Read(value)
+		b.mustRun(commands(put(fmt.Sprintf("%03d", i), string(value), "")))
+	}
+	disktest.Check(t, b.engine.FlushMemTable())
+	parts := []rangedesc.Span{{End: []byte("001")}, {Start: []byte("001"), End: []byte("100")}, {Start: []byte("100")}}
+	got, err := Divide(b.disk, b.Applied.Stats, parts)
+	disktest.Check(t, err)
+	for i, part := range parts {
+		want := b.stats(part)
+		near := got[i].Bytes > want.Bytes*9/10 && got[i].Bytes < want.Bytes*11/10
+		if !near || !got[i].Admits(want) || got[i].Rough() != (i > 0) {
+			t.Errorf("%v got %+v, and holds %+v", part, got[i], want)
+		}
+	}
+}
+
+func unpaced(int) error                      { return nil }
 func wholeKey(key []byte) ([]byte, error)    { return key, nil }
 func firstLetter(key []byte) ([]byte, error) { return key[:1], nil }
 
@@ -76,7 +98,7 @@ func TestMidpointIsTheMostEvenCutBetweenRecords(t *testing.T) {
 					cuts = append(cuts, start)
 				}
 			}
-			got, err := Midpoint(t.Context(), b.disk, span, wire.Stats{Bytes: size}, record)
+			got, err := Midpoint(b.disk, span, wire.Stats{Bytes: size}, record, unpaced)
 			switch {
 			case len(cuts) == 0 && errors.Is(err, base.ErrUnsplittable):
 			case err != nil || !slices.ContainsFunc(cuts, func(cut []byte) bool { return bytes.Equal(cut, got) }):
@@ -106,7 +128,7 @@ func TestMidpointGoesByReceiptsWhenTheyOutweighTheData(t *testing.T) {
 		for i, key := range c.withIDs {
 			b.mustRun(commands(put(key, "", strings.Repeat(string(letter(i)), c.idBytes))))
 		}
-		got, err := Midpoint(t.Context(), b.disk, rangedesc.Span{}, b.stats(rangedesc.Span{}), wholeKey)
+		got, err := Midpoint(b.disk, rangedesc.Span{}, b.stats(rangedesc.Span{}), wholeKey, unpaced)
 		if string(got) != c.want || err != nil {
 			t.Errorf("%s: got %q, %v, want %q", name, got, err, c.want)
 		}
@@ -116,14 +138,13 @@ func TestMidpointGoesByReceiptsWhenTheyOutweighTheData(t *testing.T) {
 func TestMidpointStopsWhenItIsToldTo(t *testing.T) {
 	b := newBench(t, disktest.New(t))
 	b.apply = store
-	b.mustRun(commands(put("a", "1", ""), put("b", "1", "")))
-	ctx, cancel := context.WithCancel(t.Context())
-	cancel()
-	if _, err := Midpoint(ctx, b.disk, rangedesc.Span{}, wire.Stats{Bytes: 4}, wholeKey); !errors.Is(err, context.Canceled) {
+	b.mustRun(commands(put("a", strings.Repeat("v", 1<<20), ""), put("b", "1", "")))
+	cancelled := func(int) error { return context.Canceled }
+	if _, err := Midpoint(b.disk, rangedesc.Span{}, wire.Stats{Bytes: 4}, wholeKey, cancelled); !errors.Is(err, context.Canceled) {
 		t.Errorf("cancelled, it gave %v", err)
 	}
 	refuse := func([]byte) ([]byte, error) { return nil, base.ErrInvalidChange }
-	if _, err := Midpoint(t.Context(), b.disk, rangedesc.Span{}, wire.Stats{Bytes: 4}, refuse); !errors.Is(err, base.ErrInvalidChange) {
+	if _, err := Midpoint(b.disk, rangedesc.Span{}, wire.Stats{Bytes: 4}, refuse, unpaced); !errors.Is(err, base.ErrInvalidChange) {
 		t.Errorf("with a bad record, it gave %v", err)
 	}
 }

@@ -2,7 +2,6 @@ package apply
 
 import (
 	"bytes"
-	"context"
 	"slices"
 
 	"github.com/cockroachdb/errors"
@@ -17,16 +16,18 @@ import (
 
 // Midpoint returns the start of the record that cuts span most evenly. It goes by the data
 // or by the receipts, whichever stats says is larger and can be cut. record gives the first
-// key of a key's record.
-func Midpoint(ctx context.Context, d *disk.Disk, span rangedesc.Span, stats wire.Stats, record func(key []byte) ([]byte, error)) ([]byte, error) {
-	byData := halving{span: span, bounds: keys.DataIn(span), size: stats.Bytes, user: keys.User, record: record}
+// key of a key's record. pace is that of a Pacer.
+func Midpoint(
+	d *disk.Disk, span rangedesc.Span, stats wire.Stats, record func(key []byte) ([]byte, error), pace func(bytes int) error,
+) ([]byte, error) {
+	byData := halving{span: span, bounds: keys.DataIn(span), size: stats.Bytes, user: keys.User, record: record, pace: pace}
 	if stats.ReceiptBytes <= stats.Bytes {
-		return byData.find(ctx, d)
+		return byData.find(d)
 	}
-	byReceipts := halving{span: span, bounds: keys.ReceiptsIn(span), size: stats.ReceiptBytes, user: keys.ReceiptStart, record: record}
-	key, err := byReceipts.find(ctx, d)
+	byReceipts := halving{span: span, bounds: keys.ReceiptsIn(span), size: stats.ReceiptBytes, user: keys.ReceiptStart, record: record, pace: pace}
+	key, err := byReceipts.find(d)
 	if errors.Is(err, base.ErrUnsplittable) {
-		return byData.find(ctx, d)
+		return byData.find(d)
 	}
 	return key, err
 }
@@ -38,13 +39,14 @@ type halving struct {
 	size   int64
 	user   func(stored []byte) []byte // Gives the user's key that a stored key belongs to.
 	record func(key []byte) ([]byte, error)
+	pace   func(bytes int) error
 }
 
-func (h halving) find(ctx context.Context, d *disk.Disk) ([]byte, error) {
+func (h halving) find(d *disk.Disk) ([]byte, error) {
 	var current, best []byte
 	var seen, bestAt int64
 	var stop error
-	first := true
+	first, pacer := true, Pacer{Pace: h.pace}
 	err := disk.Scan(d.Reader(), h.bounds, func(key, value []byte) bool {
 		var start []byte
 		start, stop = h.record(h.user(key))
@@ -65,7 +67,7 @@ func (h halving) find(ctx context.Context, d *disk.Disk) ([]byte, error) {
 		}
 		first = false
 		seen += Count(key, len(value)).Total()
-		stop = ctx.Err()
+		stop = pacer.Read(len(key) + len(value))
 		return stop == nil
 	})
 	if err != nil {

@@ -37,6 +37,8 @@ type bench struct {
 	disk    *disk.Disk
 	engine  *engine.Engine
 	applier *Applier
+	// meanwhile, if set, is called wherever a run may meet a reader.
+	meanwhile func()
 }
 
 func newBench(t *testing.T, d *disk.Disk) *bench {
@@ -69,15 +71,24 @@ func (b *bench) run(entries ...wire.Entry) ([]Result, error) {
 				stored = first.Applied
 			}
 		}
+		b.letRead()
 	}
 	if !early {
 		disktest.Check(b.t, first.Write(b.t.Context(), b.engine))
 	}
 	b.Flushed(first)
+	b.letRead()
 	rest := b.StartFlush()
+	b.letRead()
 	disktest.Check(b.t, rest.Write(b.t.Context(), b.engine))
 	b.Flushed(rest)
 	return slices.Concat(results...), nil
+}
+
+func (b *bench) letRead() {
+	if b.meanwhile != nil {
+		b.meanwhile()
+	}
 }
 
 func (b *bench) mustRun(entries ...wire.Entry) []Result {
@@ -180,7 +191,7 @@ func (m *model) apply(rw base.ReadWriter, _ []byte) ([]byte, error) {
 	for range m.random.IntN(6) {
 		m.call(rw)
 	}
-	m.withSpans += min(rw.(*writer).overlay.spans(), 1)
+	m.withSpans += min(rw.(*writer).overlay.lists[fresh].spans, 1)
 	if m.random.IntN(4) == 0 {
 		m.data = before
 		return nil, errors.New("taken back")
@@ -225,10 +236,10 @@ func TestOverlayAgreesWithAMap(t *testing.T) {
 				}
 				var stored wire.Applied
 				_, err := b.disk.Record(keys.Applied.Of(1), &stored)
-				if want := b.stats(rangedesc.Span{}); err != nil || b.Applied.Stats != want || stored.Stats != want || stored.Last != b.Applied.Last {
+				if want := b.stats(rangedesc.Span{}); err != nil || b.Applied.Stats.Replicated() != want || stored.Stats.Replicated() != want || stored.Last != b.Applied.Last {
 					t.Fatalf("after run %d it has %+v and stored %+v (%v), but the disk holds %+v", run, b.Applied, stored, err, want)
 				}
-				if disktest.Check(t, b.ask()); run%16 == 15 {
+				if disktest.Check(t, b.ask(rangedesc.Span{})); run%16 == 15 {
 					disktest.Check(t, b.engine.FlushMemTable())
 				}
 			}
@@ -238,8 +249,43 @@ func TestOverlayAgreesWithAMap(t *testing.T) {
 	t.Logf("%d commands ran over a large span deletion", withSpans)
 }
 
-func (b *bench) ask() error {
-	view, err := NewView(b.disk, rangedesc.Span{})
+func TestReadOfOneKeySeesUnflushedWrites(t *testing.T) {
+	for seed := range uint64(10) {
+		b, m := newBench(t, disktest.New(t)), &model{t: t, random: rand.New(rand.NewPCG(seed, 0)), data: map[string]string{}}
+		read := func(want map[string]string) {
+			key := m.key()
+			b.query = func(r base.Reader) ([]byte, error) {
+				got, found, err := r.Get(key)
+				scanned := map[string]string{}
+				err = errors.Join(err, r.Scan(r.Span(), func(key, value []byte) bool {
+					scanned[string(key)] = string(value)
+					return true
+				}))
+				value, has := want[string(key)]
+				if string(got) != value || found != has || scanned[string(key)] != value || len(scanned) > 0 != has {
+					t.Errorf("seed %d: %q gave %.9q, %v and %.9q, want %.9q, %v", seed, key, got, found, scanned, value, has)
+				}
+				return nil, err
+			}
+			disktest.Check(t, b.ask(rangedesc.Point(key)))
+		}
+		var applied map[string]string
+		b.apply = func(rw base.ReadWriter, cmd []byte) ([]byte, error) {
+			defer read(applied) // It must see nothing of a run that is under way.
+			return m.apply(rw, cmd)
+		}
+		b.meanwhile = func() {
+			applied = maps.Clone(m.data)
+			read(applied)
+		}
+		for range 30 {
+			b.mustRun(m.entries()...)
+		}
+	}
+}
+
+func (b *bench) ask(span rangedesc.Span) error {
+	view, err := NewView(b.disk, &b.Range, span)
 	disktest.Check(b.t, err)
 	defer view.Close()
 	_, err = view.Query(b.machine, nil)

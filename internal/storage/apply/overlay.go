@@ -19,28 +19,16 @@ import (
 type overlay struct {
 	disk   *disk.Disk
 	memory *Memory
-	lists  [2]writeList // The writes that are being flushed, and the fresh ones made since.
+	pending
 
-	// latest has the last write of each key, among the writes before indexed. get uses it.
-	latest  map[string]write
-	indexed cursor
 	// view is an indexed batch of the writes before viewed, or nil. The overlay owns it,
-	// and forgetReads closes it.
+	// and forgetView closes it.
 	view   *pebble.Batch
 	viewed cursor
 }
 
-const (
-	flushing = iota
-	fresh
-)
-
 // cursor is a place in each of an overlay's lists.
 type cursor [2]place
-
-func (o *overlay) bytes() int { return o.lists[flushing].bytes + o.lists[fresh].bytes }
-
-func (o *overlay) spans() int { return o.lists[flushing].spans + o.lists[fresh].spans }
 
 // add copies key and value.
 func (o *overlay) add(kind writeKind, key, value []byte) {
@@ -62,24 +50,15 @@ func (o *overlay) advance(c *cursor, visit func(write) error) error {
 
 // get returns a copy of key's value.
 func (o *overlay) get(key []byte) (value []byte, found bool, err error) {
-	if o.spans() > 0 {
-		r, err := o.reader()
-		if err != nil {
-			return nil, false, err
-		}
-		return disk.Get(r, key)
+	w, known := o.find(key)
+	switch {
+	case !known:
+		return disk.Get(o.disk.Reader(), key)
+	case w.kind != set:
+		return nil, false, nil
+	default:
+		return slices.Clone(w.value()), true, nil
 	}
-	if o.latest == nil && o.bytes() > 0 {
-		o.latest = make(map[string]write, o.lists[flushing].count+o.lists[fresh].count)
-	}
-	_ = o.advance(&o.indexed, func(w write) error {
-		o.latest[string(w.key())] = w
-		return nil
-	})
-	if w, ok := o.latest[string(key)]; ok {
-		return slices.Clone(w.value()), w.kind == set, nil
-	}
-	return disk.Get(o.disk.Reader(), key)
 }
 
 // reader returns the disk as the writes so far leave it.
@@ -111,8 +90,11 @@ func (o *overlay) deleteAll(bounds keys.Bounds) error {
 
 // undo takes back every write made since before was copied from the fresh list.
 func (o *overlay) undo(before writeList) {
-	if end := before.end(); o.indexed[fresh].after(end) || o.viewed[fresh].after(end) {
-		o.forgetReads()
+	if o.indexes[fresh].end.after(before.end()) {
+		o.indexes[fresh] = index{}
+	}
+	if o.viewed[fresh].after(before.end()) {
+		o.forgetView()
 	}
 	clear(o.lists[fresh].chunks[len(before.chunks):])
 	o.lists[fresh] = before
@@ -120,25 +102,22 @@ func (o *overlay) undo(before writeList) {
 
 // startFlush returns the writes so far, which stay as they are until endFlush.
 func (o *overlay) startFlush() writeList {
-	o.lists = [2]writeList{flushing: o.lists[fresh]}
-	o.indexed = cursor{flushing: o.indexed[fresh]}
+	o.pending.startFlush()
 	o.viewed = cursor{flushing: o.viewed[fresh]}
 	return o.lists[flushing]
 }
 
 // endFlush forgets the writes that are now on the disk.
 func (o *overlay) endFlush() {
-	o.forgetReads()
+	o.forgetView()
 	o.memory.put(o.lists[flushing].chunks)
-	o.lists[flushing] = writeList{}
+	o.pending.endFlush()
 }
 
-func (o *overlay) forgetReads() {
+func (o *overlay) forgetView() {
 	if o.view != nil {
 		_ = o.view.Close() // It fails only when closed twice.
 	}
-	o.latest = nil
-	o.indexed = cursor{}
 	o.view = nil
 	o.viewed = cursor{}
 }

@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 
@@ -17,19 +18,42 @@ import (
 // an open iterator, since a Pebble snapshot would lose data to an excise.
 type View struct {
 	reach
-	iter *disk.PooledIter
+	iter *disk.PooledIter // Nil if the span is one key, and a recent write has it.
 	key  []byte
+
+	// With no iter, what that key holds.
+	value  []byte
+	exists bool
 }
 
-// NewView takes a view of span. The caller must Close it.
-func NewView(d *disk.Disk, span rangedesc.Span) (*View, error) {
-	iter, err := d.AcquireIter()
-	return &View{reach: reach{span: span}, iter: iter}, err
+// NewView takes a view of span. The caller must Close it. If the span is one key, the view
+// has the writes that r has yet to flush. r may be nil, and in use by another goroutine.
+func NewView(d *disk.Disk, r *Range, span rangedesc.Span) (*View, error) {
+	v := &View{reach: reach{span: span}}
+	known := false
+	// The disk comes second, since a flush that ends in between moves the key there.
+	if r != nil && IsOneKey(span) {
+		var short [64]byte
+		v.value, v.exists, known = r.recent.lookUp(keys.AppendData(short[:0], span.Start))
+	}
+	var err error
+	if !known {
+		v.iter, err = d.AcquireIter()
+	}
+	return v, err
+}
+
+// IsOneKey reports whether span holds only its start.
+func IsOneKey(span rangedesc.Span) bool {
+	n := len(span.Start)
+	return len(span.End) == n+1 && span.End[n] == 0 && bytes.HasPrefix(span.End, span.Start)
 }
 
 // Close releases the view.
 func (v *View) Close() {
-	v.iter.Release()
+	if v.iter != nil {
+		v.iter.Release()
+	}
 	v.failed = errReturned
 }
 
@@ -59,6 +83,9 @@ func (v *View) Get(key []byte) ([]byte, bool, error) {
 	if err := v.checkKey(key); err != nil {
 		return nil, false, err
 	}
+	if v.iter == nil {
+		return slices.Clone(v.value), v.exists, nil
+	}
 	v.key = keys.AppendData(slices.Grow(v.key[:0], len(key)+1), key)
 	if !v.iter.SeekPrefixGE(v.key) {
 		return nil, false, v.latch(v.iter.Error())
@@ -71,6 +98,12 @@ func (v *View) Get(key []byte) ([]byte, bool, error) {
 func (v *View) Scan(span rangedesc.Span, visit func(key, value []byte) bool) (err error) {
 	if proceed, err := v.checkSpan(span); !proceed {
 		return err
+	}
+	if v.iter == nil {
+		if v.exists {
+			visit(slices.Clone(span.Start), slices.Clone(v.value))
+		}
+		return nil
 	}
 	iter, err := v.iter.Clone(pebble.CloneOptions{}) // So that visit may read too.
 	if err != nil {

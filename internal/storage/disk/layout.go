@@ -68,3 +68,8 @@ func endTablesByKind(start []byte) (policy pebble.SpanPolicy, end []byte, _ erro
 	}
 	return policy, nil, nil
 }
+
+// Room returns about how much of the tables the keys in bounds take.
+func (d *Disk) Room(bounds keys.Bounds) (uint64, error) {
+	return d.db.EstimateDiskUsage(bounds.Start, bounds.End)
+}

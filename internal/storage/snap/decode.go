@@ -52,7 +52,7 @@ func (d *Decoder) Chunk(chunk []byte, put func(key, value []byte) error) error {
 			return errs.Errorf("malformed snapshot: the receipt %s does not decode", rangedesc.FormatKey(key))
 		}
 		d.got = d.got.Add(apply.Count(key, len(value)))
-		if d.got.Total() > d.want.Total() {
+		if d.got.Total() > d.want.Most() {
 			return d.End()
 		}
 		if err := put(key, value); err != nil {
@@ -71,9 +71,12 @@ func (d *Decoder) inBounds(key []byte) bool {
 	return d.bounds[0].Contains(key)
 }
 
+// Counted returns the exact stats of the chunks so far.
+func (d *Decoder) Counted() wire.Stats { return d.got }
+
 // End checks that the chunks added up to what was claimed.
 func (d *Decoder) End() error {
-	if d.got != d.want {
+	if !d.want.Admits(d.got) {
 		return errs.Errorf("malformed snapshot: it carries %+v, but claims %+v", d.got, d.want)
 	}
 	return nil

@@ -6,7 +6,6 @@
 package snap
 
 import (
-	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"slices"
@@ -100,7 +99,7 @@ func (s *Source) Chunks(emit func(chunk []byte, adds wire.Stats) ([]byte, error)
 				adds = wire.Stats{}
 			}
 			if chunk == nil {
-				chunk = s.Spare(max(size, int(min(wire.ChunkBytes, 2*s.Image.Applied.Stats.Total()))))
+				chunk = s.Spare(max(size, int(min(wire.ChunkBytes, 2*s.Image.Applied.Stats.Most()))))
 			}
 			chunk = binary.AppendUvarint(binary.AppendUvarint(chunk, uint64(len(key))), uint64(len(value)))
 			chunk = append(append(chunk, key...), value...)
@@ -120,19 +119,65 @@ func (s *Source) Chunks(emit func(chunk []byte, adds wire.Stats) ([]byte, error)
 	return stop
 }
 
+// Count reads all that it has, and returns its exact stats. It calls pace with the bytes that
+// it has read, every so often.
+func (s *Source) Count(pace func(bytes int) error) (sum wire.Stats, err error) {
+	var stop error
+	pacer := apply.Pacer{Pace: pace}
+	for _, bounds := range keys.In(s.Desc.Span) {
+		err = disk.Walk(s.iter, bounds, func(key, value []byte) bool {
+			sum = sum.Add(apply.Count(key, len(value)))
+			stop = pacer.Read(len(key) + len(value))
+			return stop == nil
+		})
+		if err != nil {
+			return sum, &apply.StorageError{Err: err}
+		}
+		if stop != nil {
+			return sum, stop
+		}
+	}
+	return sum, nil
+}
+
+// MakeExact takes all that is this replica's own out of the image. That needs a count if its
+// size is an estimate.
+func (s *Source) MakeExact(pace func(bytes int) error) error {
+	stats := &s.Image.Applied.Stats
+	if stats.Doubt > 0 {
+		counted, err := s.Count(pace)
+		if err != nil {
+			return err
+		}
+		if !stats.Admits(counted) {
+			return errMiscounted(counted, *stats)
+		}
+		*stats = counted
+	}
+	*stats = stats.Replicated()
+	return nil
+}
+
+func errMiscounted(counted, claimed wire.Stats) error {
+	return errs.Errorf("its data adds up to %+v, but its stats say %+v", counted, claimed)
+}
+
 // Checksum hashes all that replicas must agree on. It fails if the data does
-// not add up to the stats.
-func (s *Source) Checksum(ctx context.Context) ([]byte, error) {
+// not add up to the stats. It calls pace as Count does.
+func (s *Source) Checksum(pace func(bytes int) error) ([]byte, error) {
+	if err := s.MakeExact(pace); err != nil {
+		return nil, err
+	}
 	hash := sha256.New()
 	hash.Write(wire.Encode(&s.Image))
 	var sum wire.Stats
 	err := s.Chunks(func(chunk []byte, adds wire.Stats) ([]byte, error) {
 		hash.Write(chunk)
 		sum = sum.Add(adds)
-		return chunk[:0], ctx.Err()
+		return chunk[:0], pace(len(chunk))
 	})
-	if want := s.Image.Applied.Stats; err == nil && sum != want {
-		err = errs.Errorf("its data adds up to %+v, but its stats say %+v", sum, want)
+	if want := s.Image.Applied.Stats; err == nil && !want.Admits(sum) {
+		err = errMiscounted(sum, want)
 	}
 	return hash.Sum(nil), err
 }

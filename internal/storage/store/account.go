@@ -12,7 +12,6 @@ import (
 // totals is what the store sums over its replicas. It is for any goroutine.
 type totals struct {
 	replicas, leaders, bytes atomic.Int64
-	requests                 atomic.Int64 // The reads and the entries that it has handled.
 
 	mu     sync.Mutex
 	broken map[rangedesc.RangeID]struct{} // The replicas that halted over a fault of their own.
@@ -41,6 +40,7 @@ func (t *totals) brokenRanges() []rangedesc.RangeID {
 type share struct {
 	replicas, leaders, bytes int64
 	total                    int64 // With its receipts. It is not summed.
+	unsized                  bool
 }
 
 // tally is what the rest of the store was last told of a member.
@@ -63,7 +63,7 @@ func (y *tally) update(t *totals, now share, asleep bool) (notify bool) {
 		t.bytes.Add(now.bytes - was.bytes)
 	}
 	drift := max(now.total-y.noticed, y.noticed-now.total)
-	resized := drift > y.noticed/16 || drift > 0 && asleep
+	resized := drift > y.noticed/16 || drift > 0 && asleep || now.unsized != was.unsized
 	notify = now.leaders != was.leaders || now.leaders == 1 && resized
 	if notify {
 		y.noticed = now.total
@@ -74,6 +74,7 @@ func (y *tally) update(t *totals, now share, asleep bool) (notify bool) {
 // account brings up to date the store's totals, its watcher and its set of awake members.
 func (m *member) account() {
 	l, asleep := m.loop, m.driver.Asleep()
+	m.considerRecount(asleep)
 	if m.tally.update(&l.store.totals, m.share(), asleep) {
 		m.publishHealth()
 		l.store.cfg.Watcher.Changed(m.handle)
@@ -95,6 +96,7 @@ func (m *member) share() (s share) {
 		return s
 	}
 	s.bytes, s.total = m.handle.Bytes(), m.handle.TotalBytes()
+	s.unsized = m.handle.Unsized()
 	if m.driver.Self().Type.Settled() != rangedesc.Learner {
 		s.replicas = 1
 	}

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/rangekit/rangekit/internal/storage/budget"
 )
 
 const (
@@ -26,6 +28,7 @@ type admission struct {
 	// for as long as they wait for nothing but a quorum's disks. So a range that is slow or
 	// stuck holds nothing that others need.
 	own, store *semaphore.Weighted
+	budget     *budget.Budget // Is told how long writes take.
 	ownLimit   int64
 	leastCost  atomic.Int64                  // Of own: the machine's time for one command.
 	paused     atomic.Pointer[chan struct{}] // Closed when writes may go on. Nil while they may.
@@ -35,7 +38,8 @@ type admission struct {
 	commands int64
 }
 
-func (a *admission) init(ownLimit int64, store *semaphore.Weighted) {
+func (a *admission) init(ownLimit int64, store *semaphore.Weighted, background *budget.Budget) {
+	a.budget = background
 	a.ownLimit = ownLimit
 	a.own = semaphore.NewWeighted(ownLimit)
 	a.store = store

@@ -13,8 +13,8 @@ func TestStuckRangeLeavesTheStoresBudgetToOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const kib = 1 << 10
 		var stuck, other admission
-		stuck.init(5*kib, semaphore.NewWeighted(8*kib))
-		other.init(5*kib, stuck.store)
+		stuck.init(5*kib, semaphore.NewWeighted(8*kib), nil)
+		other.init(5*kib, stuck.store, nil)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		for range 2 {
@@ -33,7 +33,7 @@ func TestStuckRangeLeavesTheStoresBudgetToOthers(t *testing.T) {
 func TestRangeAcceptsASecondOfASlowMachinesWork(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var a admission
-		a.init(1<<20, semaphore.NewWeighted(1<<20))
+		a.init(1<<20, semaphore.NewWeighted(1<<20), nil)
 		a.noteRun(5, 500*time.Millisecond)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()

@@ -8,6 +8,7 @@ import (
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/apply"
+	"github.com/rangekit/rangekit/internal/storage/budget"
 	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
@@ -42,10 +43,8 @@ func (m *member) applyNext() bool {
 func (m *member) applyCommands() {
 	entries := m.driver.Commands()
 	l, u := m.loop, &m.unflushed
-	if u.data == nil {
-		u.data = apply.NewRange(l.store.Disk(), &l.memory, *m.desc(), m.driver.State().FrozenBy != 0, m.applied)
-	}
-	x := &applyRun{entries: entries, data: u.data}
+	m.beginUnflushed()
+	x := &applyRun{given: time.Now(), entries: entries, data: u.data}
 	if !m.proposals.empty() {
 		x.callers = make([]*writeBatch, len(entries))
 		for i, e := range entries {
@@ -61,7 +60,6 @@ func (m *member) applyCommands() {
 		l.endJob(j, x.apply(apply.New(nil)))
 		return
 	}
-	l.store.totals.requests.Add(int64(len(entries)))
 	l.workers.give(m.handle, j)
 }
 
@@ -78,6 +76,9 @@ func (m *member) endRun(x *applyRun) {
 		m.proposals.abandon(m.driver.Stopped())
 		return
 	}
+	if x.commands > 0 {
+		m.loop.store.budget.Note(budget.Apply, x.given.Add(x.took))
+	}
 	m.applied = x.data.Applied
 	m.handle.writes.admission.noteRun(x.commands, x.took)
 	m.unflushed.noteApplied(m.applied.Last.Index, x.checksum)
@@ -91,6 +92,7 @@ func (m *member) endRun(x *applyRun) {
 
 // applyRun is commands that a worker applies. The worker owns it until its job ends.
 type applyRun struct {
+	given   time.Time
 	entries []*raftpb.Entry
 	callers []*writeBatch // Empty, or one for each entry. Nil where there is none to answer.
 	data    *apply.Range

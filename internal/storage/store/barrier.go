@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"time"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
@@ -13,25 +14,48 @@ func (r *Range) Barrier(ctx context.Context) error { return r.StartBarrier()(ctx
 
 // StartBarrier is Barrier in two halves, so that one goroutine can wait on many.
 func (r *Range) StartBarrier() (wait func(context.Context) error) {
-	b, first := r.reads.join()
+	b := r.joinReads(true)
+	return func(ctx context.Context) error { return r.awaitReads(ctx, b) }
+}
+
+// FlushAhead is for a leader that is about to propose a transaction. That holds up all later
+// writes until the earlier ones are flushed, so most of them had better be by then.
+func (r *Range) FlushAhead(ctx context.Context) {
+	const little, tries = 1 << 20, 2 // More gathers during each flush, but less each time.
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	for range tries {
+		data := r.unflushed.Load()
+		if data == nil || data.Published() <= little || r.Barrier(ctx) != nil {
+			return
+		}
+	}
+}
+
+// joinReads returns the batch that ends once all that was committed before the call has
+// applied, and with flushed is on the disk. It is nil if the replica refuses.
+func (r *Range) joinReads(flushed bool) *readBatch {
+	b, first := r.reads.join(flushed)
 	if first {
 		r.poke()
 	}
-	return func(ctx context.Context) error {
-		if b == nil {
-			return r.refusal()
-		}
-		select {
-		case <-b.done:
-			return b.err
-		case <-ctx.Done():
-		}
-		select {
-		case <-b.done: // Among many barriers, it may have passed long ago.
-			return b.err
-		default:
-			return errs.Classify(base.ErrUnavailable, errs.Wrapf(ctx.Err(), "%v did not confirm its leader", r.id))
-		}
+	return b
+}
+
+func (r *Range) awaitReads(ctx context.Context, b *readBatch) error {
+	if b == nil {
+		return r.refusal()
+	}
+	select {
+	case <-b.done:
+		return b.err
+	case <-ctx.Done():
+	}
+	select {
+	case <-b.done: // Among many barriers, it may have passed long ago.
+		return b.err
+	default:
+		return errs.Classify(base.ErrUnavailable, errs.Wrapf(ctx.Err(), "%v did not confirm its leader", r.id))
 	}
 }
 
@@ -43,27 +67,33 @@ func (m *member) confirmReads() {
 		return
 	}
 	m.settleReads()
+	if m.loop.writeWaves.crowded() {
+		waves = &m.loop.writeWaves
+	}
 	if queue.empty() || m.reads.full() || !waves.admit(m) {
 		return
 	}
-	b := queue.take()
-	b.wave = waves.join()
-	b.read, _ = m.driver.StartRead() // If it has just lost the leadership, the read is Lost.
-	m.reads.add(b)
+	batches := queue.take()
+	read, _ := m.driver.StartRead() // If it has just lost the leadership, the read is Lost.
+	for _, b := range batches {
+		b.read = read
+		if !b.flushed { // A flush takes longer than a wave.
+			b.wave = waves.join(0)
+		}
+	}
+	m.reads.add(batches...)
 	m.settleReads() // A lone voter needs no answer.
 }
 
 func (m *member) settleReads() {
 	if !m.reads.empty() && !m.writing {
-		m.reads.settle(m.driver, m.unflushed.visible, m.handle.refusal)
+		m.reads.settle(m.driver, m.unflushed.applied, m.unflushed.visible, m.handle.refusal)
 	}
 }
 
 // dropReads sends every read elsewhere.
 func (m *member) dropReads() {
-	if b := m.handle.reads.take(); b != nil {
-		m.reads.add(b)
-	}
+	m.reads.add(m.handle.reads.take()...)
 	if !m.reads.empty() {
 		m.reads.fail(m.handle.refusal())
 	}

@@ -91,7 +91,7 @@ func (r *Range) startChecksum(name uint64) {
 			if err == nil {
 				defer source.Close()
 				defer context.AfterFunc(s.ctx, c.drop)()
-				c.sum, c.err = source.Checksum(c.dropped)
+				c.sum, c.err = source.Checksum(s.pacing(c.dropped))
 			}
 		}()
 	})

@@ -63,6 +63,11 @@ type Config struct {
 	// DeadAfter gives the time for which a replica may be stuck before it counts as broken.
 	// Nil is for ever. It is called on the loop.
 	DeadAfter func() time.Duration
+	// MaxRangeBytes gives the size past which the Watcher splits a range, or zero if it does
+	// not. Nil gives zero. It is called on the loop.
+	MaxRangeBytes func() int64
+	// Protocol gives the cluster's. Nil is the newest.
+	Protocol func() uint32
 	Tuning
 }
 

@@ -10,7 +10,10 @@ func (m *member) advanceFlush() bool {
 	case u.written != nil:
 		m.applied = u.release().Applied
 		m.settleReads()
-	case !m.flushing && u.due(!m.reads.empty() || m.driver.TxnIsNext()):
+	case !m.flushing && u.due(m.reads.awaitFlush(u.visible) || m.driver.TxnIsNext() || m.growth.over):
+		m.startFlush()
+	case !m.flushing && m.recount.result != nil && u.bytes == 0: // No other flush is coming to store it.
+		m.beginUnflushed()
 		m.startFlush()
 	default:
 		return false
@@ -18,9 +21,17 @@ func (m *member) advanceFlush() bool {
 	return true
 }
 
+// beginUnflushed readies the replica to gather writes, unless it is doing so.
+func (m *member) beginUnflushed() {
+	if l := m.loop; m.unflushed.data == nil {
+		m.unflushed.begin(apply.NewRange(l.store.Disk(), &l.memory, *m.desc(), m.driver.State().FrozenBy != 0, m.applied))
+	}
+}
+
 func (m *member) startFlush() {
 	s, r := m.loop.store, m.handle
 	f, checksum := m.unflushed.start(), m.unflushed.checksum
+	f.Applied.Stats = m.recount.correct(f.Applied.Stats)
 	m.flushing = true
 	m.loop.workers.give(r, &job{
 		long: s.Disk().Large(m.unflushed.bytes),
@@ -40,6 +51,7 @@ func (m *member) endFlush(f *apply.Flush) {
 	m.stall.endFlush()
 	if !m.stopped() {
 		m.unflushed.noteWritten(f)
+		m.recount.noteWritten(f.Largest())
 		m.handle.setSize(f.Applied.Stats)
 		m.settleReads()
 	}

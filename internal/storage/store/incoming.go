@@ -19,7 +19,8 @@ type incoming struct {
 	*wire.SnapshotHeader
 	snapshot raftgroup.Snapshot
 	// tables is nil if the header has all the data. Installing them takes them from here.
-	tables *snap.Tables
+	tables  *snap.Tables
+	counted wire.Stats // Of its data, once all of that has come.
 }
 
 func (in *incoming) desc() *rangedesc.Descriptor { return &in.snapshot.Applied.State.Desc }
@@ -51,7 +52,7 @@ func newIncoming(h *wire.SnapshotHeader) (*incoming, error) {
 	switch origin := raftlog.Origin(); {
 	case applied.Last.Index < origin.Index || applied.Last.Term < origin.Term:
 		return nil, errors.New("its place in the log is impossible")
-	case applied.Stats.Bytes < 0 || applied.Stats.ReceiptBytes < 0 || applied.Stats.Total() < 0:
+	case min(applied.Stats.Bytes, applied.Stats.ReceiptBytes, applied.Stats.Doubt, applied.Stats.Total(), applied.Stats.Most()) < 0:
 		return nil, errors.New("its size is negative")
 	case len(applied.Cursor) > 0 && !keys.ReceiptsIn(in.desc().Span).Contains(applied.Cursor):
 		return nil, errors.New("its sweep of receipts is outside the range")

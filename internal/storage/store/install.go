@@ -156,6 +156,7 @@ func extend(span, other rangedesc.Span) rangedesc.Span {
 func (o *offer) putRecords(hard raftgroup.HardState) records.Replica {
 	in, b := o.in, o.loop.writes.Batch()
 	r := records.Replica{State: in.snapshot.Applied.State, Applied: in.Image.Applied}
+	r.Applied.Stats = in.counted
 	r.Applied.Cursor = slices.Clone(r.Applied.Cursor) // So as not to keep the whole header.
 	r.Log = raftlog.New(o.loop.store.Disk(), in.Range, hard, r.Applied.Last)
 	r.Log.SaveStart(b)

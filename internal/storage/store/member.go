@@ -32,6 +32,8 @@ type member struct {
 	unflushed unflushed
 	stall     stall
 	tally     tally
+	recount   recount
+	growth    growth
 	sweepAt   raftgroup.EntryID // The last sweep of receipts that it proposed.
 
 	applying bool // A worker is applying entries, or sizing a split.
@@ -45,7 +47,7 @@ type member struct {
 func newMember(l *loop, self rangedesc.Replica, stored records.Replica) *member {
 	s := l.store
 	r := newRange(s, stored.State.Desc.RangeID)
-	m := &member{loop: l, handle: r, unflushed: unflushed{storeBytes: &l.unflushedBytes}}
+	m := &member{loop: l, handle: r, unflushed: unflushed{storeBytes: &l.unflushedBytes, shown: &r.unflushed}}
 	m.setLog(stored.Log)
 	m.setStored(stored.Applied)
 	m.driver = raftgroup.NewDriver(raftgroup.DriverConfig{
@@ -76,6 +78,8 @@ func (m *member) setStored(applied wire.Applied) {
 	m.applied = applied
 	m.unflushed.reset(applied.Last.Index)
 	m.handle.setSize(applied.Stats)
+	m.recount.void()
+	m.growth = growth{base: applied.Stats.Total()}
 }
 
 // publishEnd follows each change of the descriptor, so that the index has the new span.

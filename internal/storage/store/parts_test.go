@@ -57,16 +57,17 @@ func TestWatcherHearsOnlyOfWhatMatters(t *testing.T) {
 		now          share
 		asleep, want bool
 	}{
-		{now: share{1, 0, 1600, 1600}},
-		{now: share{1, 1, 1600, 1600}, want: true},
-		{now: share{1, 1, 1700, 1700}},
-		{now: share{1, 1, 1701, 1701}, want: true},
-		{now: share{1, 1, 1702, 1702}, asleep: true, want: true},
-		{now: share{1, 1, 1702, 1702}, asleep: true},
+		{now: share{1, 0, 1600, 1600, false}},
+		{now: share{1, 1, 1600, 1600, false}, want: true},
+		{now: share{1, 1, 1700, 1700, false}},
+		{now: share{1, 1, 1701, 1701, false}, want: true},
+		{now: share{1, 1, 1702, 1702, false}, asleep: true, want: true},
+		{now: share{1, 1, 1702, 1702, false}, asleep: true},
+		{now: share{1, 1, 1702, 1702, true}, want: true},
 		{want: true},
 	} {
 		got := y.update(&sum, step.now, step.asleep)
-		if total := (share{sum.replicas.Load(), sum.leaders.Load(), sum.bytes.Load(), step.now.total}); got != step.want || total != step.now {
+		if total := (share{sum.replicas.Load(), sum.leaders.Load(), sum.bytes.Load(), step.now.total, step.now.unsized}); got != step.want || total != step.now {
 			t.Errorf("step %d: got %v and %+v", i, got, total)
 		}
 	}

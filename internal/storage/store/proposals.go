@@ -17,8 +17,20 @@ type proposals struct {
 
 func (p *proposals) empty() bool { return len(p.batches) == 0 }
 
+// bytes returns the size of their commands.
+func (p *proposals) bytes() (sum int64) {
+	for _, list := range [...][]*writeBatch{p.lent, p.batches} {
+		for _, b := range list {
+			if b != nil {
+				sum += int64(b.bytes)
+			}
+		}
+	}
+	return sum
+}
+
 func (p *proposals) add(b *writeBatch, at raftgroup.EntryID) {
-	b.at, b.data = at, nil
+	b.at, b.bytes, b.data = at, len(b.data), nil
 	p.batches = append(p.batches, b)
 }
 

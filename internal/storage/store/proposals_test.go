@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/storage/budget"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/replica/raftgroup"
 )
@@ -85,7 +86,7 @@ func TestAbandonedProposalsAreAmbiguous(t *testing.T) {
 
 func TestWritesShareAnEntryUntilItIsFull(t *testing.T) {
 	q := writeQueue{stalled: never}
-	q.admission.init(4*entryBytes, semaphore.NewWeighted(4*entryBytes))
+	q.admission.init(4*entryBytes, semaphore.NewWeighted(4*entryBytes), budget.New(1))
 	for n, want := range []int{0, 1, 0} {
 		cost, err := q.admission.acquire(t.Context(), entryBytes/2-commandCost)
 		if err != nil {
@@ -116,7 +117,7 @@ func TestQueuesRefuseWhenClosedOrStalled(t *testing.T) {
 			reads.close()
 		}
 		write, _, _ := writes.add(&wire.Command{}, cost{})
-		read, _ := reads.join()
+		read, _ := reads.join(false)
 		if write != nil || read != nil {
 			t.Errorf("stalled=%v: it took a request that nothing would answer", stalled)
 		}

@@ -18,8 +18,7 @@ import (
 // end and returns what is left.
 func (r *Range) Read(ctx context.Context, span rangedesc.Span, query []byte, clip bool) (value []byte, rest *rangedesc.Span, err error) {
 	s := r.store
-	s.totals.requests.Add(1)
-	if err := r.Barrier(ctx); err != nil {
+	if err := r.awaitReads(ctx, r.joinReads(!apply.IsOneKey(span))); err != nil {
 		return nil, nil, err
 	}
 	if !s.tasks.Enter() {
@@ -42,7 +41,7 @@ func (r *Range) Read(ctx context.Context, span rangedesc.Span, query []byte, cli
 		} else if more {
 			rest = new(after.Clone())
 		}
-		view, err := apply.NewView(s.Disk(), span.Intersect(st.Desc.Span))
+		view, err := apply.NewView(s.Disk(), r.unflushed.Load(), span.Intersect(st.Desc.Span))
 		if err != nil {
 			return nil, nil, r.failRead(&apply.StorageError{Err: err})
 		}
@@ -116,7 +115,7 @@ func (r *Range) Midpoint(ctx context.Context, results bool, record func(key []by
 		if results {
 			stats.ReceiptBytes = r.ResultBytes()
 		}
-		key, err = apply.Midpoint(ctx, d, r.Status().Desc.Span, stats, record)
+		key, err = apply.Midpoint(d, r.Status().Desc.Span, stats, record, r.store.pacing(ctx))
 		return err
 	})
 	return key, err

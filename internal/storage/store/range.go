@@ -28,11 +28,11 @@ type Range struct {
 
 	// end is the key at which its data ends. Its status cannot be asked for that: once
 	// it is removed, the status has the descriptor that proves so, with another span.
-	end     atomic.Pointer[[]byte]
-	size    atomic.Int64 // Of its keys and values, as of the last flush.
-	results atomic.Int64 // Of its receipts, likewise.
-	asleep  atomic.Bool
-	poked   atomic.Bool // It is in the inbox.
+	end       atomic.Pointer[[]byte]
+	unflushed atomic.Pointer[apply.Range] // The loop's unflushed.data, for reads of one key.
+	size      atomic.Pointer[wire.Stats]  // As of the last flush.
+	asleep    atomic.Bool
+	poked     atomic.Bool // It is in the inbox.
 }
 
 // driverTasks is the part of a raftgroup.Driver that is for any goroutine.
@@ -43,8 +43,9 @@ type driverTasks interface {
 
 func newRange(s *Store, id rangedesc.RangeID) *Range {
 	r := &Range{store: s, id: id}
-	r.writes.admission.init(s.cfg.rangeWriteBytes(), s.budget)
+	r.writes.admission.init(s.cfg.rangeWriteBytes(), s.writeRoom, s.budget)
 	r.writes.stalled = s.engine.Stalled
+	r.reads.budget = s.budget
 	r.reads.stalled = s.engine.Stalled
 	return r
 }
@@ -55,11 +56,15 @@ func (r *Range) ID() rangedesc.RangeID { return r.id }
 // Store returns the store that has the replica.
 func (r *Range) Store() *Store { return r.store }
 
-// Bytes returns the length of the range's keys and values.
-func (r *Range) Bytes() int64 { return r.size.Load() }
+// Bytes returns about the length of the range's keys and values.
+func (r *Range) Bytes() int64 { return r.size.Load().Bytes }
+
+// Unsized reports whether Bytes is only a guess, until the range has been counted. The watcher
+// hears when that ends.
+func (r *Range) Unsized() bool { return r.size.Load().Rough() }
 
 // ResultBytes returns the size of the results that the range keeps for request IDs.
-func (r *Range) ResultBytes() int64 { return r.results.Load() }
+func (r *Range) ResultBytes() int64 { return r.size.Load().ReceiptBytes }
 
 // TotalBytes returns all that a snapshot of the range carries.
 func (r *Range) TotalBytes() int64 { return r.Bytes() + r.ResultBytes() }
@@ -67,10 +72,7 @@ func (r *Range) TotalBytes() int64 { return r.Bytes() + r.ResultBytes() }
 // Trouble returns why the range's clean-up keeps failing, or nil.
 func (r *Range) Trouble() error { return r.tasks.Trouble() }
 
-func (r *Range) setSize(stored wire.Stats) {
-	r.size.Store(stored.Bytes)
-	r.results.Store(stored.ReceiptBytes)
-}
+func (r *Range) setSize(stored wire.Stats) { r.size.Store(&stored) }
 
 // AwaitMerge returns once the replica has durably applied its side of a merge.
 func (r *Range) AwaitMerge(ctx context.Context, id replica.OpID) error {

@@ -3,7 +3,9 @@ package store
 import (
 	"slices"
 	"sync"
+	"time"
 
+	"github.com/rangekit/rangekit/internal/storage/budget"
 	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
@@ -13,63 +15,76 @@ const maxConfirming = 256
 
 // readBatch is the reads that share one confirmation of the leadership.
 type readBatch struct {
-	read raftgroup.Read
-	wave *wave
-	done chan struct{} // Closing it passes err to the callers.
-	err  error
+	read    raftgroup.Read
+	began   time.Time
+	budget  *budget.Budget
+	wave    *wave
+	flushed bool          // They need the disk to have the writes that they must see.
+	done    chan struct{} // Closing it passes err to the callers.
+	err     error
 }
 
 func (b *readBatch) finish(err error) {
 	b.err = err
 	close(b.done)
+	if err == nil && !b.flushed {
+		b.budget.Note(budget.Read, b.began)
+	}
 	b.wave.leave()
 }
 
 // readQueue is a range's reads that are not yet sent for confirmation. Any goroutine
 // joins it, and the loop takes from it.
 type readQueue struct {
-	stalled func() bool // Asked under mu, so that nothing is added once the loop has shed.
+	budget  *budget.Budget // Is told how long reads wait.
+	stalled func() bool    // Asked under mu, so that nothing is added once the loop has shed.
 
 	mu     sync.Mutex
-	next   *readBatch
+	next   []*readBatch // At most one that needs a flush, and one that must not wait for it.
 	closed bool
 }
 
 // join returns the batch that a read is to wait for, or nil if the queue refuses it.
 // first says that the batch is new, so the loop must be told.
-func (q *readQueue) join() (b *readBatch, first bool) {
+func (q *readQueue) join(flushed bool) (b *readBatch, first bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.next == nil && !q.closed && !q.stalled() {
-		q.next = &readBatch{done: make(chan struct{})}
-		first = true
+	for _, b := range q.next {
+		if b.flushed == flushed {
+			return b, false
+		}
 	}
-	return q.next, first
+	if q.closed || q.stalled() {
+		return nil, false
+	}
+	b = &readBatch{flushed: flushed, began: time.Now(), budget: q.budget, done: make(chan struct{})}
+	q.next = append(q.next, b)
+	return b, true
 }
 
 func (q *readQueue) empty() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.next == nil
+	return len(q.next) == 0
 }
 
-func (q *readQueue) take() *readBatch {
+func (q *readQueue) take() []*readBatch {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	b := q.next
+	taken := q.next
 	q.next = nil
-	return b
+	return taken
 }
 
-// close refuses all further batches. The one in the queue must still be taken.
+// close refuses all further batches. Those in the queue must still be taken.
 func (q *readQueue) close() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.closed = true
 }
 
-// reads is the batches that wait for the quorum, or for the disk to have the writes that
-// they must see, oldest first. The loop owns it.
+// reads is the batches that wait for the quorum, or for the writes that they must see,
+// oldest first. The loop owns it.
 type reads struct{ batches []*readBatch }
 
 // confirmer is what reads needs of a raftgroup.Driver.
@@ -82,22 +97,28 @@ func (r *reads) empty() bool { return len(r.batches) == 0 }
 
 func (r *reads) full() bool { return len(r.batches) >= maxConfirming }
 
-func (r *reads) add(b *readBatch) { r.batches = append(r.batches, b) }
+func (r *reads) add(batches ...*readBatch) { r.batches = append(r.batches, batches...) }
 
-// settle lets the reads go ahead that are confirmed and need no write after the index
-// visible. It fails those of a leadership that has ended, with the error that lost makes.
-func (r *reads) settle(c confirmer, visible uint64, lost func() error) {
-	for !r.empty() {
-		switch b := r.batches[0]; {
+// awaitFlush reports whether any needs the disk to have a write after the index visible.
+func (r *reads) awaitFlush(visible uint64) bool {
+	return slices.ContainsFunc(r.batches, func(b *readBatch) bool { return b.flushed && b.read.Index > visible })
+}
+
+// settle lets the reads go ahead that are confirmed and need no write after the index applied,
+// or on the disk after visible. It fails those of a leadership that has ended, with the error that lost makes.
+func (r *reads) settle(c confirmer, applied, visible uint64, lost func() error) {
+	r.batches = slices.DeleteFunc(r.batches, func(b *readBatch) (ended bool) {
+		reached := b.read.Index <= visible || !b.flushed && b.read.Index <= applied
+		switch {
 		case c.Lost(b.read):
 			b.finish(lost())
-		case b.read.Index <= visible && c.Confirmed(b.read):
+		case reached && c.Confirmed(b.read):
 			b.finish(nil)
 		default:
-			return
+			return false
 		}
-		r.batches = slices.Delete(r.batches, 0, 1)
-	}
+		return true
+	})
 }
 
 func (r *reads) fail(err error) {

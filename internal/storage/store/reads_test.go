@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/storage/budget"
 	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
@@ -33,26 +34,49 @@ func TestReadNeedsBothTheQuorumAndTheDisk(t *testing.T) {
 		var r reads
 		var batches []*readBatch
 		for _, index := range []uint64{5, 6} {
-			b := &readBatch{read: raftgroup.Read{Index: index}, done: make(chan struct{})}
+			b := &readBatch{flushed: true, read: raftgroup.Read{Index: index}, done: make(chan struct{})}
 			r.add(b)
 			batches = append(batches, b)
 		}
-		r.settle(c.quorum, c.visible, lost)
+		r.settle(c.quorum, 9, c.visible, lost)
 		if got := fmt.Sprint(batches); got != c.want {
 			t.Errorf("%+v, visible to %d: got %s, want %s", c.quorum, c.visible, got, c.want)
 		}
 	}
 }
 
+func TestReadOfOneKeyNeedsNoFlush(t *testing.T) {
+	var r reads
+	var batches []*readBatch
+	for i, flushed := range []bool{true, false, false} {
+		b := &readBatch{flushed: flushed, budget: budget.New(1), read: raftgroup.Read{Index: uint64(5 + i)}, done: make(chan struct{})}
+		r.add(b)
+		batches = append(batches, b)
+	}
+	r.settle(quorum{confirmed: 9}, 6, 4, lost)
+	if got := fmt.Sprint(batches); got != "[waits ok waits]" || !r.awaitFlush(4) || r.awaitFlush(5) {
+		t.Errorf("got %s, and a flush is awaited: %v", got, r.awaitFlush(4))
+	}
+}
+
 // A read that joined a confirmation already under way could miss a later leader's write.
 func TestReadNeverJoinsABatchThatWasTaken(t *testing.T) {
 	q := readQueue{stalled: never}
-	a, first := q.join()
-	b, second := q.join()
+	a, first := q.join(false)
+	b, second := q.join(false)
 	taken := q.take()
-	c, third := q.join()
-	if a != b || taken != a || c == a || !first || second || !third {
+	c, third := q.join(false)
+	if a != b || len(taken) != 1 || taken[0] != a || c == a || !first || second || !third {
 		t.Errorf("got %p %v, %p %v, %p %v", a, first, b, second, c, third)
+	}
+}
+
+func TestReadOfOneKeyJoinsNoBatchThatWaitsForAFlush(t *testing.T) {
+	q := readQueue{stalled: never}
+	scan, _ := q.join(true)
+	get, _ := q.join(false)
+	if get == scan || get.flushed || !scan.flushed {
+		t.Errorf("got %+v and %+v", *scan, *get)
 	}
 }
 
@@ -65,7 +89,7 @@ func TestWaveHoldsTheNextUntilItEndsOrTimesOut(t *testing.T) {
 			if !w.admit(m) {
 				t.Fatal("a request waited with nothing under way")
 			}
-			first, began := w.join(), time.Now()
+			first, began := w.join(1), time.Now()
 			w.startRound()
 			if w.admit(m) {
 				t.Fatal("a request went in the middle of a wave")

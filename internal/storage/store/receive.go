@@ -61,6 +61,7 @@ func (x *receiver) receive(stream wire.Stream, h *wire.SnapshotHeader) (index ui
 	if err := errs.Join(decoder.Chunk(h.Data, func(_, _ []byte) error { return nil }), decoder.End()); err != nil {
 		return 0, err
 	}
+	in.counted = decoder.Counted()
 	return x.offer(ctx, in, true)
 }
 
@@ -126,9 +127,10 @@ func (x *receiver) stage(ctx context.Context, stream wire.Stream, chunks <-chan 
 		select {
 		case chunk := <-chunks:
 			if len(chunk) == 0 {
+				in.counted = decoder.Counted()
 				return errs.Join(decoder.End(), in.tables.Finish())
 			}
-			if err := errs.Join(decoder.Chunk(chunk, in.tables.Put), x.store.pacer.Wait(ctx, len(chunk))); err != nil {
+			if err := errs.Join(decoder.Chunk(chunk, in.tables.Put), x.store.budget.SpendOnSnapshot(ctx, len(chunk))); err != nil {
 				return err
 			}
 			if recycler, ok := stream.(wire.Recycler); ok {

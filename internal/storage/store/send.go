@@ -49,7 +49,7 @@ func (x *sender) send(ctx context.Context, r *Range, t *raftgroup.Transfer) (ind
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(s.ctx, func() { cancel(s.errStopped()) })()
-	if r.TotalBytes() > s.cfg.SmallSnapshotBytes {
+	if r.size.Load().Most() > s.cfg.SmallSnapshotBytes {
 		if err := x.slots.Acquire(ctx, t.Urgent); err != nil {
 			return 0, err
 		}
@@ -88,6 +88,11 @@ func (o *outgoing) open(ctx context.Context) error {
 	if o.source, err = snap.Open(o.store.Disk(), h.Range); err != nil {
 		return err
 	}
+	if o.store.cfg.Protocol() < 2 {
+		if err := o.source.MakeExact(o.store.pacing(ctx)); err != nil {
+			return err
+		}
+	}
 	o.At(o.source.Image.Applied.Last.Index)
 	deadline, _ := ctx.Deadline()
 	o.header = &wire.SnapshotHeader{
@@ -107,7 +112,7 @@ func (o *outgoing) exchange(ctx context.Context) (uint64, error) {
 	defer stream.Close()
 	defer context.AfterFunc(ctx, stream.Close)()
 
-	o.header.Whole = o.Total.Load() <= o.store.cfg.SmallSnapshotBytes
+	o.header.Whole = o.header.Image.Applied.Stats.Most() <= o.store.cfg.SmallSnapshotBytes
 	if o.header.Whole {
 		err := o.source.Chunks(func(chunk []byte, _ wire.Stats) ([]byte, error) {
 			o.header.Data = append(o.header.Data, chunk...)
@@ -140,7 +145,7 @@ func (o *outgoing) sendChunks(ctx context.Context, stream wire.Stream) (uint64, 
 	var sendErr error
 	err := o.source.Chunks(func(chunk []byte, adds wire.Stats) ([]byte, error) {
 		stall.Stop()
-		if err := o.store.pacer.Wait(ctx, len(chunk)); err != nil {
+		if err := o.store.budget.SpendOnSnapshot(ctx, len(chunk)); err != nil {
 			return nil, err
 		}
 		stall.Reset(snapshotStall)

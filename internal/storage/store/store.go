@@ -14,6 +14,7 @@ import (
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/spanmap"
+	"github.com/rangekit/rangekit/internal/storage/budget"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/engine"
 	"github.com/rangekit/rangekit/internal/storage/keys"
@@ -37,17 +38,18 @@ type Store struct {
 	tasks   base.Tasks    // The goroutines and calls that use the engine.
 	closer  sync.WaitGroup
 
-	inbox   inbox
-	index   atomic.Pointer[spanmap.Map[*Range]] // The initialised replicas, as the loop last published them.
-	totals  totals
-	budget  *semaphore.Weighted // Of Tuning.WriteBytes.
-	ids     *idSource
-	unsaved unsaved
+	inbox     inbox
+	index     atomic.Pointer[spanmap.Map[*Range]] // The initialised replicas, as the loop last published them.
+	totals    totals
+	writeRoom *semaphore.Weighted // Of Tuning.WriteBytes.
+	ids       *idSource
+	unsaved   unsaved
 
-	pacer    *snap.Pacer
+	budget   *budget.Budget
 	sender   *sender
 	receiver *receiver
 	mender   *mender
+	counter  *counter
 }
 
 // Open loads a store's replicas. It serves once it is started.
@@ -59,16 +61,23 @@ func Open(cfg Config) (*Store, error) {
 	if cfg.DeadAfter == nil {
 		cfg.DeadAfter = func() time.Duration { return math.MaxInt64 }
 	}
+	if cfg.MaxRangeBytes == nil {
+		cfg.MaxRangeBytes = func() int64 { return 0 }
+	}
+	if cfg.Protocol == nil {
+		cfg.Protocol = func() uint32 { return wire.NewestProtocol }
+	}
 	s := &Store{
 		cfg: cfg, log: cfg.Logger.With("store", cfg.Ident.Store), engine: engine.New(cfg.Disk),
-		ended: make(chan struct{}), budget: semaphore.NewWeighted(cfg.WriteBytes),
+		ended: make(chan struct{}), writeRoom: semaphore.NewWeighted(cfg.WriteBytes),
 	}
 	s.ctx, s.stop = context.WithCancelCause(context.Background())
 	s.inbox.bell = base.NewBell()
-	s.pacer = snap.NewPacer(cfg.SnapshotRate, s.totals.requests.Load)
+	s.budget = budget.New(cfg.SnapshotRate)
 	s.sender = &sender{store: s, slots: snap.NewSlots(snapshotSlots)}
 	s.receiver = &receiver{store: s, slots: snap.NewSlots(snapshotSlots)}
 	s.mender = &mender{store: s}
+	s.counter = &counter{store: s, bell: base.NewBell()}
 	if err := s.load(); err != nil {
 		return nil, errs.Wrapf(err, "loading %v from %q", cfg.Ident.Store, cfg.Disk.Dir)
 	}
@@ -102,6 +111,7 @@ func (s *Store) load() error {
 func (s *Store) Start() {
 	s.tasks.Go(s.runLoop)
 	s.tasks.Go(s.mender.run)
+	s.tasks.Go(s.counter.run)
 	s.closer.Go(func() {
 		<-s.ended
 		s.tasks.Close()
@@ -134,8 +144,17 @@ func (s *Store) ID() rangedesc.StoreID { return s.cfg.Ident.Store }
 // Disk returns the store's disk, for reading.
 func (s *Store) Disk() *disk.Disk { return s.engine.Disk() }
 
-// WaitToMove holds a bulk move back for a moment if the store is serving requests.
-func (s *Store) WaitToMove(ctx context.Context) error { return s.pacer.WaitToMove(ctx) }
+// WaitToMove holds a bulk move back for as long as the store's requests need.
+func (s *Store) WaitToMove(ctx context.Context) error { return s.budget.SpendOnMove(ctx) }
+
+// pacing returns what background work calls after each piece that it has read.
+func (s *Store) pacing(ctx context.Context) func(bytes int) error {
+	yielder := disk.NewYielder()
+	return func(bytes int) error {
+		yielder.Yield()
+		return s.budget.Spend(ctx, bytes)
+	}
+}
 
 func (s *Store) errStopped() error {
 	return errs.Errorf("%w: %v has stopped: %v", base.ErrStoreFailing, s.ID(), context.Cause(s.ctx))

@@ -28,7 +28,7 @@ func (l *loop) tick() {
 	if l.store.engine.Stalled() {
 		return
 	}
-	l.store.pacer.Sample()
+	l.store.Disk().LimitCompactions(l.store.budget.Compactions())
 	elections := 0
 	for m := range l.awake {
 		if m.driver.Electing() {
@@ -50,7 +50,8 @@ func (m *member) tick(noElection bool) {
 	m.unflushed.tick()
 	m.log.Tick()
 	m.tickStall()
-	busy := m.busy() || m.unflushed.data != nil || !m.proposals.empty() || !m.reads.empty()
+	m.growth.tick(m.sizeWithLog())
+	busy := m.busy() || m.unflushed.data != nil || !m.proposals.empty() || !m.reads.empty() || m.growth.over
 	m.driver.Tick(raftgroup.Load{Busy: busy, Stuck: m.stall.stuck(), NoElection: noElection, Stored: m.unflushed.stored})
 	if m.initialised() {
 		m.publishHealth()

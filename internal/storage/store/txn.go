@@ -55,7 +55,7 @@ func (t *txn) merge() {
 func (t *txn) split() {
 	m := t.member
 	whole, d := m.applied.Stats, m.loop.store.Disk()
-	if whole.Total() == 0 {
+	if whole.Most() == 0 {
 		t.parts = make([]wire.Stats, 1+len(t.Born))
 		t.commit()
 		return

@@ -2,6 +2,7 @@ package store
 
 import (
 	"math/rand/v2"
+	"sync/atomic"
 
 	"github.com/rangekit/rangekit/internal/storage/apply"
 )
@@ -13,12 +14,13 @@ const (
 )
 
 // unflushed is what a replica has applied and the disk lacks. It stays in memory until
-// enough has gathered, or until a read, a transaction or a checksum needs the disk to
-// have it. The log is kept until then, so a crash loses nothing. The loop owns it.
+// enough has gathered, or until a read of a span, a transaction or a checksum needs the disk
+// to have it. The log is kept until then, so a crash loses nothing. The loop owns it.
 type unflushed struct {
-	data       *apply.Range // Nil if there is nothing. A worker has it while the member is applying.
-	bytes      int          // Its size when the loop last had it.
-	storeBytes *int         // The sum of that over the store.
+	data       *apply.Range                 // Nil if there is nothing. A worker has it while the member is applying.
+	shown      *atomic.Pointer[apply.Range] // Where readers find data.
+	bytes      int                          // Its size when the loop last had it.
+	storeBytes *int                         // The sum of that over the store.
 
 	applied uint64 // The index up to which data has every write.
 	stored  uint64 // The applied index that the disk has, which a restart would find.
@@ -37,8 +39,15 @@ type unflushed struct {
 // reset records that the disk has all up to index, and that there is nothing more.
 func (u *unflushed) reset(index uint64) {
 	*u.storeBytes -= u.bytes
-	*u = unflushed{storeBytes: u.storeBytes, applied: index, stored: index, visible: index}
+	u.shown.Store(nil)
+	*u = unflushed{storeBytes: u.storeBytes, shown: u.shown, applied: index, stored: index, visible: index}
 	u.restartClock()
+}
+
+// begin starts to gather writes in data.
+func (u *unflushed) begin(data *apply.Range) {
+	u.data = data
+	u.shown.Store(data)
 }
 
 func (u *unflushed) restartClock() {

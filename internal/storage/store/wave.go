@@ -11,6 +11,9 @@ import (
 // or a stuck range costs the others no more than this.
 const waveWait = 2 * time.Millisecond
 
+// crowd is how many writes in one wave make reads wait for its end too. A few writers never delay a read.
+const crowd = 16
+
 // waves make a store's requests travel together. An entry or a probe costs several
 // times what one more request in it does. So while one round's are under way,
 // later requests gather, and go as the next wave when that has ended. A request
@@ -26,8 +29,9 @@ type waves struct {
 
 // wave counts the batches that went in one round and have not ended.
 type wave struct {
-	left atomic.Int32
-	bell base.Bell
+	left     atomic.Int32
+	requests int // The loop's.
+	bell     base.Bell
 }
 
 func newWaves(bell base.Bell) waves {
@@ -59,13 +63,17 @@ func (w *waves) admit(m *member) bool {
 	return false
 }
 
-// join adds a batch to this round's wave. The batch must leave when it ends.
-func (w *waves) join() *wave {
+// crowded reports whether the last wave had so many requests that the store is short of CPU.
+func (w *waves) crowded() bool { return w.current.requests >= crowd }
+
+// join adds a batch of so many requests to this round's wave. The batch must leave when it ends.
+func (w *waves) join(requests int) *wave {
 	if w.began.IsZero() {
 		w.current, w.began = &wave{bell: w.bell}, time.Now()
 		w.timer.Stop()
 	}
 	w.current.left.Add(1)
+	w.current.requests += requests
 	return w.current
 }
 

@@ -35,20 +35,21 @@ func (r *Range) Write(ctx context.Context, cmd *wire.Command) ([]byte, error) {
 func (m *member) proposeWrites() {
 	queue, waves := &m.handle.writes, &m.loop.writeWaves
 	if !m.driver.Leading() {
+		m.growth = growth{base: m.handle.TotalBytes()}
 		m.dropWrites()
 		return
 	}
 	queue.admission.pause(m.stall.stuck())
-	if m.driver.HandingOver() || queue.empty() || m.driver.Throttled() || !waves.admit(m) {
+	if m.driver.HandingOver() || queue.empty() || m.driver.Throttled() || !m.mayGrow() || !waves.admit(m) {
 		return
 	}
 	batches := queue.take()
 	for i, b := range batches {
-		if m.driver.Throttled() {
+		if m.driver.Throttled() || !m.mayGrow() {
 			queue.putBack(batches[i:])
 			return
 		}
-		b.wave = waves.join()
+		b.wave = waves.join(b.commands)
 		m.propose(b)
 	}
 }

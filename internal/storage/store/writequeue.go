@@ -5,10 +5,12 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/apply"
+	"github.com/rangekit/rangekit/internal/storage/budget"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica/raftgroup"
@@ -97,7 +99,9 @@ func (q *writeQueue) close() {
 // and so does the loop if that worker is stuck.
 type writeBatch struct {
 	data     []byte // An encoded wire.Entry, until it is proposed.
+	bytes    int    // Its length, once it is.
 	commands int
+	began    time.Time
 	at       raftgroup.EntryID // Where it was proposed.
 	wave     *wave
 	holders  atomic.Int32 // The callers that wait, and one more until it has finished.
@@ -113,7 +117,7 @@ type writeBatch struct {
 }
 
 func newWriteBatch(a *admission, data []byte) *writeBatch {
-	b := &writeBatch{data: data, admission: a, done: make(chan struct{})}
+	b := &writeBatch{data: data, began: time.Now(), admission: a, done: make(chan struct{})}
 	b.holders.Store(1)
 	return b
 }
@@ -125,6 +129,9 @@ func (b *writeBatch) finish(err error) {
 	}
 	b.err = err
 	close(b.done)
+	if err == nil {
+		b.admission.budget.Note(budget.Write, b.began)
+	}
 	b.admission.release(cost{own: b.ownCost, store: b.storeCost.Swap(0)})
 	b.letGo()
 }

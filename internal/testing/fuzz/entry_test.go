@@ -67,7 +67,7 @@ func checkReplicas(t *testing.T, d *disk.Disk) {
 	for i, r := range all {
 		source, err := snap.Open(d, r.State.Desc.RangeID)
 		disktest.Check(t, err)
-		_, err = source.Checksum(t.Context())
+		_, err = source.Checksum(func(int) error { return nil })
 		source.Close()
 		if err != nil || uint64(len(source.Image.History)) != min(r.Applied.History, keys.HistorySlots) {
 			t.Errorf("%v has %d of its %d history records: %v", r.State.Desc, len(source.Image.History), r.Applied.History, err)
