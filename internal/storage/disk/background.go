@@ -44,13 +44,13 @@ func (b *background) compactionEnded(info pebble.CompactionInfo) {
 }
 
 func (b *background) tableIngested(info pebble.TableIngestInfo) {
-	b.disk.ingests.tableIngested(info)
+	b.disk.tableIngested(info)
 	b.disk.reclaimer.noteIngest(info)
 }
 
 func (b *background) flushEnded(info pebble.FlushInfo) {
 	b.disk.flushed.Store(true)
-	b.disk.ingests.flushEnded(info)
+	b.disk.flushEnded(info)
 	if IsDamage(info.Err) { // No later write can be flushed before this one is.
 		b.disk.Fail(errors.Wrap(info.Err, "flushing"))
 	}

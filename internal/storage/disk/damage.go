@@ -69,15 +69,15 @@ func (d *Disk) Suspect(path string, why error) (first bool) {
 
 // Damaged reports whether damage has been met that may still be there.
 func (d *Disk) Damaged() bool {
-	d.suspects.mu.Lock()
-	defer d.suspects.mu.Unlock()
-	return len(d.suspects.reports) > 0
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return len(d.reports) > 0
 }
 
 // Damage returns the damage that has been met and is still there, in key order. No two
 // overlap or touch. It reads each suspect table once, and is for one goroutine at a time.
 func (d *Disk) Damage(ctx context.Context) ([]Damage, error) {
-	reports, earlier := d.suspects.current()
+	reports, earlier := d.currentSuspects()
 	if len(reports) == 0 {
 		return nil, nil
 	}
@@ -106,18 +106,18 @@ func (d *Disk) Damage(ctx context.Context) ([]Damage, error) {
 			delete(cleared, t.Path)
 		}
 	}
-	d.suspects.update(findings, cleared)
+	d.updateSuspects(findings, cleared)
 	return coalesce(all), nil
 }
 
-func (s *suspects) current() (reports map[string]int, findings map[pebble.TableNum]finding) {
+func (s *suspects) currentSuspects() (reports map[string]int, findings map[pebble.TableNum]finding) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return maps.Clone(s.reports), s.findings
 }
 
 // update replaces the findings, and drops the cleared files that have had no report since.
-func (s *suspects) update(findings map[pebble.TableNum]finding, cleared map[string]int) {
+func (s *suspects) updateSuspects(findings map[pebble.TableNum]finding, cleared map[string]int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.findings = findings
@@ -153,7 +153,7 @@ func (d *Disk) Excise(bounds keys.Bounds) error {
 	}
 	d.iters.writes.Add(1)
 	if err != nil {
-		d.suspects.update(nil, nil) // A table may have more damage than was found in it.
+		d.updateSuspects(nil, nil) // A table may have more damage than was found in it.
 		return errors.Wrap(d.failUnlessDamage(err), "excising")
 	}
 	d.compactor.resume()
