@@ -15,7 +15,7 @@ import (
 type RangeInfo struct {
 	Desc   rangedesc.Descriptor
 	Leader rangedesc.StoreID
-	Bytes  int64 // The exact length of its keys and values.
+	Bytes  int64 // The length of its keys and values: an estimate, within a tenth once it is quiet.
 	// ResultBytes is the size of the results that it keeps for request IDs. It counts
 	// with Bytes towards a split.
 	ResultBytes int64
