@@ -101,11 +101,12 @@ func (d *Directory) Misses() (nodes []rangedesc.NodeID) {
 }
 
 // Relays returns the other live nodes that say that they reach a node, and can pass a request on.
+// A client also gets those that are not live, since it may have heard so from across a partition.
 func (d *Directory) Relays(to rangedesc.NodeID) (relays []wire.NodeInfo) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	for id, node := range d.nodes {
-		if id != to && id != d.hello.From && node.Live && node.Protocol >= 2 && !node.Closing && !slices.Contains(node.Misses, to) {
+		if id != to && id != d.hello.From && (node.Live || d.hello.From == 0) && node.Protocol >= 2 && !node.Closing && !slices.Contains(node.Misses, to) {
 			relays = append(relays, node)
 		}
 	}

@@ -85,7 +85,7 @@ func (r *Router) relayTo(node rangedesc.NodeID) (relay transport.Target, found b
 	best := transport.Failing
 	for _, i := range rand.Perm(len(relays)) {
 		target := targetOf(relays[i])
-		if reach := r.caller.Reach(target); reach < best {
+		if reach := r.caller.Reach(target); reach < best && (relays[i].Live || reach == transport.Open) {
 			relay, best = target, reach
 		}
 	}
