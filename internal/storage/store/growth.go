@@ -54,6 +54,7 @@ func (m *member) mayGrow() bool {
 	may := m.growth.allows(m.sizeWithLog(), s.cfg.MaxRangeBytes)
 	if !may {
 		s.budget.Hurry() // The split needs a count and a search for the middle.
+		m.driver.Wake()  // Only ticks end a hold that is in vain.
 	}
 	return may
 }
