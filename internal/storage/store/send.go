@@ -90,6 +90,7 @@ func (o *outgoing) open(ctx context.Context) error {
 	}
 	if o.store.cfg.Protocol() < 2 {
 		if err := o.source.MakeExact(o.store.pacing(ctx)); err != nil {
+			o.source.Close()
 			return err
 		}
 	}
