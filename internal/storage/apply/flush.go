@@ -49,7 +49,7 @@ func (r *Range) Flushed(f *Flush) {
 // Write makes one atomic write. It may run while the range applies more entries.
 // After an error nothing was written, or the disk has failed. The replica must halt.
 func (f *Flush) Write(ctx context.Context, e *engine.Engine) (err error) {
-	f.ledger = newLedger(f.Applied.Stats, f.writes.spans == 0)
+	f.ledger = newLedger(f.Applied.Stats, &f.writes)
 	if f.writes.spans == 0 && e.WorthIngesting(f.writes.bytes) {
 		err = f.writeTables(ctx, e)
 	} else {

@@ -12,6 +12,9 @@ const (
 	// one write in sampleEvery, which stands for the others.
 	manyKeys    = 1000
 	sampleEvery = 32
+	// Each write that is not read adds the largest key to the doubt. If that is over mostSkew times
+	// their mean size they are all read, or a trickle would undo every count as it was stored.
+	mostSkew = 4
 )
 
 // ledger keeps a range's size through the writes of one flush, with a true bound on its error.
@@ -23,12 +26,13 @@ type ledger struct {
 	largest int64 // Of the keys that were written, with their values.
 }
 
-func newLedger(stats wire.Stats, maySample bool) ledger {
+func newLedger(stats wire.Stats, writes *writeList) ledger {
 	if stats.Largest == 0 && stats.Bytes > 0 { // An earlier version stored it. A count will tell.
 		stats.Largest, stats.Doubt = stats.MostOfOneKey(), stats.Doubt+stats.Bytes
 	}
 	l := ledger{stats: stats, every: 1}
-	if maySample && stats.Bytes > manyKeys*stats.Largest {
+	alike := int64(writes.count)*stats.Largest <= mostSkew*int64(writes.bytes)
+	if writes.spans == 0 && alike && stats.Bytes > manyKeys*stats.Largest {
 		l.every, l.skip = sampleEvery, rand.Int64N(sampleEvery)
 	}
 	return l
