@@ -43,7 +43,7 @@ type feedback struct {
 	requested time.Time // When the last wait ended.
 	busyUntil time.Time // Until when background work may delay requests.
 	halved    time.Time
-	hurried time.Time // When requests last waited for background work to end.
+	hurried   time.Time // When requests last waited for background work to end.
 }
 
 // noteWait learns from a wait that has just ended.
