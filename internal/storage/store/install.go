@@ -197,8 +197,8 @@ func (m *member) restore(s *raftgroup.Snapshot, stored records.Replica) {
 	m.log.Close()
 	m.setLog(stored.Log)
 	m.log.CoverPending()
+	m.driver.Restore(s, m.log) // Readers must let go before the unflushed writes do.
 	m.setStored(stored.Applied)
-	m.driver.Restore(s, m.log)
 	m.publishEnd()
 	m.dropRequests(errors.New("the replica caught up by snapshot"))
 }

@@ -13,6 +13,7 @@ type recount struct {
 	queued  bool   // The counter has the replica, and has yet to answer.
 	voided  bool   // A transaction or a snapshot has come since the count began.
 	largest int64  // Of the keys that were written since then, with their values.
+	swept   uint64 // The applied index at the last sweep.
 	result  *count // One that the next flush is to store, or nil.
 }
 
@@ -37,13 +38,19 @@ func (c *recount) correct(stats wire.Stats) wire.Stats {
 
 // considerRecount asks for a count if the size may be out by a tenth and the range is at rest.
 // A busy one waits until it may be out by all of it, so that counts read about as much as is written.
-func (m *member) considerRecount(asleep bool) {
+func (m *member) considerRecount(rested bool) {
 	c, size := &m.recount, m.handle.size.Load()
-	due := size.Rough() || asleep && size.Doubt > size.Bytes/10
+	due := size.Rough() || rested && size.Doubt > size.Bytes/10
 	if due && !c.queued && c.result == nil && !m.flushing && !m.stopped() {
 		c.queued = true
 		m.loop.store.counter.add(m.handle)
 	}
+}
+
+// sweepSize is for a range that reads keep awake. It is at rest if it has applied nothing since the last sweep.
+func (m *member) sweepSize() {
+	m.considerRecount(m.recount.swept == m.applied.Last.Index)
+	m.recount.swept = m.applied.Last.Index
 }
 
 // counter counts replicas in the background, one at a time. It is for any goroutine.

@@ -83,6 +83,7 @@ func (l *loop) sweep() {
 			l.store.cfg.Watcher.Doubted(m.handle)
 		}
 		m.sweepReceipts()
+		m.sweepSize()
 	}
 }
 
