@@ -73,15 +73,18 @@ func TestCallGoesThroughANodeThatReachesItsTarget(t *testing.T) {
 	for name, c := range map[string]struct {
 		cut  []string // The hosts that cannot reach the target.
 		edit func(relay *wire.NodeInfo)
+		open bool // The client has a connection to the relay.
 		path path
 		want error
 	}{
-		"the way is open":      {path: path{1}},
-		"the way is cut":       {cut: []string{"client"}, path: path{2, 1}},
-		"the relay's is too":   {cut: []string{"client", "b"}, path: path{2}, want: base.ErrUnreachable},
-		"the relay says so":    {cut: []string{"client"}, edit: func(n *wire.NodeInfo) { n.Misses = path{1} }, want: base.ErrUnreachable},
-		"the relay is too old": {cut: []string{"client"}, edit: func(n *wire.NodeInfo) { n.Protocol = 1 }, want: base.ErrUnreachable},
-		"the relay is closing": {cut: []string{"client"}, edit: func(n *wire.NodeInfo) { n.Closing = true }, want: base.ErrUnreachable},
+		"the way is open":                           {path: path{1}},
+		"the way is cut":                            {cut: []string{"client"}, path: path{2, 1}},
+		"the relay's is too":                        {cut: []string{"client", "b"}, path: path{2}, want: base.ErrUnreachable},
+		"the relay says so":                         {cut: []string{"client"}, edit: func(n *wire.NodeInfo) { n.Misses = path{1} }, want: base.ErrUnreachable},
+		"the relay is too old":                      {cut: []string{"client"}, edit: func(n *wire.NodeInfo) { n.Protocol = 1 }, want: base.ErrUnreachable},
+		"the relay is said to be down, but answers": {cut: []string{"client"}, edit: func(n *wire.NodeInfo) { n.Live = false }, open: true, path: path{2, 1}},
+		"the relay is said to be down":              {cut: []string{"client"}, edit: func(n *wire.NodeInfo) { n.Live = false }, want: base.ErrUnreachable},
+		"the relay is closing":                      {cut: []string{"client"}, edit: func(n *wire.NodeInfo) { n.Closing = true }, want: base.ErrUnreachable},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -98,6 +101,11 @@ func TestCallGoesThroughANodeThatReachesItsTarget(t *testing.T) {
 				client := f.router("client", wire.Hello{Cluster: "ours"}, target, relay)
 				ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 				defer cancel()
+				if c.open {
+					if _, err := client.caller.Greet(ctx, targetOf(relay)); err != nil {
+						t.Fatal(err)
+					}
+				}
 				began := time.Now()
 				_, err := client.callNode(ctx, 1, &wire.Request{Kind: wire.KindDirectory})
 				if !errors.Is(err, c.want) || !slices.Equal(f.path, c.path) {

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"sync/atomic"
 	"testing"
 
 	"go.etcd.io/raft/v3/raftpb"
@@ -13,7 +14,7 @@ import (
 
 // newUnflushed returns one that is stored up to index 10.
 func newUnflushed(t *testing.T) *unflushed {
-	u := &unflushed{storeBytes: new(0)}
+	u := &unflushed{storeBytes: new(0), shown: new(atomic.Pointer[apply.Range])}
 	u.reset(10)
 	u.data = apply.NewRange(disktest.New(t), new(apply.Memory), rangedesc.Descriptor{RangeID: 1}, false, wire.Applied{})
 	return u
