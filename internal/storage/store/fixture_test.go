@@ -47,10 +47,11 @@ func setting(key, value string) *wire.Command {
 // pair is two stores that are joined in memory. It is their Peers, Liveness and Watcher.
 // The first starts with the one range. The test fails if either's loop touches its files.
 type pair struct {
-	t      *testing.T
-	stores [2]*Store
-	cut    atomic.Bool // Messages are lost.
-	holds  [2]atomic.Pointer[chan struct{}]
+	t        *testing.T
+	stores   [2]*Store
+	cut      atomic.Bool // Messages are lost.
+	restless atomic.Bool // No range falls asleep.
+	holds    [2]atomic.Pointer[chan struct{}]
 }
 
 func runPair(t *testing.T, tuning Tuning, test func(*testing.T, *pair)) {
@@ -171,7 +172,11 @@ func (p *pair) Snapshot(_ context.Context, to rangedesc.NodeID) (wire.Stream, er
 }
 
 func (p *pair) Store(id rangedesc.StoreID) (replica.Store, uint64, bool) {
-	return replica.Store{Node: rangedesc.NodeID(id), Live: true}, 1, true
+	incarnation := uint64(1)
+	if p.restless.Load() {
+		incarnation = 0
+	}
+	return replica.Store{Node: rangedesc.NodeID(id), Live: true}, incarnation, true
 }
 
 func (p *pair) CleanUp(ctx context.Context, r *Range) error {

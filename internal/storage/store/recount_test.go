@@ -20,21 +20,20 @@ func (p *pair) setAll(keys, size int) {
 }
 
 func TestEstimateIsCorrectedOnceTheWritesEnd(t *testing.T) {
-	for _, reads := range []bool{false, true} {
+	for _, restless := range []bool{false, true} {
 		runPair(t, Tuning{}, func(t *testing.T, p *pair) {
 			const keys = 2 * 1000 // Enough for the range's writes to be sampled.
 			p.setAll(keys, 100)
 			p.rest()
+			p.restless.Store(restless)
 			p.setAll(keys/4+5, 50)
-			for began := time.Now(); reads && time.Since(began) < 3*sweepEvery; time.Sleep(10 * time.Millisecond) {
-				p.want("absent", "")
-			}
-			if !reads {
-				p.rest()
+			p.rest()
+			if restless {
+				time.Sleep(3 * sweepEvery)
 			}
 			want := wire.Stats{Bytes: keys*105 - (keys/4+5)*50, Largest: 105}
 			if got := *p.leader("").size.Load(); got != want {
-				t.Errorf("with reads=%v its size is %+v, want %+v", reads, got, want)
+				t.Errorf("with restless=%v its size is %+v, want %+v", restless, got, want)
 			}
 		})
 	}
