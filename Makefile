@@ -26,8 +26,10 @@ test-upgrade:
 test-bench:
 	cd bench && go test ./...
 
+# The detector is slow, so this has fewer power cuts, stories and seeds than make test, and leaves out
+# the long tests of code that has no goroutines.
 race:
-	go test -race ./...
+	go test -race -short $$(go list ./... | grep -v -e /placement -e /testing/fuzz)
 
 # These two need chromium on PATH, or named in CHROMIUM.
 test-chromium:

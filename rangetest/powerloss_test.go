@@ -86,11 +86,17 @@ func TestPowerLoss(t *testing.T) {
 		}
 		for _, cut := range victims {
 			t.Run(op.name+"/"+cut.role, func(t *testing.T) {
+				if testing.Short() && cut.role != "all" {
+					t.Skip("a short run cuts the power only of all nodes at once, and only at steps")
+				}
 				t.Parallel()
 				for i, step := range strings.Fields(op.steps) {
 					if cut.step = step; (!cut.all || cut.store == 1) && !cut.try(t, op, i) {
 						t.Errorf("the operation never came to %s", step)
 					}
+				}
+				if testing.Short() {
+					return
 				}
 				for cut.step, cut.sync = "", 1; cut.try(t, op, cut.sync); cut.sync++ {
 				}

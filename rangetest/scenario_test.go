@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -29,11 +30,16 @@ func TestScenarios(t *testing.T) {
 	}
 	for _, path := range paths {
 		t.Run(strings.TrimSuffix(filepath.Base(path), ".txt"), func(t *testing.T) {
+			if text, _ := os.ReadFile(path); testing.Short() && bulkCommand.Match(text) {
+				t.Skip("a short run leaves out the stories with much traffic")
+			}
 			t.Parallel()
 			tell(t, path)
 		})
 	}
 }
+
+var bulkCommand = regexp.MustCompile(`(?m)^(hammer|flood|flap|presplit|each|count-votes) `)
 
 // commands are words of the language. Each returns what it prints.
 type commands map[string]func(*story, *line) string

@@ -16,7 +16,7 @@ import (
 // destroys most of it, and recovers the rest. The cluster must come to rest whole,
 // and keep every acknowledged write where the plan says that nothing is lost.
 func TestRecoveryTorture(t *testing.T) {
-	for seed := *firstSeed; seed < *firstSeed+*seeds/2; seed++ {
+	for seed := *firstSeed; seed < *firstSeed+seedCount()/2; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
 			x := &torture{seed: seed, failedDisk: map[rangedesc.StoreID]bool{}}

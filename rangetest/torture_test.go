@@ -29,10 +29,17 @@ var (
 
 const tortureKeys = 12
 
+func seedCount() uint64 {
+	if testing.Short() {
+		return *seeds / 4
+	}
+	return *seeds
+}
+
 // TestTorture runs random requests and operations under random faults. One seed
 // in five has no faults, and then no request may fail.
 func TestTorture(t *testing.T) {
-	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+	for seed := *firstSeed; seed < *firstSeed+seedCount(); seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
 			torment(t, seed)
