@@ -210,7 +210,7 @@ func (d *Directory) Report(info wire.NodeInfo) (changed bool) {
 		d.nodes[info.Node] = info
 		changed = info.Incarnation != old.Incarnation || info.Protocol != old.Protocol || info.Live != old.Live || info.Closing != old.Closing || info.Directed != old.Directed ||
 			!slices.EqualFunc(info.Stores, old.Stores, func(a, b wire.StoreInfo) bool {
-				return a.Store == b.Store && a.Failure == b.Failure && slices.Equal(a.Broken, b.Broken)
+				return a.Store == b.Store && a.Failure == b.Failure && slices.Equal(a.Broken, b.Broken) && slices.Equal(a.Stuck, b.Stuck)
 			})
 		return changed
 	})

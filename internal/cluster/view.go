@@ -24,17 +24,22 @@ type View struct {
 	// Halted has the replicas that are known to have halted, whatever the cause.
 	// Only a survey tells of them, and they are replaced only if they are broken.
 	Halted map[rangedesc.RangeID][]wire.Report
-	broken map[rangedesc.RangeID][]rangedesc.StoreID // Halted by their own disks.
+	broken map[rangedesc.RangeID][]rangedesc.StoreID // Halted by their own disks, or long stuck.
+	stuck  map[rangedesc.RangeID][]rangedesc.StoreID // The latter.
 }
 
 // NewView returns the view of stores under policy.
 func NewView(policy Policy, stores []Store, now time.Time) *View {
 	v := &View{Policy: policy, Stores: policy.places(stores, now), broken: map[rangedesc.RangeID][]rangedesc.StoreID{}}
+	v.stuck = map[rangedesc.RangeID][]rangedesc.StoreID{}
 	v.Cluster = placement.NewCluster(v.Stores)
 	for _, s := range stores {
 		v.Directed = v.Directed || s.Live && s.Host.Directed
 		for _, id := range s.Info.Broken {
 			v.broken[id] = append(v.broken[id], s.Store)
+		}
+		for _, id := range s.Info.Stuck {
+			v.stuck[id] = append(v.stuck[id], s.Store)
 		}
 	}
 	return v
@@ -50,7 +55,8 @@ func (v *View) Store(id rangedesc.StoreID) placement.Store {
 
 // Range returns r as placement sees it.
 func (v *View) Range(r scatter.Range) placement.Range {
-	return placement.Range{Desc: r.Desc, Leader: r.Leader, Goal: v.Goal(r.Desc.Span), Broken: v.broken[r.Desc.RangeID]}
+	id := r.Desc.RangeID
+	return placement.Range{Desc: r.Desc, Leader: r.Leader, Goal: v.Goal(r.Desc.Span), Broken: v.broken[id], Stuck: v.stuck[id]}
 }
 
 // Sound reports whether a replica is on a live store, and has not halted.

@@ -274,6 +274,8 @@ type StoreInfo struct {
 	Syncs uint64
 	// Stale says that it was found to be an old copy.
 	Stale bool
+	// Stuck lists those of Broken that have not halted, and have only been stuck for long.
+	Stuck []rangedesc.RangeID
 }
 
 // Run is a store from one start to the next.
@@ -1685,6 +1687,25 @@ func (m *StoreInfo) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if len(m.Stuck) > 0 {
+		dAtA24 := make([]byte, len(m.Stuck)*10)
+		var j23 int
+		for _, num1 := range m.Stuck {
+			num := uint64(num1)
+			for num >= 1<<7 {
+				dAtA24[j23] = uint8(uint64(num)&0x7f | 0x80)
+				num >>= 7
+				j23++
+			}
+			dAtA24[j23] = uint8(num)
+			j23++
+		}
+		i -= j23
+		copy(dAtA[i:], dAtA24[:j23])
+		i = encodeVarintDisk(dAtA, i, uint64(j23))
+		i--
+		dAtA[i] = 0x5a
+	}
 	if m.Stale {
 		i--
 		if m.Stale {
@@ -1701,21 +1722,21 @@ func (m *StoreInfo) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 		dAtA[i] = 0x48
 	}
 	if len(m.Broken) > 0 {
-		dAtA24 := make([]byte, len(m.Broken)*10)
-		var j23 int
+		dAtA26 := make([]byte, len(m.Broken)*10)
+		var j25 int
 		for _, num1 := range m.Broken {
 			num := uint64(num1)
 			for num >= 1<<7 {
-				dAtA24[j23] = uint8(uint64(num)&0x7f | 0x80)
+				dAtA26[j25] = uint8(uint64(num)&0x7f | 0x80)
 				num >>= 7
-				j23++
+				j25++
 			}
-			dAtA24[j23] = uint8(num)
-			j23++
+			dAtA26[j25] = uint8(num)
+			j25++
 		}
-		i -= j23
-		copy(dAtA[i:], dAtA24[:j23])
-		i = encodeVarintDisk(dAtA, i, uint64(j23))
+		i -= j25
+		copy(dAtA[i:], dAtA26[:j25])
+		i = encodeVarintDisk(dAtA, i, uint64(j25))
 		i--
 		dAtA[i] = 0x42
 	}
@@ -2552,6 +2573,13 @@ func (m *StoreInfo) Size() (n int) {
 	}
 	if m.Stale {
 		n += 2
+	}
+	if len(m.Stuck) > 0 {
+		l = 0
+		for _, e := range m.Stuck {
+			l += sovDisk(uint64(e))
+		}
+		n += 1 + sovDisk(uint64(l)) + l
 	}
 	return n
 }
@@ -6917,6 +6945,82 @@ func (m *StoreInfo) Unmarshal(dAtA []byte) error {
 				}
 			}
 			m.Stale = bool(v != 0)
+		case 11:
+			if wireType == 0 {
+				var v rangedesc.RangeID
+				for shift := uint(0); ; shift += 7 {
+					if shift >= 64 {
+						return errIntOverflowDisk
+					}
+					if iNdEx >= l {
+						return io.ErrUnexpectedEOF
+					}
+					b := dAtA[iNdEx]
+					iNdEx++
+					v |= rangedesc.RangeID(b&0x7F) << shift
+					if b < 0x80 {
+						break
+					}
+				}
+				m.Stuck = append(m.Stuck, v)
+			} else if wireType == 2 {
+				var packedLen int
+				for shift := uint(0); ; shift += 7 {
+					if shift >= 64 {
+						return errIntOverflowDisk
+					}
+					if iNdEx >= l {
+						return io.ErrUnexpectedEOF
+					}
+					b := dAtA[iNdEx]
+					iNdEx++
+					packedLen |= int(b&0x7F) << shift
+					if b < 0x80 {
+						break
+					}
+				}
+				if packedLen < 0 {
+					return errInvalidLengthDisk
+				}
+				postIndex := iNdEx + packedLen
+				if postIndex < 0 {
+					return errInvalidLengthDisk
+				}
+				if postIndex > l {
+					return io.ErrUnexpectedEOF
+				}
+				var elementCount int
+				var count int
+				for _, integer := range dAtA[iNdEx:postIndex] {
+					if integer < 128 {
+						count++
+					}
+				}
+				elementCount = count
+				if elementCount != 0 && len(m.Stuck) == 0 {
+					m.Stuck = make([]rangedesc.RangeID, 0, elementCount)
+				}
+				for iNdEx < postIndex {
+					var v rangedesc.RangeID
+					for shift := uint(0); ; shift += 7 {
+						if shift >= 64 {
+							return errIntOverflowDisk
+						}
+						if iNdEx >= l {
+							return io.ErrUnexpectedEOF
+						}
+						b := dAtA[iNdEx]
+						iNdEx++
+						v |= rangedesc.RangeID(b&0x7F) << shift
+						if b < 0x80 {
+							break
+						}
+					}
+					m.Stuck = append(m.Stuck, v)
+				}
+			} else {
+				return fmt.Errorf("proto: wrong wireType = %d for field Stuck", wireType)
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := skipDisk(dAtA[iNdEx:])

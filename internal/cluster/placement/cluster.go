@@ -45,7 +45,8 @@ type Range struct {
 	Leader rangedesc.StoreID // Zero if it has none.
 	Goal   Goal
 	Pinned bool                // It stays where it is, but counts.
-	Broken []rangedesc.StoreID // Replicas halted by their own disk, which count as dead.
+	Broken []rangedesc.StoreID // Replicas halted by their own disk or long stuck, which count as dead.
+	Stuck  []rangedesc.StoreID // Those that are only stuck. They still vote and keep their logs, so they go only if replaced.
 }
 
 // maxDepth is how many tiers are told apart. Any further tiers count as part of the last.

@@ -123,7 +123,7 @@ func (r *subject) shedBroken(l layout) layout {
 	var kept layout
 	for _, s := range l.stores {
 		switch {
-		case slices.Contains(r.Broken, s.ID) && s.Live:
+		case slices.Contains(r.Broken, s.ID) && !slices.Contains(r.Stuck, s.ID) && s.Live:
 		case l.votes(s) && !r.standing(s).live():
 			return l
 		default:

@@ -13,11 +13,16 @@ import (
 type totals struct {
 	replicas, leaders, bytes atomic.Int64
 
-	mu     sync.Mutex
-	broken map[rangedesc.RangeID]struct{} // The replicas that halted over a fault of their own.
+	mu sync.Mutex
+	// broken has the replicas that halted over a fault of their own, and with true those that have long been stuck.
+	broken map[rangedesc.RangeID]bool
 }
 
-func (t *totals) setBroken(id rangedesc.RangeID, broken bool) {
+func (t *totals) setBroken(id rangedesc.RangeID, broken bool) { t.list(id, broken, false) }
+
+func (t *totals) setStuck(id rangedesc.RangeID, stuck bool) { t.list(id, stuck, true) }
+
+func (t *totals) list(id rangedesc.RangeID, broken, onlyStuck bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !broken {
@@ -25,15 +30,23 @@ func (t *totals) setBroken(id rangedesc.RangeID, broken bool) {
 		return
 	}
 	if t.broken == nil {
-		t.broken = map[rangedesc.RangeID]struct{}{}
+		t.broken = map[rangedesc.RangeID]bool{}
 	}
-	t.broken[id] = struct{}{}
+	t.broken[id] = onlyStuck
 }
 
-func (t *totals) brokenRanges() []rangedesc.RangeID {
+// brokenRanges returns the first of the broken replicas, and those of them that are only stuck.
+func (t *totals) brokenRanges(most int) (broken, stuck []rangedesc.RangeID) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return slices.Sorted(maps.Keys(t.broken))
+	broken = slices.Sorted(maps.Keys(t.broken))
+	broken = broken[:min(len(broken), most)]
+	for _, id := range broken {
+		if t.broken[id] {
+			stuck = append(stuck, id)
+		}
+	}
+	return broken, stuck
 }
 
 // share is what one replica adds to the totals.

@@ -14,11 +14,12 @@ import (
 // Info returns the store's capacity and load. It never waits for the disk.
 func (s *Store) Info() wire.StoreInfo {
 	const mostBroken = 1024
-	space, broken := s.engine.LastSpace(), s.totals.brokenRanges()
+	space := s.engine.LastSpace()
+	broken, stuck := s.totals.brokenRanges(mostBroken)
 	info := wire.StoreInfo{
 		Store: s.ID(), Capacity: space.Capacity, Available: space.Available,
 		Replicas: s.totals.replicas.Load(), Leaders: s.totals.leaders.Load(), Bytes: s.totals.bytes.Load(),
-		Syncs: s.engine.Syncs(), Stale: s.Disowned() != nil, Broken: broken[:min(len(broken), mostBroken)],
+		Syncs: s.engine.Syncs(), Stale: s.Disowned() != nil, Broken: broken, Stuck: stuck,
 	}
 	if err := cmp.Or(s.Disowned(), s.Disk().Err()); err != nil {
 		info.Failure = err.Error()
