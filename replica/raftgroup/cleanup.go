@@ -24,6 +24,10 @@ func (t *tasks) startCleanUp() {
 
 // cleanUp tries until nothing is left, or that is no longer this replica's to do.
 func (t *tasks) cleanUp() {
+	if repeats := t.countTerm(); repeats > 0 {
+		// Its hand-over has failed. Each try costs an election, so the range serves for a while first.
+		_ = retry.Options{InitialBackoff: time.Second, MaxBackoff: time.Minute}.Wait(t.life, repeats)
+	}
 	backoff := retry.Options{MaxBackoff: 30 * time.Second}
 	for tries := 1; t.life.Err() == nil; tries++ {
 		var err error
@@ -35,6 +39,32 @@ func (t *tasks) cleanUp() {
 		}
 		_ = backoff.Wait(t.life, tries) // The loop sees if the driver has stopped.
 	}
+}
+
+// countTerm returns in how many earlier terms this replica has had to hand over to finish the
+// present change, and could not.
+func (t *tasks) countTerm() (repeats int) {
+	s := t.replica().Status()
+	self, _ := s.Desc.ByID(s.ID)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch r := &t.rebuffs; {
+	case self.Type.VotesAfter():
+		return 0
+	case r.generation != s.Desc.Generation:
+		*r = rebuffs{generation: s.Desc.Generation, term: s.Term}
+	case r.term != s.Term:
+		r.term = s.Term
+		r.count++
+	}
+	return t.rebuffs.count
+}
+
+// rebuffs counts the terms in which a replica that is being demoted has been elected again.
+type rebuffs struct {
+	generation int64
+	term       uint64
+	count      int
 }
 
 // endCleanUp records a try, and reports whether this goroutine is done. It gives up its

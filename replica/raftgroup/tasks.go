@@ -28,6 +28,7 @@ type tasks struct {
 	transfers []*Transfer // At most one for each recipient.
 	cleaning  bool        // A goroutine is cleaning up.
 	trouble   error       // Why its last try failed.
+	rebuffs   rebuffs
 }
 
 func newTasks(d *Driver, c DriverConfig) *tasks {
