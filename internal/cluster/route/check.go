@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/cockroachdb/errors"
 
@@ -42,12 +43,20 @@ func (r *Router) Check(ctx context.Context, of wire.Report) Checked {
 		if to.Type == rangedesc.Learner {
 			continue // It may have no data yet.
 		}
-		if s, _, _ := r.directory.Store(to.StoreID); !s.Live {
-			failures[i] = errors.Newf("%w: %v was not checked, as it is not live", base.ErrUnavailable, to.StoreID)
-			continue
-		}
 		asks.Go(func() {
+			ctx := ctx
+			s, _, _ := r.directory.Store(to.StoreID)
+			if !s.Live { // It may have come back a moment ago, so it is asked, but not waited for.
+				const moment = 200 * time.Millisecond
+				var cancel context.CancelFunc
+				ctx, cancel = context.WithTimeout(ctx, moment)
+				defer cancel()
+			}
 			resp, err := r.Replica(ctx, to, req)
+			if err != nil && !s.Live {
+				failures[i] = errors.Newf("%w: %v was not checked, as it is not live", base.ErrUnavailable, to.StoreID)
+				return
+			}
 			if err != nil || len(resp.Reports) == 0 {
 				failures[i] = errors.Wrapf(cmp.Or(err, base.ErrUnavailable), "%v was not checked", to.StoreID)
 				return
