@@ -80,6 +80,18 @@ func TestRepeatVoteTellsOnlyTheCandidateThatHasIt(t *testing.T) {
 	}
 }
 
+func TestOnlyAPreVoteIsGrantedBeforeASync(t *testing.T) {
+	f := newFollower(t, voters(3))
+	f.stored.stalled = true
+	for _, kind := range []raftpb.MessageType{raftpb.MsgPreVote, raftpb.MsgVote} {
+		f.receive(3, kind, Message{Term: 6, Index: 10, LogTerm: 5})
+		f.settle()
+	}
+	if len(f.sent) != 1 || f.sent[0].kind() != raftpb.MsgPreVoteResp || f.sent[0].Reject {
+		t.Errorf("it sent %+v", f.sent)
+	}
+}
+
 func TestReplicaWithNoLiveQuorumSleepsUntilItHasOne(t *testing.T) {
 	f := newFollower(t, voters(5))
 	f.down = []rangedesc.StoreID{2, 3, 4, 5}

@@ -14,6 +14,7 @@ import (
 
 // sliceLog is a Log that is durable at once.
 type sliceLog struct {
+	stalled  bool // No sync ends.
 	hard     HardState
 	start    EntryID
 	entries  []*raftpb.Entry
@@ -24,8 +25,13 @@ func (l *sliceLog) Hard() HardState         { return l.hard }
 func (l *sliceLog) Truncated() uint64       { return l.start.Index }
 func (l *sliceLog) Last() uint64            { return l.start.Index + uint64(len(l.entries)) }
 func (l *sliceLog) BytesAfter(uint64) int64 { return 0 }
-func (l *sliceLog) AfterSync(done func())   { done() }
 func (l *sliceLog) Truncate(uint64)         {}
+
+func (l *sliceLog) AfterSync(done func()) {
+	if !l.stalled {
+		done()
+	}
+}
 
 func (l *sliceLog) Term(index uint64) uint64 {
 	if index == l.start.Index {

@@ -2,6 +2,7 @@ package raftgroup
 
 import (
 	"math/rand/v2"
+	"slices"
 
 	"go.etcd.io/raft/v3/tracker"
 
@@ -18,8 +19,7 @@ type handOver struct {
 	to      rangedesc.ReplicaID // Zero if there is none.
 	ticks   int                 // Since it began, or since the invitation.
 	invited bool
-	ailing  bool // The leader is behind or stuck, so it does not wait to apply its log.
-	overdue int  // Ticks for which the leader has been behind while a follower was not.
+	overdue int // Ticks for which the leader has been behind while a follower was not.
 
 	// On the target:
 	invitation *Message
@@ -60,39 +60,40 @@ func (d *Driver) advanceHandOver() bool {
 	return true
 }
 
+// readyToInvite does not wait for a leader that is behind or stuck to apply its log.
 func (d *Driver) readyToInvite() bool {
-	target := d.peer(d.handOver.to)
-	return (d.handOver.ailing || d.applied.Index == d.last) && (target == nil || target.applyLag < Tick)
+	target, own := d.peer(d.handOver.to), d.Condition()
+	ailing := own.Stuck || own.Lag >= replica.BehindAfter
+	return (ailing || d.applied.Index == d.last) && (target == nil || target.applyLag < Tick)
 }
 
 func (d *Driver) tickHandOver() {
 	h := &d.handOver
 	h.ticks++
-	switch {
-	case !d.HandingOver():
-		d.abdicateIfAiling()
-	case h.invited && h.ticks >= electionTicks || h.ticks >= 2*electionTicks:
+	expired := h.invited && h.ticks >= electionTicks || h.ticks >= 2*electionTicks
+	if d.HandingOver() && expired {
 		d.abortHandOver()
+		return // So that writes have a tick in which to go on.
 	}
+	d.abdicateIfAiling()
 }
 
 // abdicateIfAiling starts a hand-over if the leader is unwell and a follower is not. One
 // that is only behind waits a second, since a long command leaves all replicas so in turn.
+// It overrules a hand-over to a replica that could not take over, which an operation may keep asking for.
 func (d *Driver) abdicateIfAiling() {
-	own := d.Condition()
-	health := d.judge(d.self, own)
+	health := d.judge(d.self, d.Condition())
 	var heirs []rangedesc.ReplicaID
 	if health >= replica.Behind {
 		heirs = d.heirs()
 	}
-	if len(heirs) == 0 {
+	if len(heirs) == 0 || slices.Contains(heirs, d.handOver.to) {
 		d.handOver.overdue = 0
 		return
 	}
 	d.handOver.overdue++
 	if health == replica.Unfit || d.handOver.overdue >= electionTicks {
 		d.startHandOver(heirs[rand.IntN(len(heirs))])
-		d.handOver.ailing = own.Stuck || own.Lag >= replica.BehindAfter
 	}
 }
 

@@ -1,6 +1,7 @@
 package raftgroup
 
 import (
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -161,6 +162,24 @@ func TestAilingLeaderHandsOverToAFollowerThatIsWell(t *testing.T) {
 					t.Errorf("after %d ticks its heir is %v; invited: %v", ticks, f.handOver.to, invited)
 				}
 			})
+		})
+	}
+}
+
+// An operation may ask for one hand-over after another, so that the leader never starts its own.
+func TestStuckLeaderLeavesDuringAHandOverThatWasAskedFor(t *testing.T) {
+	for name, answers := range map[string][]Message{"to a fit replica": {well, lagging}, "to an unfit one": {stuck, well}} {
+		t.Run(name, func(t *testing.T) {
+			f := newLeader(t, voters(3))
+			f.commitUnapplied(2, 3)
+			f.hearFrom(answers...)
+			f.startHandOver(2)
+			f.Tick(Load{Stuck: true})
+			f.hearFrom(answers...)
+			i := slices.IndexFunc(f.sent, func(m Message) bool { return m.kind() == raftpb.MsgTimeoutNow })
+			if i < 0 || answers[f.sent[i].To.ReplicaID-2].Lag > 0 {
+				t.Errorf("it sent %+v", f.sent)
+			}
 		})
 	}
 }

@@ -1,6 +1,8 @@
 package raftgroup
 
 import (
+	"slices"
+
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 
@@ -58,7 +60,7 @@ func (d *Driver) handle(rd raft.Ready) bool {
 	for _, m := range rd.Messages {
 		switch m.GetType() {
 		case raftpb.MsgStorageAppend:
-			d.afterSync(m.GetResponses())
+			d.afterSync(slices.DeleteFunc(m.GetResponses(), d.sendIfPreVote))
 		case raftpb.MsgStorageApply: // Its entries are the CommittedEntries.
 		case raftpb.MsgApp:
 			if d.worthSending(m, commit) {
@@ -91,6 +93,16 @@ func (d *Driver) leaderMoved() {
 	if d.replica != nil {
 		d.replica.SetLeader(d.hard.Term, d.leader)
 	}
+}
+
+// sendIfPreVote sends m if it grants a pre-vote, and reports whether it did. That promises
+// nothing, so it need not wait for a sync, during which a split might replace this driver.
+func (d *Driver) sendIfPreVote(m *raftpb.Message) bool {
+	grants := m.GetType() == raftpb.MsgPreVoteResp && !m.GetReject() && m.GetTo() != uint64(d.self.ReplicaID)
+	if grants {
+		d.send(m)
+	}
+	return grants
 }
 
 // afterSync delivers the votes and acknowledgements that vouch for what has been
