@@ -18,33 +18,36 @@ type detour struct {
 
 func findDetour(directory *cluster.Directory, policy cluster.Policy, now time.Time) (d detour) {
 	stores := directory.Stores()
-	var relays []rangedesc.NodeID
-	cut := false
+	var common []rangedesc.NodeID // The nodes that reach all that are cut off, of those seen so far.
 	for i, s := range stores {
 		if s.Host.Live || s.Node == 0 {
 			continue
 		}
-		var reach []rangedesc.NodeID
-		for _, relay := range directory.Relays(s.Node) {
-			if !cut || slices.Contains(relays, relay.Node) {
-				reach = append(reach, relay.Node)
-			}
-		}
-		if len(reach) > 0 {
-			relays, cut = reach, true
+		if relays := relaysAmong(directory, s.Node, common); relays != nil {
+			common = relays
 			stores[i].Live = s.Info.Failure == ""
 		}
 	}
-	if !cut {
+	if common == nil {
 		return d
 	}
 	for _, s := range stores {
-		if slices.Contains(relays, s.Node) {
+		if slices.Contains(common, s.Node) {
 			d.via = append(d.via, s.Store)
 		}
 	}
 	d.view = cluster.NewView(policy, stores, now)
 	return d
+}
+
+// relaysAmong returns the candidates that reach a node. Nil candidates stand for all nodes.
+func relaysAmong(directory *cluster.Directory, to rangedesc.NodeID, candidates []rangedesc.NodeID) (relays []rangedesc.NodeID) {
+	for _, relay := range directory.Relays(to) {
+		if candidates == nil || slices.Contains(candidates, relay.Node) {
+			relays = append(relays, relay.Node)
+		}
+	}
+	return relays
 }
 
 // heir returns the voter that r should be led by, or zero.

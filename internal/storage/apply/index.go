@@ -3,6 +3,7 @@ package apply
 import (
 	"bytes"
 	"hash/maphash"
+	"slices"
 
 	"github.com/rangekit/rangekit/internal/storage/keys"
 )
@@ -89,3 +90,12 @@ func (p *pending) startFlush() {
 }
 
 func (p *pending) endFlush() { p.lists[flushing], p.indexes[flushing] = writeList{}, index{} }
+
+// lookUp returns a copy of what a stored key holds, unless only the disk knows.
+func (p *pending) lookUp(key []byte) (value []byte, exists, known bool) {
+	w, known := p.find(key)
+	if !known || w.kind != set {
+		return nil, false, known
+	}
+	return slices.Clone(w.value()), true, true
+}

@@ -1,8 +1,6 @@
 package apply
 
 import (
-	"slices"
-
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/rangekit/rangekit/internal/storage/disk"
@@ -50,15 +48,11 @@ func (o *overlay) advance(c *cursor, visit func(write) error) error {
 
 // get returns a copy of key's value.
 func (o *overlay) get(key []byte) (value []byte, found bool, err error) {
-	w, known := o.find(key)
-	switch {
-	case !known:
+	value, found, known := o.lookUp(key)
+	if !known {
 		return disk.Get(o.disk.Reader(), key)
-	case w.kind != set:
-		return nil, false, nil
-	default:
-		return slices.Clone(w.value()), true, nil
 	}
+	return value, found, nil
 }
 
 // reader returns the disk as the writes so far leave it.

@@ -1,9 +1,6 @@
 package apply
 
-import (
-	"slices"
-	"sync"
-)
+import "sync"
 
 // recent shows readers the writes of the entries that have applied and are not yet on the
 // disk. It shares the overlay's chunks, but never the part that a command is filling. It is
@@ -33,15 +30,10 @@ func (r *recent) endFlush() {
 	r.pending.endFlush()
 }
 
-// lookUp returns a copy of what a stored key holds, unless only the disk knows.
 func (r *recent) lookUp(key []byte) (value []byte, exists, known bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	w, known := r.find(key)
-	if !known || w.kind != set {
-		return nil, false, known
-	}
-	return slices.Clone(w.value()), true, true
+	return r.pending.lookUp(key)
 }
 
 // Published returns the size of the writes that readers are shown. It is for any goroutine.

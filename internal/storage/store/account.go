@@ -13,40 +13,55 @@ import (
 type totals struct {
 	replicas, leaders, bytes atomic.Int64
 
-	mu sync.Mutex
-	// broken has the replicas that halted over a fault of their own, and with true those that have long been stuck.
-	broken map[rangedesc.RangeID]bool
+	// broken has the replicas that halted over a fault of their own, and the ranges in quarantine.
+	// stuck has those that have long been stuck.
+	broken, stuck rangeSet
 }
 
-func (t *totals) setBroken(id rangedesc.RangeID, broken bool) { t.list(id, broken, false) }
-
-func (t *totals) setStuck(id rangedesc.RangeID, stuck bool) { t.list(id, stuck, true) }
-
-func (t *totals) list(id rangedesc.RangeID, broken, onlyStuck bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if !broken {
-		delete(t.broken, id)
-		return
-	}
-	if t.broken == nil {
-		t.broken = map[rangedesc.RangeID]bool{}
-	}
-	t.broken[id] = onlyStuck
-}
-
-// brokenRanges returns the first of the broken replicas, and those of them that are only stuck.
-func (t *totals) brokenRanges(most int) (broken, stuck []rangedesc.RangeID) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	broken = slices.Sorted(maps.Keys(t.broken))
-	broken = broken[:min(len(broken), most)]
-	for _, id := range broken {
-		if t.broken[id] {
-			stuck = append(stuck, id)
+// unfit returns the first of the replicas that should be replaced, and those of them that are only stuck.
+func (t *totals) unfit(most int) (all, onlyStuck []rangedesc.RangeID) {
+	broken := t.broken.sorted()
+	all = slices.Concat(broken, t.stuck.sorted())
+	slices.Sort(all)
+	all = slices.Compact(all)
+	all = all[:min(len(all), most)]
+	for _, id := range all {
+		if _, isBroken := slices.BinarySearch(broken, id); !isBroken {
+			onlyStuck = append(onlyStuck, id)
 		}
 	}
-	return broken, stuck
+	return all, onlyStuck
+}
+
+// rangeSet is a set of ranges, for any goroutine.
+type rangeSet struct {
+	mu  sync.Mutex
+	ids map[rangedesc.RangeID]bool
+}
+
+func (s *rangeSet) set(id rangedesc.RangeID, in bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case !in:
+		delete(s.ids, id)
+	case s.ids == nil:
+		s.ids = map[rangedesc.RangeID]bool{id: true}
+	default:
+		s.ids[id] = true
+	}
+}
+
+func (s *rangeSet) has(id rangedesc.RangeID) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.ids[id]
+}
+
+func (s *rangeSet) sorted() []rangedesc.RangeID {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Sorted(maps.Keys(s.ids))
 }
 
 // share is what one replica adds to the totals.
@@ -61,7 +76,7 @@ type tally struct {
 	share   share
 	noticed int64 // Its size when the watcher last heard of it.
 	awake   bool  // It is in loop.awake.
-	overdue bool  // It is listed as broken, for being stuck.
+	overdue bool  // It is in totals.stuck.
 }
 
 // update puts the member's present share into t. It reports whether the watcher should

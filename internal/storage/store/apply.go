@@ -52,7 +52,7 @@ func (m *member) applyCommands() {
 		}
 	}
 	m.applying = true
-	m.proposals.lent = x.callers
+	m.proposals.lend(x.callers)
 	m.stall.startRun(u.data)
 	j := &job{work: x.apply, ended: func() { m.endRun(x) }, handle: m.handle}
 	if len(entries) == 1 && len(entries[0].GetData()) == 0 {

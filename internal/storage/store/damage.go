@@ -50,5 +50,5 @@ func (l *loop) haltDamagedLogs() {
 // for a cause that does not call for that.
 func (m *member) haltAsBroken(cause error) {
 	m.driver.Halt(&apply.StorageError{Err: cause})
-	m.loop.store.totals.setBroken(m.handle.id, true)
+	m.loop.store.totals.broken.set(m.handle.id, true)
 }

@@ -44,7 +44,7 @@ func (g *growth) tick(size int64) {
 
 // sizeWithLog returns the most that a leader's range may come to hold by what it has proposed.
 func (m *member) sizeWithLog() int64 {
-	return m.handle.TotalBytes() + int64(m.unflushed.bytes) + m.proposals.bytes()
+	return m.handle.TotalBytes() + int64(m.unflushed.bytes) + m.proposals.bytes
 }
 
 // mayGrow reports whether a leader may propose more writes. If not, its flush is due at once,

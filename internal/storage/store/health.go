@@ -32,7 +32,7 @@ func (m *member) tickStall() {
 	// As with a store that stays silent, the others do better to replace it.
 	if replace := m.stall.stuck() && m.stall.stuckFor(s.cfg.DeadAfter()); replace != m.tally.overdue {
 		m.tally.overdue = replace
-		s.totals.setStuck(m.handle.id, replace)
+		s.totals.stuck.set(m.handle.id, replace)
 	}
 	if m.stall.stuck() && !m.driver.Leading() {
 		m.abandonWrites(errors.New("the replica is stuck"))

@@ -127,7 +127,7 @@ func (m *member) halted(err error) {
 	base.Emit(s.cfg.Events.Halt, base.HaltEvent{Store: s.ID(), Range: id, Err: err})
 	// Its peers will not halt for these causes, so it can be replaced from them.
 	if _, ownDisk := errs.As[*apply.StorageError](err); ownDisk || errors.HasAssertionFailure(err) {
-		s.totals.setBroken(id, true)
+		s.totals.broken.set(id, true)
 	}
 	m.log.Rest() // It will not be ticked again.
 	m.wrapUp()

@@ -13,17 +13,16 @@ import (
 type proposals struct {
 	batches []*writeBatch // Those that no worker has, in the order of their entries.
 	lent    []*writeBatch // Those that a worker has. It is shared and read-only, and may have nils.
+	// bytes is the size of the commands in both.
+	bytes int64
 }
 
 func (p *proposals) empty() bool { return len(p.batches) == 0 }
 
-// bytes returns the size of their commands.
-func (p *proposals) bytes() (sum int64) {
-	for _, list := range [...][]*writeBatch{p.lent, p.batches} {
-		for _, b := range list {
-			if b != nil {
-				sum += int64(b.bytes)
-			}
+func sizeOf(batches []*writeBatch) (sum int64) {
+	for _, b := range batches {
+		if b != nil {
+			sum += int64(b.bytes)
 		}
 	}
 	return sum
@@ -32,6 +31,7 @@ func (p *proposals) bytes() (sum int64) {
 func (p *proposals) add(b *writeBatch, at raftgroup.EntryID) {
 	b.at, b.bytes, b.data = at, len(b.data), nil
 	p.batches = append(p.batches, b)
+	p.bytes += int64(b.bytes)
 }
 
 // claim takes the writes that a committed entry carries, or nil if they were not proposed
@@ -41,6 +41,7 @@ func (p *proposals) claim(committed raftgroup.EntryID, lost func() error) *write
 		b := p.batches[0]
 		p.batches[0] = nil
 		p.batches = p.batches[1:]
+		p.bytes -= int64(b.bytes)
 		if b.at == committed {
 			return b
 		}
@@ -58,6 +59,12 @@ func (p *proposals) noteCommitted(commit uint64) {
 	}
 }
 
+// lend records that a worker has the writes that were claimed for it.
+func (p *proposals) lend(claimed []*writeBatch) {
+	p.lent = claimed
+	p.bytes += sizeOf(claimed)
+}
+
 // recall takes back the writes that were lent, so that they can be failed.
 func (p *proposals) recall() {
 	p.putBack(slices.Clone(p.lent))
@@ -65,6 +72,7 @@ func (p *proposals) recall() {
 
 // putBack ends a loan. claimed is the writes that were not applied after all, and nils.
 func (p *proposals) putBack(claimed []*writeBatch) {
+	p.bytes += sizeOf(claimed) - sizeOf(p.lent)
 	p.lent = nil
 	claimed = slices.DeleteFunc(claimed, func(b *writeBatch) bool { return b == nil })
 	if len(claimed) > 0 {
@@ -83,5 +91,6 @@ func (p *proposals) fail(err error) {
 	for _, b := range p.batches {
 		b.finish(err)
 	}
+	p.bytes -= sizeOf(p.batches)
 	p.batches = nil
 }

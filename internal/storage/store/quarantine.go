@@ -32,9 +32,12 @@ type breakage struct {
 // quarantineIfBroken decides what the store reports of a replica that has left memory.
 func (l *loop) quarantineIfBroken(m *member) {
 	id, totals := m.handle.id, &l.store.totals
+	// A machine that hung here may hang again, so that earns a quarantine too.
+	unfit := totals.broken.has(id) || m.tally.overdue
+	totals.stuck.set(id, false)
 	earlier := l.quarantine[id]
-	if !m.initialised() || !totals.isBroken(id) {
-		totals.setBroken(id, earlier != nil && earlier.reported)
+	if !m.initialised() || !unfit {
+		totals.broken.set(id, earlier != nil && earlier.reported)
 		return
 	}
 	b := &breakage{footprint: footprint(m.desc(), keys.Log.AllOf(id)), reported: true, until: time.Now()}
@@ -46,6 +49,7 @@ func (l *loop) quarantineIfBroken(m *member) {
 		l.quarantine = quarantine{}
 	}
 	l.quarantine[id] = b
+	totals.broken.set(id, true)
 	l.store.Disk().DamageMet.Ring() // The mender may now excise, and it ends the quarantine.
 }
 
@@ -64,7 +68,7 @@ func (l *loop) endQuarantine(id rangedesc.RangeID) {
 	if b := l.quarantine[id]; b != nil && b.reported {
 		b.reported = false
 		b.until = time.Now()
-		l.store.totals.setBroken(id, false)
+		l.store.totals.broken.set(id, false)
 	}
 }
 
@@ -81,11 +85,4 @@ func (l *loop) reviewQuarantine(damage []disk.Damage) (goesOn bool) {
 		}
 	}
 	return goesOn
-}
-
-func (t *totals) isBroken(id rangedesc.RangeID) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	_, broken := t.broken[id]
-	return broken
 }

@@ -15,7 +15,7 @@ import (
 func (s *Store) Info() wire.StoreInfo {
 	const mostBroken = 1024
 	space := s.engine.LastSpace()
-	broken, stuck := s.totals.brokenRanges(mostBroken)
+	broken, stuck := s.totals.unfit(mostBroken)
 	info := wire.StoreInfo{
 		Store: s.ID(), Capacity: space.Capacity, Available: space.Available,
 		Replicas: s.totals.replicas.Load(), Leaders: s.totals.leaders.Load(), Bytes: s.totals.bytes.Load(),
