@@ -73,9 +73,6 @@ func noise(key string) string {
 
 // Each start of a node flushes its writes into new tables, so some starts make a compaction.
 func TestCompactionThatMeetsAFlippedBitCostsOneReplica(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it has missed its deadline under the race detector, for a cause that is not yet known")
-	}
 	t.Parallel()
 	c := startCluster(t, 1, 1, 1)
 	client, keys := c.nodes[0].Client, numbered(300)
@@ -103,18 +100,27 @@ func TestCompactionThatMeetsAFlippedBitCostsOneReplica(t *testing.T) {
 		restart(func() {})
 	}
 	awaitHalt(t, halts, damaged)
+	// The store must remember the damage, or it would take the range back on top of it.
+	restart(func() {
+		for len(halts) > 0 {
+			awaitHalt(t, halts, damaged)
+		}
+	})
+	awaitHalt(t, halts, damaged)
 
 	place(t, client, "k00150", 1, 2)
 	ctx, again := within(t, 20*time.Second), time.Tick(50*time.Millisecond)
 	for err := errNoCredit; err != nil; <-again { // It is declined until the damage has gone.
-		check(t, ctx.Err())
+		if ctx.Err() != nil {
+			t.Fatalf("the store never took the range back: %v", err)
+		}
 		err = client.Relocate(ctx, []byte("k00150"), rangedesc.Placement{Voters: stores{3, 1, 2}})
 	}
 	wantValue(t, client, "k00150", "<k00150>"+noise("k00150"))
-	for len(halts) > 0 {
-		awaitHalt(t, halts, damaged)
-	}
 	awaitStores(t, client, health, "n1/s1 n2/s2 n3/s3")
+	if len(halts) > 0 {
+		t.Errorf("its new replica halted: %v", (<-halts).Err)
+	}
 }
 
 func awaitHalt(t *testing.T, halts <-chan rangekit.HaltEvent, want rangedesc.RangeID) rangekit.HaltEvent {

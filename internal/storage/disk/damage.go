@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/cockroachdb/errors"
@@ -25,8 +26,7 @@ type Damage struct {
 // IsDamage reports whether err says that a table does not hold what was written to it.
 func IsDamage(err error) bool { return pebble.IsCorruptionError(err) }
 
-// suspects is the files in which damage has been met and may remain. None of it is
-// durable: after a restart, whatever needs the damaged part meets it again.
+// suspects is the files in which damage has been met and may remain.
 type suspects struct {
 	// DamageMet rings when Damage may have more to tell.
 	DamageMet base.Bell
@@ -65,6 +65,28 @@ func (d *Disk) Suspect(path string, why error) (first bool) {
 	}
 	s.DamageMet.Ring()
 	return first
+}
+
+// SuspectNames returns the suspect files in the form that keys.Suspects has.
+func (d *Disk) SuspectNames() string {
+	reports, _ := d.currentSuspects()
+	var names []string
+	for _, path := range slices.Sorted(maps.Keys(reports)) {
+		names = append(names, d.FS.PathBase(path))
+	}
+	return strings.Join(names, " ")
+}
+
+// RecallSuspects has Damage examine the files that an earlier run saved under keys.Suspects, and
+// returns their names. Otherwise a replica could be put on top of damage that nothing has met again.
+func (d *Disk) RecallSuspects() (names string, err error) {
+	saved, _, err := Get(d.db, keys.Suspects.Key())
+	d.suspects.mu.Lock()
+	defer d.suspects.mu.Unlock()
+	for name := range strings.FieldsSeq(string(saved)) {
+		d.reports[d.FS.PathJoin(d.Dir, name)]++
+	}
+	return string(saved), err
 }
 
 // Damaged reports whether damage has been met that may still be there.

@@ -24,6 +24,7 @@ const (
 	Syncs       Kind = 0x08 // How many of Pebble's syncs the present run has counted.
 	Sightings   Kind = 0x09 // Of the stores of other nodes.
 	Stale       Kind = 0x0a // Why the store was found to be an old copy, if it was.
+	Suspects    Kind = 0x0b // The names of the table files in which damage may remain.
 )
 
 // Keys of a replica. The range ID follows, and for History and Log a number.

@@ -28,6 +28,7 @@ const reviewEvery = time.Second
 type mender struct {
 	store  *Store
 	damage atomic.Pointer[[]disk.Damage] // As last found, for any goroutine. Nil at first.
+	saved  string                        // What the disk has under keys.Suspects.
 }
 
 func (x *mender) run() {
@@ -65,6 +66,10 @@ func (x *mender) mend() (unfinished bool, err error) {
 		return false, err
 	}
 	x.damage.Store(&all)
+	if names := d.SuspectNames(); names != x.saved {
+		x.saved = names
+		s.Save(keys.Suspects, []byte(names))
+	}
 	for _, damage := range all {
 		if disk.Vital(damage.Bounds) {
 			d.Fail(errors.Wrap(damage.Cause, "the store's own records cannot be trusted"))
@@ -109,6 +114,8 @@ func (x *mender) admit(in *incoming) error {
 	var err error
 	if known := x.damage.Load(); known != nil {
 		err = firstCause(*known, footprint(in.desc(), keys.Log.AllOf(in.Range)))
+	} else if s.Disk().Damaged() {
+		err = errors.New("it has yet to examine a damaged table")
 	}
 	if err == nil && !in.Whole {
 		span := keys.In(in.desc().Span)

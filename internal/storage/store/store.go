@@ -94,6 +94,10 @@ func (s *Store) load() error {
 	if run.Stale != nil {
 		s.stop(run.Stale) // It stays stopped, even with no peer there to say so.
 	}
+	s.mender.saved, err = d.RecallSuspects()
+	if err != nil {
+		return err
+	}
 	blocks, err := d.Number(keys.RangeBlocks.Key())
 	if err != nil {
 		return err
