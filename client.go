@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/rangekit/rangekit/internal/cluster/route"
+	"github.com/rangekit/rangekit/internal/cluster/watch"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -15,9 +16,32 @@ import (
 // for 20 s if it has none. An operation has a deadline of its own as well: see
 // docs/guarantees.md.
 type Client struct {
-	router *route.Router
-	close  func() error // Closes what owns the router: the node, or else the router itself.
+	router  *route.Router
+	watches *watch.Client
+	close   func() error // Closes what owns the router: the node, or else the router itself.
 }
+
+func newClient(router *route.Router, closeOwner func() error) *Client {
+	return &Client{router: router, watches: watch.New(router), close: closeOwner}
+}
+
+// ReadMode says where a query runs.
+//
+// The nearest replica is one on the caller's own node, or else the one that shares the most tiers of
+// locality with the caller. Non-voters count. If it cannot serve, the next nearest does.
+type ReadMode int
+
+const (
+	// FromLeader is linearizable: the query sees every write that was acknowledged before it began.
+	FromLeader ReadMode = iota
+	// FromNearest is linearizable too. The nearest replica asks its leader how far it must
+	// apply its log, so no value travels further than from that replica.
+	FromNearest
+	// FromNearestStale asks no other replica, and so needs no quorum. The query sees the range as
+	// it was at some earlier moment. A replica that is cut off may be behind by any amount, and a
+	// later read may be further behind than this one.
+	FromNearestStale
+)
 
 // Request is a command or a query.
 type Request struct {
@@ -29,6 +53,11 @@ type Request struct {
 	// with the same Span.Start within IDRetention, and gives the same result each time.
 	// With another payload or Span.End, it fails with ErrIDReused.
 	ID []byte
+	// Mode is for reads.
+	Mode ReadMode
+	// Fence, unless it is zero, lets the request take effect only under that leadership.
+	// Otherwise it fails with ErrFenced. A read with a fence must be FromLeader.
+	Fence Fence
 }
 
 // Write runs a command on every replica, and returns its result once it is
@@ -39,7 +68,8 @@ func (c *Client) Write(ctx context.Context, r Request) ([]byte, error) {
 	return resp.Payload, err
 }
 
-// Read runs a query. It sees every write that was acknowledged before it began.
+// Read runs a query. Unless its Mode is FromNearestStale, it sees every write that was
+// acknowledged before it began.
 func (c *Client) Read(ctx context.Context, r Request) ([]byte, error) {
 	resp, err := c.request(ctx, wire.KindRead, r)
 	return resp.Payload, err
@@ -54,15 +84,30 @@ func (c *Client) ReadPage(ctx context.Context, r Request) (out []byte, rest *ran
 }
 
 func (c *Client) request(ctx context.Context, kind wire.Kind, r Request) (wire.Response, error) {
-	req := &wire.Request{Kind: kind, Span: r.Span, Payload: r.Payload, ID: r.ID}
+	req := &wire.Request{Kind: kind, Span: r.Span, Payload: r.Payload, ID: r.ID, Mode: wire.ReadMode(r.Mode)}
+	if r.Fence != (Fence{}) {
+		req.Fence = new(wire.Fence(r.Fence))
+	}
 	if err := req.Validate(); err != nil {
 		return wire.Response{}, err
+	}
+	if req.Fence != nil { // An older leader would ignore it.
+		if err := c.router.RequireProtocol2(ctx, "a fence"); err != nil {
+			return wire.Response{}, err
+		}
 	}
 	resp, err := c.router.Request(ctx, req)
 	if err != nil {
 		return wire.Response{}, publicError(err)
 	}
 	return resp, nil
+}
+
+// Locate returns the span of the range that holds key, as the client last knew it. It is for cutting
+// work into requests, and seldom makes a call. The range may have split since. A request then fails
+// with [ErrSpansRanges], after which Locate knows better.
+func (c *Client) Locate(ctx context.Context, key []byte) (rangedesc.Span, error) {
+	return c.router.Locate(ctx, key)
 }
 
 // Close closes a dialled client. On a node's client, it closes the node.

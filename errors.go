@@ -50,8 +50,15 @@ var (
 	// ErrIDReused says that a write had the ID and the first key of an earlier one,
 	// but another payload or span. It was not applied.
 	ErrIDReused = base.ErrIDReused
-	// ErrWrongMachine says that a node's state machine is not its cluster's. See
-	// Options.MachineName.
+	// ErrFenced says that a request's fence is not the present leadership of its range.
+	// It was not applied.
+	ErrFenced = base.ErrFenced
+	// ErrConflict says that an import met a key that has another value, and left it so.
+	ErrConflict = base.ErrConflict
+	// ErrBadArchive says that an archive is cut short, damaged, newer than this version, or none at all.
+	ErrBadArchive = base.ErrBadArchive
+	// ErrWrongMachine says that the state machine of a node or of an archive is not the
+	// cluster's. See Options.MachineName.
 	ErrWrongMachine = base.ErrWrongMachine
 	// ErrStaleStore says that a store is an old copy of itself, or a second process
 	// on a copy of a node that is running.

@@ -25,13 +25,15 @@ const modulePath = "github.com/rangekit/rangekit"
 // layers has every package of the module. Imports point down it, never up.
 var layers = []string{
 	"e2e", "cmd/rangekit", "statuspage", "kv", "rangetest", "recovery", ".",
-	"internal/testing/memnet", "internal/node", "internal/node/metrics", "internal/node/upkeep", "internal/node/admin", "internal/cluster/route",
+	"internal/testing/memnet", "internal/node", "internal/node/metrics", "internal/node/upkeep", "internal/node/admin",
+	"internal/node/near", "internal/node/lead", "internal/node/feed", "internal/node/export",
+	"internal/cluster/bulk", "internal/cluster/watch", "internal/cluster/route", "internal/archive",
 	"internal/cluster", "internal/net/transport",
 	"internal/storage/store", "internal/storage/budget", "internal/storage/records", "internal/storage/snap", "internal/storage/apply", "internal/storage/engine",
 	"internal/storage/raftlog", "internal/testing/disktest", "internal/storage/disk", "internal/storage/lineage", "internal/wire",
 	"examples/storagenode", "replica/raftgroup/grouptest", "replica/raftgroup", "replica/raftgroup/internal/record",
 	"scatter", "internal/cluster/placement", "learner", "replica",
-	"internal/storage/keys", "internal/base", "internal/spanmap",
+	"internal/storage/keys", "internal/block", "internal/base", "internal/spanmap", "internal/spanset",
 	"rangedesc", "retry", "internal/errs",
 }
 

@@ -20,8 +20,8 @@ type StateMachine interface {
 	// ErrHalt, that replica halts until its node restarts. After a restart, a replica
 	// may apply its latest commands again, on the state from before them.
 	Apply(rw ReadWriter, cmd []byte) ([]byte, error)
-	// Query runs on the leader, on one consistent view of the range. A panic in it is
-	// that read's error.
+	// Query runs on the leader, or where Request.Mode says, on one consistent view of the
+	// range. A panic in it is that read's error.
 	Query(r Reader, query []byte) ([]byte, error)
 }
 
@@ -35,6 +35,8 @@ type Reader interface {
 	// Scan visits the keys of span in order, until visit returns false. It does not
 	// see what visit writes.
 	Scan(span rangedesc.Span, visit func(key, value []byte) bool) error
+	// ScanReverse is Scan from the last key to the first.
+	ScanReverse(span rangedesc.Span, visit func(key, value []byte) bool) error
 }
 
 // ReadWriter reads and writes the keys of one command. It sees its own writes.

@@ -11,6 +11,7 @@ import (
 	"context"
 	"crypto/tls"
 	"log/slog"
+	"net"
 	"reflect"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -25,6 +26,9 @@ type Options struct {
 	Dirs []string
 	// Listen defaults to "127.0.0.1:0".
 	Listen string
+	// Listener, in place of Listen, is a socket that the host has opened. The node takes it over,
+	// and closes it on Close or if Open fails.
+	Listener net.Listener
 	// Advertise is where peers reach this node. It is required with a wildcard Listen.
 	Advertise string
 	// Join lists any members. It is required when every directory is empty, and is
@@ -41,6 +45,15 @@ type Options struct {
 	MachineVersion int
 	// SplitKey, if set, returns the first key of key's record. No split cuts a record.
 	SplitKey func(key []byte) []byte
+	// Lead, if set, is called for each range while this node leads it, on a goroutine of its own.
+	// ctx ends when the node stops leading the range or closes, or the range's span changes. Lead
+	// must then return: the node's next call for that range waits for it, and so does Close. It may be
+	// called before Open has returned. If it returns or panics early, it is not called again until
+	// the next change.
+	//
+	// A leader that is cut off takes some seconds to find that out, and another may lead meanwhile.
+	// So give its writes l.Fence.
+	Lead func(ctx context.Context, l Leadership)
 	// Locality says where the node is, widest first: "region=eu,zone=a".
 	Locality string
 	// TLS is mutual: it needs the node's certificate, and the cluster's authority
@@ -61,7 +74,7 @@ type Options struct {
 	// Registerer, if set, gets the node's Prometheus metrics until Close.
 	Registerer prometheus.Registerer
 	// SnapshotRate is the most bytes a second of large snapshots, in and out, for
-	// each store. It defaults to 2 GiB, and falls to 64 MiB while the store serves
+	// each store. It defaults to 2 GiB, and falls as far as 64 MiB while that slows
 	// requests. Default deadlines allow for the lowest rate of any live node.
 	SnapshotRate int64
 	// CacheBytes is each store's block cache, 256 MiB by default. Less than 4 MiB counts as that.
@@ -91,6 +104,7 @@ func Open(ctx context.Context, o Options) (*Node, error) {
 	n, err := node.Open(ctx, node.Config{
 		Dirs:           o.Dirs,
 		Listen:         o.Listen,
+		Listener:       o.Listener,
 		Advertise:      o.Advertise,
 		Join:           o.Join,
 		Machine:        adaptMachine(o.Machine),
@@ -98,6 +112,7 @@ func Open(ctx context.Context, o Options) (*Node, error) {
 		MachineName:    o.MachineName,
 		MachineVersion: o.MachineVersion,
 		SplitKey:       o.SplitKey,
+		Lead:           adaptLead(o.Lead),
 		Locality:       o.Locality,
 		TLS:            o.TLS,
 		Insecure:       o.Insecure,
@@ -111,7 +126,7 @@ func Open(ctx context.Context, o Options) (*Node, error) {
 	if err != nil {
 		return nil, publicError(err)
 	}
-	return &Node{Client: &Client{router: n.Router, close: n.Close}, node: n}, nil
+	return &Node{Client: newClient(n.Router, n.Close), node: n}, nil
 }
 
 // Addr returns where peers and clients reach the node.
@@ -132,7 +147,8 @@ type DialOptions struct {
 	// Addrs lists any nodes. The client learns the rest, and follows them as they are
 	// replaced. It calls a node that it cannot reach through one that it can.
 	Addrs []string
-	// TLS and Insecure are as in Options.
+	// These are as in Options. Locality says which replica is the nearest: see ReadMode.
+	Locality string
 	TLS      *tls.Config
 	Insecure bool
 }
@@ -141,7 +157,7 @@ type DialOptions struct {
 // request would, unless they all refuse it. If those that answer are of different
 // clusters, it takes the one that has the most of them, and refuses a tie.
 func Dial(ctx context.Context, o DialOptions) (*Client, error) {
-	router, err := node.Dial(ctx, o.Addrs, o.TLS, o.Insecure)
+	router, err := node.Dial(ctx, o.Addrs, o.Locality, o.TLS, o.Insecure)
 	if err != nil {
 		return nil, publicError(err)
 	}
@@ -149,5 +165,5 @@ func Dial(ctx context.Context, o DialOptions) (*Client, error) {
 		router.Close()
 		return nil
 	}
-	return &Client{router: router, close: closeRouter}, nil
+	return newClient(router, closeRouter), nil
 }

@@ -32,6 +32,13 @@ const (
 	kindGet    = 'g' // Nothing. See encodeFound for the result.
 	kindScan   = 's' // The most pairs, or zero, in limitBytes. See scan for the result.
 
+	// These came with protocol 2.
+	kindBatch       = 'b' // The count of conditions in lengthBytes, and then two fields for each condition and each change. The result is as of a swap.
+	kindDeleteSpan  = 'x' // Nothing.
+	kindGetMany     = 'm' // A field for each key. The result has a field for each of the first values.
+	kindScanReverse = 'r' // As kindScan.
+	kindCount       = 'n' // Nothing. The result is a count in limitBytes, and then the key to go on from, if there is one.
+
 	limitBytes = 8
 )
 
@@ -41,6 +48,11 @@ var ErrMalformed = errors.New("malformed kv request")
 
 func appendHeader(buf []byte, magic string, kind byte, body int) []byte {
 	return binary.BigEndian.AppendUint32(append(append(buf, magic...), kind), uint32(body))
+}
+
+// payload returns a header and its body.
+func payload(magic string, kind byte, body []byte) []byte {
+	return append(appendHeader(make([]byte, 0, headerBytes+len(body)), magic, kind, len(body)), body...)
 }
 
 func cutHeader(payload []byte, magic string) (kind byte, body []byte, ok bool) {

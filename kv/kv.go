@@ -20,16 +20,47 @@ import (
 const MaxValueBytes = 32 << 20
 
 // Client uses a cluster whose nodes run [Machine]. It is safe for concurrent use.
-// Every call on one key is linearizable. It keeps none of its arguments, and what
-// it returns is the caller's.
-type Client struct{ ranges *rangekit.Client }
+// Every call on one key is linearizable, unless [Client.From] makes it stale. A call on several
+// says what of it is atomic. It keeps none of its arguments, and what it returns is the caller's.
+type Client struct {
+	ranges *rangekit.Client
+	mode   rangekit.ReadMode
+	fence  rangekit.Fence
+}
 
 // New returns a client that works through c, for as long as c is open.
-func New(c *rangekit.Client) *Client { return &Client{c} }
+func New(c *rangekit.Client) *Client { return &Client{ranges: c} }
+
+// From returns a client like c whose reads have a mode.
+func (c *Client) From(mode rangekit.ReadMode) *Client {
+	return &Client{ranges: c.ranges, mode: mode, fence: c.fence}
+}
+
+// Fenced returns a client like c whose writes carry a fence, and so can fail with [rangekit.ErrFenced].
+func (c *Client) Fenced(fence rangekit.Fence) *Client {
+	return &Client{ranges: c.ranges, mode: c.mode, fence: fence}
+}
+
+func (c *Client) read(ctx context.Context, r rangekit.Request) ([]byte, error) {
+	r.Mode = c.mode
+	return c.ranges.Read(ctx, r)
+}
+
+func (c *Client) write(ctx context.Context, r rangekit.Request) ([]byte, error) {
+	r.Fence = c.fence
+	return c.ranges.Write(ctx, r)
+}
+
+// writeOnce gives r a fresh ID, so that it applies once and has an answer even if its leader fails.
+func (c *Client) writeOnce(ctx context.Context, r rangekit.Request) ([]byte, error) {
+	r.ID = make([]byte, 16)
+	_, _ = rand.Read(r.ID) // It never fails.
+	return c.write(ctx, r)
+}
 
 // Get returns key's value, which is nil only if the key is absent.
 func (c *Client) Get(ctx context.Context, key []byte) (value []byte, found bool, err error) {
-	out, err := c.ranges.Read(ctx, pointRequest(key, queryMagic, kindGet, 0))
+	out, err := c.read(ctx, pointRequest(key, queryMagic, kindGet, 0))
 	if err != nil {
 		return nil, false, err
 	}
@@ -47,13 +78,13 @@ func (c *Client) Put(ctx context.Context, key, value []byte) error {
 	}
 	r := pointRequest(key, commandMagic, kindPut, len(value))
 	r.Payload = append(r.Payload, value...)
-	_, err := c.ranges.Write(ctx, r)
+	_, err := c.write(ctx, r)
 	return err
 }
 
 // Delete removes key, if it is there. Like Put, it carries no request ID.
 func (c *Client) Delete(ctx context.Context, key []byte) error {
-	_, err := c.ranges.Write(ctx, pointRequest(key, commandMagic, kindDelete, 0))
+	_, err := c.write(ctx, pointRequest(key, commandMagic, kindDelete, 0))
 	return err
 }
 
@@ -69,9 +100,7 @@ func (c *Client) CompareAndSwap(ctx context.Context, key, old, next []byte) (swa
 	}
 	r := pointRequest(key, commandMagic, kindSwap, 2*lengthBytes+len(old)+len(next))
 	r.Payload = appendField(appendField(r.Payload, old), next)
-	r.ID = make([]byte, 16)
-	_, _ = rand.Read(r.ID) // It never fails.
-	out, err := c.ranges.Write(ctx, r)
+	out, err := c.writeOnce(ctx, r)
 	return len(out) > 0, err
 }
 

@@ -23,10 +23,20 @@ func (Machine) Apply(rw rangekit.ReadWriter, cmd []byte) ([]byte, error) {
 	if !ok {
 		return nil, fmt.Errorf("%w: these %d bytes are not a whole command: write through kv.Client", ErrMalformed, len(cmd))
 	}
-	key, err := onlyKey(rw.Span())
-	switch {
-	case kind != kindPut && kind != kindDelete && kind != kindSwap: // A later kind may take any span.
+	switch kind {
+	case kindPut, kindDelete, kindSwap:
+		return applyToKey(rw, kind, body)
+	case kindBatch:
+		return applyBatch(rw, body)
+	case kindDeleteSpan:
+		return nil, rw.DeleteSpan(rw.Span())
+	default:
 		return nil, fmt.Errorf("%w: this version of kv knows no command of kind %#02x: upgrade this node", rangekit.ErrHalt, kind)
+	}
+}
+
+func applyToKey(rw rangekit.ReadWriter, kind byte, body []byte) ([]byte, error) {
+	switch key, err := onlyKey(rw.Span()); {
 	case err != nil:
 		return nil, err
 	case kind == kindPut:
@@ -43,15 +53,24 @@ func swap(rw rangekit.ReadWriter, key, body []byte) ([]byte, error) {
 	if !ok || len(rest) > 0 {
 		return nil, fmt.Errorf("%w: a swap needs two values", ErrMalformed)
 	}
-	value, found, err := rw.Get(key)
-	switch {
-	case err != nil || found != (old != nil) || !bytes.Equal(value, old):
+	if met, err := holds(rw, key, old); !met {
 		return nil, err
-	case next == nil:
-		return []byte{1}, rw.Delete(key)
-	default:
-		return []byte{1}, rw.Set(key, next)
 	}
+	return []byte{1}, store(rw, key, next)
+}
+
+// holds reports whether key has a value, or for nil, none.
+func holds(r rangekit.Reader, key, want []byte) (bool, error) {
+	value, found, err := r.Get(key)
+	return err == nil && found == (want != nil) && bytes.Equal(value, want), err
+}
+
+// store gives key a value, or for nil, none.
+func store(rw rangekit.ReadWriter, key, value []byte) error {
+	if value == nil {
+		return rw.Delete(key)
+	}
+	return rw.Set(key, value)
 }
 
 // Query implements [rangekit.StateMachine].
@@ -60,7 +79,13 @@ func (Machine) Query(r rangekit.Reader, query []byte) ([]byte, error) {
 	case ok && kind == kindGet:
 		return get(r)
 	case ok && kind == kindScan && len(body) == limitBytes:
-		return scan(r, binary.BigEndian.Uint64(body))
+		return scan(r.Scan, r.Span(), binary.BigEndian.Uint64(body))
+	case ok && kind == kindScanReverse && len(body) == limitBytes:
+		return scan(r.ScanReverse, r.Span(), binary.BigEndian.Uint64(body))
+	case ok && kind == kindGetMany:
+		return getMany(r, body)
+	case ok && kind == kindCount:
+		return count(r)
 	default:
 		return nil, fmt.Errorf("%w: these %d bytes are no query that this version knows: read through kv.Client", ErrMalformed, len(query))
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/binary"
 	"iter"
-	"slices"
 
 	"github.com/cockroachdb/errors"
 
@@ -27,12 +26,25 @@ type Pair struct{ Key, Value []byte }
 // there throughout comes once. Pairs share their page's memory, so copy the ones
 // that you keep for long.
 func (c *Client) Scan(ctx context.Context, span rangedesc.Span, limit int) iter.Seq2[Pair, error] {
+	return pairsOf(ctx, c.firstPage, span, limit)
+}
+
+// ScanReverse is Scan from the last key to the first.
+func (c *Client) ScanReverse(ctx context.Context, span rangedesc.Span, limit int) iter.Seq2[Pair, error] {
+	return pairsOf(ctx, c.lastPage, span, limit)
+}
+
+// pager returns pairs from one end of span, and what is left of it, or nil.
+type pager func(ctx context.Context, span rangedesc.Span, limit int) (pairs []Pair, rest *rangedesc.Span, err error)
+
+func pairsOf(ctx context.Context, page pager, span rangedesc.Span, limit int) iter.Seq2[Pair, error] {
 	span = span.Clone()
 	return func(yield func(Pair, error) bool) {
-		for rest, left := &span, max(limit, 0); rest != nil; {
+		for rest, left := &span, max(limit, 0); rest != nil && !isVoid(*rest); {
 			var pairs []Pair
 			var err error
-			if pairs, rest, err = c.page(ctx, *rest, left); err != nil {
+			pairs, rest, err = page(ctx, *rest, left)
+			if err != nil {
 				yield(Pair{}, err)
 				return
 			}
@@ -46,32 +58,68 @@ func (c *Client) Scan(ctx context.Context, span rangedesc.Span, limit int) iter.
 	}
 }
 
-// page returns the first pairs of span, and what is left of it, or nil.
-func (c *Client) page(ctx context.Context, span rangedesc.Span, limit int) (pairs []Pair, rest *rangedesc.Span, err error) {
-	if len(span.End) > 0 && slices.Equal(span.Start, span.End) {
-		return nil, nil, nil
+func (c *Client) firstPage(ctx context.Context, span rangedesc.Span, limit int) ([]Pair, *rangedesc.Span, error) {
+	out, rest, err := c.ranges.ReadPage(ctx, rangekit.Request{Span: span, Payload: scanQuery(kindScan, limit), Mode: c.mode})
+	if err != nil {
+		return nil, nil, err
 	}
-	query := binary.BigEndian.AppendUint64(appendHeader(nil, queryMagic, kindScan, limitBytes), uint64(limit))
-	out, rest, err := c.ranges.ReadPage(ctx, rangekit.Request{Span: span, Payload: query})
-	for err == nil && len(out) > 0 {
-		key, value, more, ok := cutTwoFields(out)
-		switch out = more; {
-		case !ok:
-			err = errors.New("the answer is not a page of pairs: do the nodes run kv.Machine?")
-		case value == nil:
-			rest = &rangedesc.Span{Start: key, End: span.End}
-		default:
-			pairs = append(pairs, Pair{key, value})
-		}
+	pairs, next, err := decodePage(out)
+	if next != nil {
+		rest = &rangedesc.Span{Start: next, End: span.End}
 	}
 	return pairs, rest, err
 }
 
+func (c *Client) lastPage(ctx context.Context, span rangedesc.Span, limit int) (pairs []Pair, rest *rangedesc.Span, err error) {
+	if err := c.check(ctx, span); err != nil {
+		return nil, nil, err
+	}
+	var out []byte
+	part, err := c.inRangeOf(ctx, lastKey(span), span, func(part rangedesc.Span) (err error) {
+		out, err = c.read(ctx, rangekit.Request{Span: part, Payload: scanQuery(kindScanReverse, limit)})
+		return err
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	pairs, next, err := decodePage(out)
+	switch {
+	case next != nil:
+		rest = &rangedesc.Span{Start: span.Start, End: rangedesc.Point(next).End}
+	case len(part.Start) > 0:
+		rest = &rangedesc.Span{Start: span.Start, End: part.Start}
+	}
+	return pairs, rest, err
+}
+
+func scanQuery(kind byte, limit int) []byte {
+	return binary.BigEndian.AppendUint64(appendHeader(nil, queryMagic, kind, limitBytes), uint64(limit))
+}
+
+var errStrangeAnswer = errors.New("the answer is not one of kv's: do the nodes run kv.Machine?")
+
+// decodePage returns the pairs of a page, and the key to go on from, or nil.
+func decodePage(page []byte) (pairs []Pair, next []byte, err error) {
+	for len(page) > 0 {
+		key, value, rest, ok := cutTwoFields(page)
+		switch {
+		case !ok:
+			return nil, nil, errStrangeAnswer
+		case value == nil:
+			next = notNil(key)
+		default:
+			pairs = append(pairs, Pair{key, value})
+		}
+		page = rest
+	}
+	return pairs, next, nil
+}
+
 // scan makes a page: two fields for each pair. A page that is full ends with the
 // key to go on from, and a nil value.
-func scan(r rangekit.Reader, limit uint64) (page []byte, err error) {
+func scan(walk func(rangedesc.Span, func(key, value []byte) bool) error, span rangedesc.Span, limit uint64) (page []byte, err error) {
 	var count uint64
-	err = r.Scan(r.Span(), func(key, value []byte) bool {
+	err = walk(span, func(key, value []byte) bool {
 		if count > 0 && len(page)+2*lengthBytes+len(key)+len(value) > pageBytes {
 			page = appendField(appendField(page, key), nil)
 			return false

@@ -37,6 +37,7 @@ type Options struct {
 	MachineName    string
 	MachineVersion int
 	SplitKey       func(key []byte) []byte
+	Lead           func(ctx context.Context, l rangekit.Leadership)
 	Manual         bool
 	SnapshotRate   int64
 	Logger         *slog.Logger
@@ -69,6 +70,7 @@ type Cluster struct {
 	hosts     []*host
 	named     int
 	client    *rangekit.Client
+	dialled   []*rangekit.Client // That one, and any from Dial.
 	pauses    []*pause
 	faults    []func() // What Heal must call.
 	unchecked bool
@@ -101,20 +103,18 @@ func (c *Cluster) start(ctx context.Context) {
 		}
 		firsts = append(firsts, c.AddNode(locality)[0])
 	}
-	client, err := rangekit.Dial(node.WithEnv(ctx, node.Env{Network: c.net.Host(clientHost)}), rangekit.DialOptions{Addrs: c.addrs()})
-	c.must("dialling", err)
-	c.client = client
+	c.client = c.dial(clientHost, "")
 	if o.Voters == nil {
 		o.Voters = firsts[:min(len(firsts), 3)]
 	}
-	c.must("placing the first range", client.Relocate(ctx, nil, rangedesc.Placement{Voters: o.Voters}))
+	c.must("placing the first range", c.client.Relocate(ctx, nil, rangedesc.Placement{Voters: o.Voters}))
 	time.Sleep(time.Millisecond) // Until the followers hear that it has ended, they still need the first store.
 }
 
 func (c *Cluster) close() {
 	c.Heal()
-	if c.client != nil {
-		c.must("closing the client", c.client.Close())
+	for _, client := range c.dialled {
+		c.must("closing a client", client.Close())
 	}
 	for _, h := range c.all() {
 		h.crash()
@@ -130,6 +130,24 @@ func (c *Cluster) must(doing string, err error) {
 
 // Client returns a dialled client. Only CutClient cuts it off from any node.
 func (c *Cluster) Client() *rangekit.Client { return c.client }
+
+// Dial returns another dialled client, in a locality. Run closes it.
+func (c *Cluster) Dial(locality string) *rangekit.Client {
+	c.t.Helper()
+	return c.dial(clientHost+" in "+region(locality), locality)
+}
+
+func (c *Cluster) dial(name, locality string) *rangekit.Client {
+	c.t.Helper()
+	c.net.SetRegion(name, region(locality))
+	ctx := node.WithEnv(context.Background(), node.Env{Network: c.net.Host(name)})
+	client, err := rangekit.Dial(ctx, rangekit.DialOptions{Addrs: c.addrs(), Locality: locality})
+	c.must("dialling", err)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.dialled = append(c.dialled, client)
+	return client
+}
 
 // Node returns the node that has a store, as it was last started.
 func (c *Cluster) Node(store rangedesc.StoreID) *rangekit.Node {
@@ -157,6 +175,7 @@ func (c *Cluster) add(name, locality string) []rangedesc.StoreID {
 	c.named++
 	h, first := newHost(c, cmp.Or(name, fmt.Sprintf("host%d", c.named)), locality), c.named == 1
 	c.mu.Unlock()
+	c.net.SetRegion(h.name, region(locality))
 	c.must("adding a node", h.start(first))
 	h.stores = h.life.Load().public.StoreIDs()
 	c.mu.Lock()

@@ -104,7 +104,7 @@ func (h *host) start(first bool) error {
 	options := rangekit.Options{
 		Listen: h.addr(), Join: c.addrs(), Locality: h.locality, CacheBytes: 8 << 20,
 		Machine: h.machine, MachineName: o.MachineName, MachineVersion: h.version,
-		SplitKey: o.SplitKey, Manual: o.Manual, SnapshotRate: o.SnapshotRate, Logger: o.Logger, Events: o.Events,
+		SplitKey: o.SplitKey, Lead: o.Lead, Manual: o.Manual, SnapshotRate: o.SnapshotRate, Logger: o.Logger, Events: o.Events,
 	}
 	options.Events.Halt = func(e rangekit.HaltEvent) {
 		if l.power.Err() == nil { // A machine with no power does not report its disk.

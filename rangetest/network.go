@@ -8,6 +8,7 @@ import (
 
 	"go.etcd.io/raft/v3/raftpb"
 
+	"github.com/rangekit/rangekit/internal/cluster/placement"
 	"github.com/rangekit/rangekit/internal/net/transport"
 	"github.com/rangekit/rangekit/internal/testing/memnet"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -26,13 +27,22 @@ type Weather struct {
 	// Rate, unless zero, is the bytes a second that go from any host to any other. The
 	// connections between the two share it.
 	Rate int64
+	// RegionDelay is added to Delay between hosts whose localities differ in their first tier.
+	RegionDelay time.Duration
+}
+
+// region returns the first tier of a locality. A malformed one is refused elsewhere.
+func region(locality string) string {
+	normal, _ := placement.ParseLocality(locality)
+	first, _, _ := strings.Cut(normal, ",")
+	return first
 }
 
 const clientHost = "client"
 
 // SetWeather sets the weather, until Heal.
 func (c *Cluster) SetWeather(w Weather) {
-	if w.Delay < 0 || w.Jitter < 0 || w.Rate < 0 {
+	if w.Delay < 0 || w.Jitter < 0 || w.Rate < 0 || w.RegionDelay < 0 {
 		c.t.Helper()
 		c.t.Fatalf("rangetest: the weather has a negative delay or rate: %+v", w)
 	}

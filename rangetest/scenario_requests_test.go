@@ -11,7 +11,7 @@ import (
 
 var requestCommands = commands{
 	"put": func(s *story, l *line) string {
-		client, key, value := kv.New(l.client()), []byte(l.word()), []byte(l.word())
+		client, key, value := kv.New(l.client()).Fenced(l.fence()), []byte(l.word()), []byte(l.word())
 		return s.act(l, func(ctx context.Context) error { return client.Put(ctx, key, value) })
 	},
 	"delete": func(s *story, l *line) string {
@@ -19,7 +19,7 @@ var requestCommands = commands{
 		return s.act(l, func(ctx context.Context) error { return client.Delete(ctx, key) })
 	},
 	"get": func(s *story, l *line) string {
-		client, key := kv.New(l.client()), []byte(l.word())
+		client, key := kv.New(l.client()).From(l.mode()), []byte(l.word())
 		return s.call(l, func(ctx context.Context) (string, error) {
 			value, _, err := client.Get(ctx, key)
 			return pairText(key, value, err)
@@ -30,6 +30,7 @@ var requestCommands = commands{
 	"append": func(s *story, l *line) string {
 		client, r := l.client(), rangekit.Request{Span: rangedesc.Point([]byte(l.word())), Payload: []byte(l.word())}
 		r.Span.End, r.ID = []byte(l.text("end", string(r.Span.End))), []byte(l.text("id", ""))
+		r.Fence = l.fence()
 		return s.call(l, func(ctx context.Context) (string, error) {
 			value, err := client.Write(ctx, r)
 			return pairText(r.Span.Start, value, err)

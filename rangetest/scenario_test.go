@@ -44,7 +44,7 @@ var bulkCommand = regexp.MustCompile(`(?m)^(hammer|flood|flap|presplit|each|coun
 // commands are words of the language. Each returns what it prints.
 type commands map[string]func(*story, *line) string
 
-var language = []commands{clusterCommands, callCommands, operationCommands, requestCommands, faultCommands, messageCommands, stateCommands, eventCommands, upkeepCommands, healthCommands, damageCommands}
+var language = []commands{clusterCommands, callCommands, operationCommands, requestCommands, faultCommands, messageCommands, stateCommands, eventCommands, upkeepCommands, healthCommands, damageCommands, featureCommands}
 
 // story is one file's cluster, and all that the file has given a name.
 type story struct {
@@ -52,12 +52,13 @@ type story struct {
 	c      *rangetest.Cluster
 	router *route.Router // For what the public client does not offer.
 
-	calls   map[string]*storyCall
-	running sync.WaitGroup
-	over    context.Context // Ends with the file, and cancels the calls.
-	faults  map[string]*storyFault
-	descs   map[string]rangedesc.Descriptor
-	events  storyEvents
+	calls    map[string]*storyCall
+	running  sync.WaitGroup
+	over     context.Context // Ends with the file, and cancels the calls.
+	faults   map[string]*storyFault
+	descs    map[string]rangedesc.Descriptor
+	events   storyEvents
+	features storyFeatures
 }
 
 func tell(t *testing.T, path string) {
@@ -102,7 +103,7 @@ func (s *story) options(path string) rangetest.Options {
 	rest, _, _ = strings.Cut(rest, "\n")
 	l := s.parse(path, "cluster"+rest)
 	o := rangetest.Options{
-		Machine: kv.Machine{}, Manual: !l.flag("auto"), Large: l.flag("large"), Events: s.events.callbacks(),
+		Machine: kv.Machine{}, Manual: !l.flag("auto"), Large: l.flag("large"), Events: s.events.callbacks(), Lead: s.features.lead,
 		Nodes: l.number("nodes", 3), StoresPerNode: l.number("stores-per-node", 1),
 		Localities: l.list("localities"), Voters: l.stores("voters"), SnapshotRate: int64(l.number("snapshot-rate", 0)),
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/rangekit/rangekit"
+	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/rangetest"
@@ -41,7 +42,7 @@ func TestDeposedLeaderServesNoStaleRead(t *testing.T) {
 					value, _, err := r.Get([]byte("k"))
 					return value, err
 				})
-				if value, _, err := deposed.Read(g.within(10*time.Second), read.Span, read.Payload, false); err == nil {
+				if value, _, err := deposed.Read(g.within(10*time.Second), store.Basis{}, read.Span, read.Payload, false); err == nil {
 					t.Errorf("the old leader answered %q", value)
 				}
 				g.Heal()

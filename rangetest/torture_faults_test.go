@@ -41,6 +41,7 @@ func (x *torture) fault(random *rand.Rand) {
 	case 6:
 		n := 1 + random.IntN(12)
 		x.note("crash %v at sync %d", a, n)
+		x.doomed = append(x.doomed, a)
 		c.CrashAtSync(a, n)
 	case 7:
 		x.note("stop %v", a)
@@ -176,6 +177,9 @@ func (x *torture) restoreDisk(s rangedesc.StoreID) {
 // replaceOldCopy does what an operator would, once nothing else uses the cluster.
 func (x *torture) replaceOldCopy() {
 	if x.restored {
+		for _, s := range x.doomed { // Or one might crash during the join, and take the quorum with it.
+			x.c.Crash(s)
+		}
 		x.heal()
 		x.c.Wipe(x.victim)
 	}

@@ -59,6 +59,7 @@ type torture struct {
 	length     time.Duration
 	disaster   func() // If set, it follows the last fault.
 	failedDisk map[rangedesc.StoreID]bool
+	doomed     []rangedesc.StoreID // Those that were set to crash at some later sync.
 	ills       ills
 	// clientCutOff says that the dialled client is cut off from a node.
 	clientCutOff bool
@@ -66,7 +67,8 @@ type torture struct {
 	// data may be destroyed. victim is that store, once it has been.
 	redundant bool
 	victim    rangedesc.StoreID
-	restored  bool // The victim is an old copy.
+	restored  bool      // The victim is an old copy.
+	features  *features // Nil in a run that has none.
 
 	mu       sync.Mutex
 	schedule strings.Builder
@@ -83,6 +85,10 @@ func torment(t *testing.T, seed uint64) {
 		Nodes: 4 + random.IntN(2), StoresPerNode: 1 + random.IntN(5)/4,
 		Logger: slog.New(slog.NewTextHandler(x, &slog.HandlerOptions{Level: slog.LevelWarn})),
 	}
+	if seed%4 == 1 || seed%4 == 2 {
+		x.features = &features{torture: x, marks: map[string]*mark{}}
+		o.Lead = x.features.lead
+	}
 	defer x.report(t)
 	final := map[string]string{}
 	rangetest.Run(t, o, func(t *testing.T, c *rangetest.Cluster) {
@@ -92,6 +98,9 @@ func torment(t *testing.T, seed uint64) {
 			t.Fatal(err)
 		}
 		c.SkewSyncs([]time.Duration{0, 0, 3 * time.Millisecond}[seed%3], []time.Duration{0, 40 * time.Millisecond, 0}[seed%3])
+		if x.features != nil {
+			defer x.features.start()()
+		}
 		x.run()
 		x.audit()
 		x.replaceOldCopy()
@@ -103,6 +112,9 @@ func torment(t *testing.T, seed uint64) {
 			if final[tortureKey(i)] = value; err != nil {
 				t.Fatalf("reading after the faults: %v", err)
 			}
+		}
+		if x.features != nil {
+			x.features.check(final)
 		}
 	})
 	if !t.Failed() {
@@ -162,6 +174,9 @@ func (x *torture) run() {
 	}
 	if x.seed%4 == 0 && x.disaster == nil {
 		repeat(time.Second, x.length, x.writeBulk, nil)
+	}
+	if x.features != nil {
+		repeat(400*time.Millisecond, x.length, x.features.use, nil)
 	}
 	actors.Wait()
 }
@@ -229,6 +244,8 @@ func (x *torture) access(client *rangekit.Client, in access, id []byte, timeout 
 	send, req := client.Read, rangekit.Request{Span: rangedesc.Point([]byte(in.key)), Payload: []byte(in.token), ID: id}
 	if in.token != "" {
 		send = client.Write
+	} else if x.clock.Load()%2 == 0 {
+		req.Mode = rangekit.FromNearest
 	}
 	began, op := time.Now(), porcupine.Operation{Input: in, Call: x.clock.Add(1)}
 	value, err := send(ctx, req)

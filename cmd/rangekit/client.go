@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rangekit/rangekit"
+	"github.com/rangekit/rangekit/kv"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
@@ -23,7 +24,17 @@ type client struct {
 	encoding encoding
 	span     rangedesc.Span    // From spanFlags.
 	rangeID  rangedesc.RangeID // From rangeFlag.
+	mode     readMode
+	locality string
 }
+
+// The annotations of a verb that has --read-from and --locality, and of one that has only the second.
+const reads, nearby = "reads", "nearby"
+
+func annotated(name string) map[string]string { return map[string]string{name: "yes"} }
+
+// db returns a client of the kv machine.
+func (c *client) db() *kv.Client { return kv.New(c.Client).From(rangekit.ReadMode(c.mode)) }
 
 // verb completes cmd as a command that connects to a cluster and then calls do.
 func (e env) verb(cmd *cobra.Command, do func(ctx context.Context, c *client, args []string) error) *cobra.Command {
@@ -36,6 +47,12 @@ func (e env) verb(cmd *cobra.Command, do func(ctx context.Context, c *client, ar
 	f.Var(&timeout, "timeout", "give up after this long; each call also has a deadline of its own")
 	f.BoolVar(&c.json, "json", false, "print JSON")
 	f.Var(&c.encoding, "encoding", "how keys and values are written: text, quoted, hex or base64")
+	if cmd.Annotations[reads] != "" {
+		f.Var(&c.mode, "read-from", "the replica to read: leader, nearest, or stale for the nearest with no quorum")
+	}
+	if cmd.Annotations[reads] != "" || cmd.Annotations[nearby] != "" {
+		f.StringVar(&c.locality, "locality", "", "`WHERE` this command runs, as region=eu,zone=a, which says which replica is the nearest")
+	}
 	s.addFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if err := join(c.readSpan(cmd), c.readRangeID(cmd, args)); err != nil {
@@ -47,7 +64,7 @@ func (e env) verb(cmd *cobra.Command, do func(ctx context.Context, c *client, ar
 			ctx, cancel = context.WithTimeout(ctx, time.Duration(timeout))
 			defer cancel()
 		}
-		if c.Client, err = dial(ctx, hostPorts(addrs), s); err != nil {
+		if c.Client, err = dial(ctx, hostPorts(addrs), c.locality, s); err != nil {
 			return err
 		}
 		defer func() { err = errors.CombineErrors(err, c.Close()) }()
@@ -56,14 +73,14 @@ func (e env) verb(cmd *cobra.Command, do func(ctx context.Context, c *client, ar
 	return cmd
 }
 
-func dial(ctx context.Context, addrs []string, s security) (*rangekit.Client, error) {
+func dial(ctx context.Context, addrs []string, locality string, s security) (*rangekit.Client, error) {
 	config, err := s.config()
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	c, err := rangekit.Dial(ctx, rangekit.DialOptions{Addrs: addrs, TLS: config, Insecure: s.insecure})
+	c, err := rangekit.Dial(ctx, rangekit.DialOptions{Addrs: addrs, Locality: locality, TLS: config, Insecure: s.insecure})
 	if err != nil {
 		err = errors.Wrapf(inFlags(err), "connecting to %s", strings.Join(addrs, ", "))
 		return nil, errors.WithHint(err, `Name a node that is running ("rangekit start") with --addr. If it uses TLS, give --ca, --cert and --key. Without TLS, an address off loopback needs --insecure.`)

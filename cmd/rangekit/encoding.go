@@ -57,6 +57,17 @@ func (e encoding) decode(text string) (raw []byte, err error) {
 	return raw, nil
 }
 
+func (e encoding) decodeAll(texts []string) (all [][]byte, err error) {
+	for _, text := range texts {
+		raw, err := e.decode(text)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, raw)
+	}
+	return all, nil
+}
+
 // encode gives one line that is safe on a terminal. Text is quoted wherever it
 // could be mistaken, so a result that starts with a quote is always a Go string.
 func (e encoding) encode(raw []byte) string {

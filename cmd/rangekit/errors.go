@@ -12,7 +12,10 @@ import (
 	"github.com/rangekit/rangekit"
 )
 
-var errNotFound = errors.New("no such key")
+var (
+	errNotFound = errors.New("no such key")
+	errUnmet    = errors.New("a condition does not hold, so nothing was changed")
+)
 
 // errorf is for an error that quotes a key or a value. It keeps the runes ‹ and ›,
 // which errors.Newf and errors.Wrapf take for marks of redaction and print as "?".
@@ -39,6 +42,8 @@ func advice(err error) []string {
 	}{
 		{rangekit.ErrAmbiguous, `It may have taken effect, or may yet. Look with "rangekit get" or "rangekit ranges" before you repeat it.`},
 		{context.Canceled, ""},
+		{rangekit.ErrConflict, `Delete the keys that differ, or import into an empty cluster. Running it again keeps what it has imported.`},
+		{rangekit.ErrSpansRanges, `See where the ranges end with "rangekit ranges", and join them with "rangekit merge".`},
 		{rangekit.ErrInconsistent, `Move those ranges off the stores that differ with "rangekit relocate", and check those disks.`},
 		{rangekit.ErrUnavailable, `Start the nodes that "rangekit stores" shows as down. If they are lost for good, see "rangekit recover --help".`},
 		{rangekit.ErrUnsafeChange, `See which stores are live with "rangekit stores", and start the others or choose among these.`},
@@ -96,7 +101,7 @@ func startError(err error) error {
 // that sets it.
 func inFlags(err error) error {
 	flags := map[string]string{
-		"DialOptions.Addrs": "--addr", "Options.Dirs": "the command line", "Options.Join": "--join",
+		"DialOptions.Addrs": "--addr", "DialOptions.Locality": "--locality", "Options.Dirs": "the command line", "Options.Join": "--join",
 		"Options.Listen": "--listen", "Options.Advertise": "--advertise", "Options.Locality": "--locality",
 	}
 	var bad *rangekit.OptionError

@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/rangekit/rangekit"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
@@ -65,6 +67,24 @@ func (d *duration) Set(text string) error {
 func (d duration) MarshalJSON() ([]byte, error) { return json.Marshal(d.String()) }
 
 func (d *duration) UnmarshalText(text []byte) error { return d.Set(string(text)) }
+
+// readMode is the value of --read-from.
+type readMode rangekit.ReadMode
+
+func readModeNames() []string { return []string{"leader", "nearest", "stale"} }
+
+func (m readMode) String() string { return readModeNames()[m] }
+
+func (*readMode) Type() string { return "NAME" }
+
+func (m *readMode) Set(text string) error {
+	i := slices.Index(readModeNames(), strings.ToLower(strings.TrimSpace(text)))
+	if i < 0 {
+		return errorf("the choices are leader, nearest and stale")
+	}
+	*m = readMode(i)
+	return nil
+}
 
 // storeList is a flag that lists stores, and may be repeated.
 type storeList []rangedesc.StoreID

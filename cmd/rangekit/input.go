@@ -24,20 +24,37 @@ func (e env) input(ctx context.Context) io.Reader {
 	return r
 }
 
+// withInput passes read a file, or for "-" stdin, as a reader that ctx interrupts.
+func (e env) withInput(ctx context.Context, name string, read func(io.Reader) error) error {
+	if name == "-" {
+		return read(e.input(ctx))
+	}
+	f, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	closeFile := func() { _ = f.Close() } // It was only read.
+	defer closeFile()
+	defer context.AfterFunc(ctx, closeFile)()
+	err = read(f)
+	if errors.Is(err, os.ErrClosed) {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
 // readJSON calls visit with each JSON value in a file, or for "-" in stdin. It
 // refuses fields that T lacks.
 func readJSON[T any](ctx context.Context, e env, name string, visit func(T) error) error {
-	var r io.Reader
-	if name == "-" {
-		name, r = "stdin", e.input(ctx)
-	} else {
-		f, err := os.Open(name)
-		if err != nil {
-			return err
+	return e.withInput(ctx, name, func(r io.Reader) error {
+		if name == "-" {
+			name = "stdin"
 		}
-		defer func() { _ = f.Close() }() // It was only read.
-		r = f
-	}
+		return decodeJSON(r, name, visit)
+	})
+}
+
+func decodeJSON[T any](r io.Reader, name string, visit func(T) error) error {
 	decoder := json.NewDecoder(transform.NewReader(r, unicode.BOMOverride(textencoding.UTF8Validator)))
 	decoder.DisallowUnknownFields()
 	for n := 1; ; n++ {

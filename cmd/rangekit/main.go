@@ -23,6 +23,7 @@ const (
 	exitFailed      = 1
 	exitNotFound    = 2
 	exitAmbiguous   = 3
+	exitUnmet       = 4
 	exitInterrupted = 130
 )
 
@@ -68,7 +69,8 @@ func rootCommand(e env) *cobra.Command {
 		}
 	}
 	group("Run nodes", demoCommand(e), initCommand(e), startCommand(e), recoverCommand(e))
-	group("Read and write", getCommand(e), putCommand(e), deleteCommand(e), scanCommand(e))
+	group("Read and write", getCommand(e), putCommand(e), deleteCommand(e), batchCommand(e), scanCommand(e), countCommand(e), watchCommand(e))
+	group("Back up and load", exportCommand(e), importCommand(e))
 	group("Inspect", rangesCommand(e), storesCommand(e), historyCommand(e), checkCommand(e))
 	group("Change", splitCommand(e), mergeCommand(e), relocateCommand(e), scatterCommand(e), drainCommand(e), undrainCommand(e), policyCommand(e))
 	root.SetOut(e.stdout)
@@ -96,6 +98,8 @@ func run(ctx context.Context, e env, args []string) int {
 		code, err = exitInterrupted, errors.Wrap(err, "interrupted")
 	case errors.Is(err, errNotFound):
 		code = exitNotFound
+	case errors.Is(err, errUnmet):
+		code = exitUnmet
 	case errors.Is(err, rangekit.ErrAmbiguous):
 		code = exitAmbiguous
 	}

@@ -4,9 +4,13 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/schollz/progressbar/v3"
+
+	"github.com/rangekit/rangekit"
 )
 
 // progress shows long work on stderr: as a bar on a terminal, and elsewhere as a
@@ -55,4 +59,42 @@ func (e env) watch(ctx context.Context, describe func(context.Context) string) (
 		cancel()
 		watcher.Wait()
 	}
+}
+
+// meter shows how many bytes an export or an import has done: on a terminal beside a spinner,
+// and elsewhere in a line every few seconds.
+type meter struct {
+	env
+	done  string // What is being done to them, as "exported".
+	bytes atomic.Int64
+	shown time.Time
+	stop  func()
+}
+
+func (e env) meter(ctx context.Context, done string) *meter {
+	m := &meter{env: e, done: done, shown: time.Now()}
+	m.stop = e.watch(ctx, func(context.Context) string { return m.String() })
+	return m
+}
+
+func (m *meter) String() string { return m.done + " " + humanize.IBytes(uint64(m.bytes.Load())) }
+
+func (m *meter) options() rangekit.BulkOptions {
+	const lineEvery = 2 * time.Second
+	return rangekit.BulkOptions{Progress: func(bytes int64) {
+		m.bytes.Store(bytes)
+		if !m.stderrTerminal && time.Since(m.shown) >= lineEvery {
+			m.shown = time.Now()
+			_, _ = fmt.Fprintf(m.stderr, "%v so far\n", m)
+		}
+	}}
+}
+
+// end gives the total, if the work has succeeded. It returns err.
+func (m *meter) end(err error) error {
+	m.stop()
+	if err == nil {
+		_, _ = fmt.Fprintln(m.stderr, m)
+	}
+	return err
 }

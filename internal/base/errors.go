@@ -34,6 +34,9 @@ var (
 	ErrWrongMachine      = errors.New("wrong state machine")
 	ErrStaleStore        = errors.New("stale store")
 	ErrNoCluster         = errors.New("no directory holds a store yet")
+	ErrFenced            = errors.New("fenced")
+	ErrConflict          = errors.New("the key has another value")
+	ErrBadArchive        = errors.New("bad archive")
 )
 
 // These say why a request did nothing where it was sent. It may be sent
@@ -77,7 +80,7 @@ func Classes() []error {
 		context.Canceled, context.DeadlineExceeded, ErrBarred, ErrInconsistent, ErrUnplaceable,
 		// Protocol 2:
 		ErrOverloaded, ErrUnreachable, ErrStoreFailing, ErrNodeClosing,
-		ErrIDReused, ErrPolicyChanged, ErrWrongMachine, ErrStaleStore, ErrTwin,
+		ErrIDReused, ErrPolicyChanged, ErrWrongMachine, ErrStaleStore, ErrTwin, ErrFenced, ErrConflict,
 	}
 }
 

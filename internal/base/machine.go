@@ -18,6 +18,7 @@ type Reader interface {
 	Span() rangedesc.Span
 	Get(key []byte) (value []byte, found bool, err error)
 	Scan(span rangedesc.Span, visit func(key, value []byte) bool) error
+	ScanReverse(span rangedesc.Span, visit func(key, value []byte) bool) error
 }
 
 // ReadWriter has the methods of rangekit.ReadWriter.

@@ -33,6 +33,7 @@ func (n *Node) Abort() error {
 
 func (n *Node) shutDown() error {
 	n.leave() // Operations roll back, and their callers take them to the next leader.
+	n.lead.Stop()
 	n.monitor.Announce()
 	if n.ctx.Err() == nil {
 		n.upkeep.StopPlanning()
@@ -48,7 +49,7 @@ func (n *Node) shutDown() error {
 	case err := <-stopped:
 		return err
 	case <-time.After(stopTimeout):
-		return errors.Newf("the node has not stopped within %v: a disk or the state machine may have stalled, and the directories stay locked until that ends", stopTimeout)
+		return errors.Newf("the node has not stopped within %v: a disk, the state machine or Lead may have stalled, and the directories stay locked until that ends", stopTimeout)
 	}
 }
 
@@ -58,13 +59,16 @@ func (n *Node) stopParts() error {
 	for _, s := range n.Stores {
 		s.Stop()
 	}
+	n.exports.Close()
 	n.server.Close()
+	n.socket.Load().Close()
 	n.links.Close()
 	n.upkeep.Close()
 	n.tasks.Close()
 	for _, s := range n.Stores {
 		s.Wait()
 	}
+	defer n.lead.Wait()
 	return closeVolumes(n.volumes)
 }
 

@@ -20,6 +20,7 @@ import (
 	"github.com/rangekit/rangekit/internal/cluster/placement"
 	"github.com/rangekit/rangekit/internal/net/transport"
 	"github.com/rangekit/rangekit/internal/node/admin"
+	"github.com/rangekit/rangekit/internal/node/lead"
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -43,8 +44,11 @@ type Config struct {
 	Registerer        prometheus.Registerer
 	SnapshotRate      int64
 	CacheBytes        int64
+	Listener          net.Listener
+	Lead              lead.Work
 
-	faults []*dirFault // Of the Dirs that Open has given up on.
+	socket *transport.Socket // Has Listener, if that is set.
+	faults []*dirFault       // Of the Dirs that Open has given up on.
 }
 
 // Env is the world that a node runs in. The zero value is the real one.
@@ -97,6 +101,8 @@ func (c Config) clean() (_ Config, err error) {
 		return c, badOption("Options.Machine", "is required")
 	case len(c.Dirs) == 0 || len(c.Dirs) > wire.MaxStoresPerNode:
 		return c, badOption("Options.Dirs", "needs from 1 to %d directories, and has %d", wire.MaxStoresPerNode, len(c.Dirs))
+	case c.Listener != nil && strings.TrimSpace(c.Listen) != "":
+		return c, badOption("Options.Listener", "stands in place of Listen, so give only one of them")
 	case c.SnapshotRate < 0:
 		return c, badOption("Options.SnapshotRate", "cannot be negative")
 	case c.MachineVersion < 0:
@@ -133,6 +139,12 @@ func (c Config) clean() (_ Config, err error) {
 	}
 	c.Listen = cmp.Or(strings.TrimSpace(c.Listen), "127.0.0.1:0")
 	c.Advertise = strings.TrimSpace(c.Advertise)
+	if c.Listener != nil {
+		c.Listen = c.Listener.Addr().String()
+		if _, err := checkAddr("", c.Listen); err != nil {
+			return c, badOption("Options.Listener", "is at %q, which is no host and port", c.Listen)
+		}
+	}
 	return c, c.checkOwnAddrs()
 }
 
@@ -187,6 +199,13 @@ func cleanAddrs(option string, addrs []string) (clean []string, err error) {
 		clean = append(clean, addr)
 	}
 	return clean, nil
+}
+
+func (c Config) listen(ctx context.Context, network transport.Network) (transport.Listener, error) {
+	if c.socket == nil {
+		return network.Listen(ctx, c.Listen)
+	}
+	return c.socket.Lend(ctx, network)
 }
 
 // advertised returns where peers reach a node that listens at bound.

@@ -17,11 +17,16 @@ import (
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/cluster"
+	"github.com/rangekit/rangekit/internal/cluster/placement"
 	"github.com/rangekit/rangekit/internal/cluster/route"
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/net/transport"
 	"github.com/rangekit/rangekit/internal/node/admin"
+	"github.com/rangekit/rangekit/internal/node/export"
+	"github.com/rangekit/rangekit/internal/node/feed"
+	"github.com/rangekit/rangekit/internal/node/lead"
 	"github.com/rangekit/rangekit/internal/node/metrics"
+	"github.com/rangekit/rangekit/internal/node/near"
 	"github.com/rangekit/rangekit/internal/node/upkeep"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/storage/store"
@@ -47,7 +52,12 @@ type Node struct {
 	server      *transport.Server
 	operator    *admin.Operator
 	upkeep      *upkeep.Upkeep
-	unregister  func() // Removes the node's metrics from the host's registry.
+	near        *near.Reads
+	feed        *feed.Feed
+	lead        *lead.Runner
+	exports     export.Views
+	socket      atomic.Pointer[transport.Socket] // The host's, once Open has no more use for it.
+	unregister  func()                           // Removes the node's metrics from the host's registry.
 
 	ctx     context.Context // Ends when the node stops.
 	stop    context.CancelFunc
@@ -63,8 +73,16 @@ type Node struct {
 }
 
 // Open starts a node.
-func Open(ctx context.Context, c Config) (*Node, error) {
-	c, err := c.clean()
+func Open(ctx context.Context, c Config) (_ *Node, err error) {
+	if c.Listener != nil {
+		c.socket = transport.Share(c.Listener)
+		defer func() {
+			if err != nil {
+				c.socket.Close()
+			}
+		}()
+	}
+	c, err = c.clean()
 	if err != nil {
 		return nil, err
 	}
@@ -85,13 +103,19 @@ func Open(ctx context.Context, c Config) (*Node, error) {
 		}
 		n, _, err = openSound(ctx, &c, env)
 	}
-	if err == nil {
-		n.announceFaults(c)
+	if err != nil {
+		return nil, err
 	}
-	if err == nil && env.Opened != nil {
+	n.socket.Store(c.socket)
+	if n.ctx.Err() != nil { // It has already closed by itself.
+		c.socket.Close()
+	}
+	n.announceFaults(c)
+	if env.Opened != nil {
 		env.Opened(n)
 	}
-	return n, err
+	n.lead.Start()
+	return n, nil
 }
 
 // open starts a node on the directories that are stores, or that become stores by
@@ -100,7 +124,7 @@ func open(ctx context.Context, c Config, env Env) (_ *Node, fresh []*volume, err
 	if err := ctx.Err(); err != nil {
 		return nil, nil, err
 	}
-	listener, err := env.Network.Listen(ctx, c.Listen)
+	listener, err := c.listen(ctx, env.Network)
 	if err != nil {
 		return nil, nil, errors.Wrap(err, "listening")
 	}
@@ -181,10 +205,12 @@ func (n *Node) assemble(c Config, env Env, volumes []*volume) (err error) {
 	n.monitor = cluster.NewMonitor(directory, n, seen, n.log)
 	n.links = transport.NewLinks(env.Network, n.monitor, n)
 	n.Router = route.New(env.Network, n.monitor, directory, c.Join, n)
+	n.Router.Locality = c.Locality
 	meter := metrics.New(hello.From, n.census)
 	c.Events = meter.Observe(c.Events)
 	n.operator = &admin.Operator{Router: n.Router, SplitKey: c.SplitKey, Events: c.Events, OnStep: env.OnStep, Logger: n.log}
 	n.upkeep = upkeep.New(n.Router, n.operator, c.Manual, n.log)
+	n.near, n.feed, n.lead = near.New(n.Router), feed.New(), lead.New(c.Lead, n.log)
 	env.Tuning.SnapshotRate = cmp.Or(c.SnapshotRate, env.Tuning.SnapshotRate)
 	var maxRangeBytes func() int64
 	if !c.Manual {
@@ -193,7 +219,7 @@ func (n *Node) assemble(c Config, env Env, volumes []*volume) (err error) {
 	for _, v := range volumes {
 		s, err := store.Open(store.Config{
 			Disk: v.Disk, Ident: v.ident, Machine: c.Machine, Peers: n.links.Sender(), Liveness: directory,
-			Watcher: n.upkeep, Events: c.Events, Logger: n.log, Tuning: env.Tuning,
+			Watcher: n.upkeep, Observer: observer{n.feed, n.lead}, Events: c.Events, Logger: n.log, Tuning: env.Tuning,
 			Token: hello.Token, Vetted: n.vetted, SlowestClock: n.monitor.SlowestClock,
 			Protocol:      func() uint32 { return directory.Record().Protocol },
 			MaxRangeBytes: maxRangeBytes,
@@ -223,11 +249,12 @@ func (n *Node) start(listener transport.Listener) {
 		s.Start()
 	}
 	n.tasks.Go(func() { n.certificate.follow(n.ctx, n.log) })
+	n.tasks.Go(func() { n.feed.Run(n.ctx) })
 	n.server = transport.Serve(listener, n.monitor, n, n.log)
 }
 
 // Dial returns the router of a client.
-func Dial(ctx context.Context, addrs []string, config *tls.Config, insecure bool) (*route.Router, error) {
+func Dial(ctx context.Context, addrs []string, locality string, config *tls.Config, insecure bool) (*route.Router, error) {
 	addrs, err := cleanAddrs("DialOptions.Addrs", addrs)
 	if err != nil {
 		return nil, err
@@ -235,11 +262,19 @@ func Dial(ctx context.Context, addrs []string, config *tls.Config, insecure bool
 	if len(addrs) == 0 {
 		return nil, badOption("DialOptions.Addrs", "needs the address of at least one node")
 	}
+	locality, err = placement.ParseLocality(locality)
+	if err != nil {
+		return nil, badOption("DialOptions.Locality", "is malformed: %v", err)
+	}
 	env, err := envOf(ctx, config, insecure)
 	if err != nil {
 		return nil, err
 	}
-	return route.Dial(ctx, env.Network, addrs, "")
+	router, err := route.Dial(ctx, env.Network, addrs, "")
+	if err == nil {
+		router.Locality = locality
+	}
+	return router, err
 }
 
 // Addr returns where peers reach the node.

@@ -58,7 +58,7 @@ func (n *Node) Call(ctx context.Context, req *wire.Request) (resp wire.Response,
 	if err := req.Validate(); err != nil {
 		return resp, err
 	}
-	if req.Kind == wire.KindDirectory { // It may wait for news, and must not hold up Close.
+	if req.Kind == wire.KindDirectory || req.Kind == wire.KindPoll { // It may wait for news, and must not hold up Close.
 		var cancel context.CancelFunc
 		ctx, cancel = n.untilLeaving(ctx)
 		defer cancel()
@@ -73,6 +73,9 @@ func (n *Node) Call(ctx context.Context, req *wire.Request) (resp wire.Response,
 	s, err := n.store(req.Store)
 	if err != nil {
 		return resp, err
+	}
+	if req.Mode != wire.FromLeader {
+		return n.readNearby(ctx, s, req)
 	}
 	if to == wire.ToReplica {
 		return callReplica(ctx, s, req)
@@ -90,7 +93,11 @@ func (n *Node) Call(ctx context.Context, req *wire.Request) (resp wire.Response,
 		report, err := n.operate(ctx, r, req)
 		return wire.Response{Reports: []wire.Report{report}}, err
 	}
-	return n.callLeader(ctx, r, req)
+	resp, err = n.callLeader(ctx, r, req)
+	if err != nil && errors.Is(err, base.ErrSpansRanges) {
+		resp.Reports = whereabouts(r) // So that the caller can cut its request to fit.
+	}
+	return resp, err
 }
 
 // untilLeaving returns a context that also ends when the node starts to close.
@@ -131,13 +138,17 @@ func callReplica(ctx context.Context, s *store.Store, req *wire.Request) (wire.R
 func (n *Node) callLeader(ctx context.Context, r *store.Range, req *wire.Request) (resp wire.Response, err error) {
 	switch req.Kind {
 	case wire.KindWrite:
-		cmd := wire.Command{Start: req.Span.Start, End: req.Span.End, Payload: req.Payload, ID: req.ID}
+		cmd := wire.Command{Start: req.Span.Start, End: req.Span.End, Payload: req.Payload, ID: req.ID, Fence: req.Fence}
 		if len(req.ID) > 0 && n.monitor.Record().Protocol >= 2 {
 			cmd.Digest = req.Digest()
 		}
 		resp.Payload, err = r.Write(ctx, &cmd)
 	case wire.KindRead, wire.KindReadPage:
-		resp.Payload, resp.Rest, err = r.Read(ctx, req.Span, req.Payload, req.Kind == wire.KindReadPage)
+		resp.Payload, resp.Rest, err = r.Read(ctx, store.Basis{Fence: req.Fence}, req.Span, req.Payload, req.Kind == wire.KindReadPage)
+	case wire.KindReadIndex:
+		resp.Index, err = readIndex(ctx, r, req.Admin)
+	case wire.KindIngest:
+		err = r.Ingest(ctx, req.Span, req.Payload)
 	case wire.KindDescribe:
 		resp.Reports = []wire.Report{n.report(r)}
 	case wire.KindHistory:

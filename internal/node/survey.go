@@ -37,6 +37,13 @@ func (n *Node) survey(ctx context.Context, req *wire.Request) (wire.Response, er
 			n.direct()()
 		}
 		return n.page(confirmed(ctx, n.overlapping(req.Span))), nil
+	case wire.KindExportMore:
+		return n.exports.More(ctx, req.Admin.Op, req.Span.Start)
+	case wire.KindSubscribe:
+		return n.subscribe(ctx, req)
+	case wire.KindPoll:
+		notices, err := n.feed.Poll(ctx, req.Admin.Poll)
+		return wire.Response{Notices: notices}, err
 	default:
 		return wire.Response{}, req.Kind.Unhandled()
 	}

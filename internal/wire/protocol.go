@@ -12,7 +12,7 @@ import (
 //
 // Protocol 2 adds the machine's name, digests of commands, fingerprints of errors
 // in receipts, conditional changes of the policy, snapshots whose size is an estimate,
-// and snapshots that are compressed.
+// snapshots that are compressed, fences, and imports.
 const (
 	OldestProtocol = 1
 	NewestProtocol = 2

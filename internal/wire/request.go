@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
+	"time"
 
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
+	"github.com/rangekit/rangekit/rangedesc"
 )
 
 // Kind is what a Request asks for. The values are on the wire, so the list
@@ -46,6 +48,27 @@ const (
 	KindSplit // At Admin.Keys.
 	KindHalve // Split at the midpoint.
 	KindMerge
+
+	// Protocol 2 adds these.
+	KindReadIndex  // For a leader: confirm a commit index, for reads on Admin.Follower.
+	KindIngest     // For a leader: import the block in Payload.
+	KindExport     // For any replica: take a view of Span, and give its first page.
+	KindExportMore // For a node: give the page of the view Admin.Op that begins at Span.Start.
+	KindSubscribe  // For a node: take Admin.Subscription. With a Store, that must lead Span.Start.
+	KindPoll       // For a node: answer Admin.Poll.
+)
+
+// PollWait is the longest that a node holds a KindPoll.
+const PollWait = 10 * time.Second
+
+// ReadMode is rangekit.ReadMode. The values are on the wire.
+type ReadMode int32
+
+// The modes.
+const (
+	FromLeader ReadMode = iota
+	FromNearest
+	FromNearestStale
 )
 
 // Addressee is who answers a kind of request.
@@ -68,11 +91,11 @@ func (k Kind) Addressee() Addressee {
 	switch k {
 	case KindPing, KindCancel:
 		return ToTransport
-	case KindDirectory, KindLookup, KindLeaders, KindReplicas:
+	case KindDirectory, KindLookup, KindLeaders, KindReplicas, KindExportMore, KindSubscribe, KindPoll:
 		return ToNode
-	case KindAwaitMerge, KindChecksum:
+	case KindAwaitMerge, KindChecksum, KindExport:
 		return ToReplica
-	case KindWrite, KindRead, KindReadPage, KindDescribe, KindHistory, KindRecord, KindCheck, KindTxn:
+	case KindWrite, KindRead, KindReadPage, KindDescribe, KindHistory, KindRecord, KindCheck, KindTxn, KindReadIndex, KindIngest:
 		return ToLeader
 	case KindChange, KindRelocate, KindTransfer, KindSplit, KindHalve, KindMerge:
 		return ToOwner
@@ -95,6 +118,9 @@ func (k Kind) Unhandled() error {
 // Validate checks a request against the limits. A client does so before it
 // sends one, and a node again.
 func (r *Request) Validate() error {
+	if err := r.checkMode(); err != nil {
+		return err
+	}
 	switch r.Kind {
 	case KindWrite, KindRead, KindReadPage:
 		if len(r.Span.Start) == 0 && len(r.Span.End) == 0 && r.Kind != KindReadPage {
@@ -105,6 +131,18 @@ func (r *Request) Validate() error {
 			base.CheckSize("payload", len(r.Payload), base.MaxPayloadBytes),
 			base.CheckSize("request ID", len(r.ID), base.MaxIDBytes),
 		)
+	case KindIngest, KindExport:
+		return base.CheckSpan(r.Span)
+	case KindSubscribe:
+		if r.Admin == nil || r.Admin.Subscription == nil {
+			return errNoArguments
+		}
+		return base.CheckSpan(r.Admin.Subscription.Span)
+	case KindPoll:
+		if r.Admin == nil || r.Admin.Poll == nil {
+			return errNoArguments
+		}
+		return nil
 	case KindDirectory, KindLeaders, KindReplicas, KindDescribe, KindHistory:
 		return nil
 	}
@@ -112,10 +150,35 @@ func (r *Request) Validate() error {
 	case to == Nobody || to == ToTransport:
 		return errors.Newf("%w: this version knows no request of kind %d", base.ErrInvalidRequest, r.Kind)
 	case r.Admin == nil:
-		return errors.Newf("%w: it has no arguments", base.ErrInvalidRequest)
+		return errNoArguments
 	default:
 		return nil
 	}
+}
+
+var errNoArguments = errors.Newf("%w: it has no arguments", base.ErrInvalidRequest)
+
+func (r *Request) checkMode() error {
+	switch {
+	case r.Mode == FromLeader && r.Kind != KindExport:
+		return nil
+	case r.Mode != FromNearest && r.Mode != FromNearestStale:
+		return errors.Newf("%w: %d is no ReadMode", base.ErrInvalidRequest, r.Mode)
+	case r.Kind != KindRead && r.Kind != KindReadPage && r.Kind != KindExport:
+		return errors.Newf("%w: only a read may have a Mode other than FromLeader", base.ErrInvalidRequest)
+	case r.Fence != nil:
+		return errors.Newf("%w: only the leader can check a fence, so its Mode must be FromLeader", base.ErrInvalidRequest)
+	default:
+		return nil
+	}
+}
+
+// Check returns ErrFenced unless f is nil, or names this range and term.
+func (f *Fence) Check(id rangedesc.RangeID, term uint64) error {
+	if f == nil || f.Range == id && f.Term == term {
+		return nil
+	}
+	return errs.Errorf("%w: the fence is for %v in term %d, and the key is in %v in term %d", base.ErrFenced, f.Range, f.Term, id, term)
 }
 
 // Digest sums up all of a write that its ID does not already stand for.

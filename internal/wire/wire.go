@@ -37,6 +37,7 @@ func Fill(buf []byte, m Message) {
 // The numbers of the fields that are built up with AppendField.
 const (
 	fieldCommand     = 1 // Of Entry.
+	fieldIngest      = 5 // Of Entry.
 	FieldRaftMessage = 1 // Of RaftFrame.
 	FieldHeartbeat   = 2 // Of RaftFrame.
 	FieldRequest     = 1 // Of CallFrame.
@@ -53,6 +54,9 @@ func AppendField(buf []byte, field int, m Message, size int) []byte {
 	Fill(value, m)
 	return buf
 }
+
+// IsIngest reports whether an encoded Entry is an import's.
+func IsIngest(entry []byte) bool { return len(entry) > 0 && entry[0] == fieldIngest<<3|2 }
 
 // AppendTo appends c to an encoded Entry. Unlike AppendField, it lets c stay on the stack.
 func (c *Command) AppendTo(entry []byte) []byte {

@@ -71,6 +71,14 @@ type Transition struct {
 	Removed bool
 }
 
+// Next returns the entry that is to be applied next, or nil. It is read-only.
+func (d *Driver) Next() *raftpb.Entry {
+	if len(d.committed) == 0 {
+		return nil
+	}
+	return d.committed[0]
+}
+
 // TxnIsNext reports whether the next entry to apply is a transaction.
 func (d *Driver) TxnIsNext() bool { return len(d.committed) > 0 && isTxn(d.committed[0]) }
 

@@ -3,6 +3,8 @@ package raftgroup
 import (
 	"math"
 
+	"go.etcd.io/raft/v3/tracker"
+
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
@@ -37,6 +39,24 @@ func (d *Driver) Confirmed(r Read) bool { return !d.Lost(r) && d.answered(r.prob
 
 // Lost reports whether r can no longer be served here.
 func (d *Driver) Lost(r Read) bool { return !d.Leading() || d.hard.Term != r.term }
+
+// ShareCommit has a leader tell the follower on a store of the commit index now, since reads wait
+// there to apply that far. Otherwise it would hear with the next append or heartbeat.
+func (d *Driver) ShareCommit(store rangedesc.StoreID) {
+	if d.stepped {
+		d.Drain()
+	}
+	if !d.Leading() {
+		return
+	}
+	defer d.haltOnPanic()
+	d.followers(func(p *peer, progress tracker.Progress) {
+		// If it has not been sent those entries, it will hear along with them.
+		if p.StoreID == store && p.applied < d.hard.Commit && progress.Next > d.hard.Commit {
+			d.tellCommit(p)
+		}
+	})
+}
 
 // probe asks every follower for an answer now, and returns the probe's number.
 func (d *Driver) probe() uint64 {

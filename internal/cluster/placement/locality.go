@@ -82,3 +82,17 @@ func (g *Goal) preferred(rank int) string {
 	}
 	return ""
 }
+
+// SharedTiers returns how many tiers two localities in normal form have in common, from the widest on.
+func SharedTiers(a, b string) (n int) {
+	for a != "" && b != "" {
+		var first, second string
+		first, a, _ = strings.Cut(a, ",")
+		second, b, _ = strings.Cut(b, ",")
+		if first != second {
+			break
+		}
+		n++
+	}
+	return n
+}

@@ -31,6 +31,8 @@ type piece struct {
 type entry struct {
 	desc   rangedesc.Descriptor // Valid, and never changed.
 	target atomic.Int32         // The store to try next: the leader, if it is known.
+	// shunned has the stores that have lately failed to serve a read from nearby, or is nil.
+	shunned atomic.Pointer[shunned]
 }
 
 func newCache() *cache {
@@ -41,9 +43,11 @@ func newCache() *cache {
 
 // get returns the entry for key, or nil.
 func (c *cache) get(key []byte) *entry {
-	p, _ := c.published.Load().Find(key)
+	p, _ := c.find(key)
 	return p.entry
 }
+
+func (c *cache) find(key []byte) (p piece, known bool) { return c.published.Load().Find(key) }
 
 // learn caches a copy of desc, wherever nothing as new is cached. leader may be zero.
 func (c *cache) learn(desc rangedesc.Descriptor, leader rangedesc.StoreID) {

@@ -28,7 +28,7 @@ func Dial(ctx context.Context, net transport.Network, seeds []string, machine st
 	for range callBackoff().Attempts(ctx) {
 		last = r.introduce(ctx)
 		if last == nil {
-			r.follower.Go(func() { r.followMembers(r.life) })
+			r.Go(r.followMembers)
 			return r, nil
 		}
 		if !mayRetry(greetSeeds, nil, last) {

@@ -39,7 +39,7 @@ func (r *Router) list(ctx context.Context, span rangedesc.Span, args *wire.Admin
 		if try > 0 {
 			r.refresh(ctx)
 		}
-		r.askAll(ctx, wire.Request{Kind: wire.KindLeaders, Span: hull(gaps), Admin: args}, func(resp wire.Response) bool {
+		r.AskAll(ctx, wire.Request{Kind: wire.KindLeaders, Span: hull(gaps), Admin: args}, func(resp wire.Response) bool {
 			for i := range resp.Reports {
 				t.add(&resp.Reports[i])
 			}

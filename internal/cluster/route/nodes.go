@@ -45,13 +45,17 @@ func gather(ctx context.Context, n int, ask func(ctx context.Context, i int) (wi
 	return errs.Join(failures...)
 }
 
-// askAll sends req to every node that can be reached. A node that does not answer only
+// AskAll sends req to every node that can be reached. A node that does not answer only
 // leaves a gap in what the caller learns.
 //
 // A client also tries those that the others have given up, for a moment. They may be on the
 // far side of a partition, with ranges that serve.
-func (r *Router) askAll(ctx context.Context, req wire.Request, take func(wire.Response) (enough bool)) {
-	nodes := r.directory.Snapshot().Nodes
+func (r *Router) AskAll(ctx context.Context, req wire.Request, take func(wire.Response) (enough bool)) {
+	r.ask(ctx, r.directory.Snapshot().Nodes, req, take)
+}
+
+// ask is AskAll for some of the nodes.
+func (r *Router) ask(ctx context.Context, nodes []wire.NodeInfo, req wire.Request, take func(wire.Response) (enough bool)) {
 	_ = gather(ctx, len(nodes), func(ctx context.Context, i int) (wire.Response, error) {
 		if r.local == nil && !r.vouchedFor(nodes[i]) {
 			if err := r.connect(ctx, targetOf(nodes[i])); err != nil {
@@ -81,7 +85,7 @@ func (r *Router) lookUp(ctx context.Context, key []byte, again bool) {
 	if again {
 		r.refresh(ctx)
 	}
-	r.askAll(ctx, req, func(resp wire.Response) bool { return r.learn(resp.Reports) })
+	r.AskAll(ctx, req, func(resp wire.Response) bool { return r.learn(resp.Reports) })
 }
 
 // learn caches reports, and says whether one was a leader's.
@@ -95,7 +99,7 @@ func (r *Router) learn(reports []wire.Report) (led bool) {
 
 // Holders returns the descriptors of all the live replicas that hold any of keys.
 func (r *Router) Holders(ctx context.Context, keys [][]byte) (descs []rangedesc.Descriptor) {
-	r.askAll(ctx, wire.Request{Kind: wire.KindLookup, Admin: &wire.Admin{Keys: keys}}, func(resp wire.Response) bool {
+	r.AskAll(ctx, wire.Request{Kind: wire.KindLookup, Admin: &wire.Admin{Keys: keys}}, func(resp wire.Response) bool {
 		for _, report := range resp.Reports {
 			if report.Desc.Validate() == nil {
 				descs = append(descs, report.Desc)
@@ -120,7 +124,7 @@ func (r *Router) Stores(ctx context.Context) ([]cluster.Store, error) {
 	r.refresh(ctx)
 	fresh := map[rangedesc.NodeID]wire.NodeInfo{}
 	refused := map[rangedesc.StoreID]wire.StoreInfo{} // Only the nodes that refused a store know why.
-	r.askAll(ctx, wire.Request{Kind: wire.KindDirectory}, func(resp wire.Response) bool {
+	r.AskAll(ctx, wire.Request{Kind: wire.KindDirectory}, func(resp wire.Response) bool {
 		d := resp.Directory
 		if d == nil || len(d.Nodes) == 0 {
 			return false

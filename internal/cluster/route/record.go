@@ -85,3 +85,15 @@ func (r *Router) writePolicy(ctx context.Context, p wire.Policy, edit wire.Polic
 	}
 	return err
 }
+
+// RequireProtocol2 fails while any node speaks only protocol 1, which would not know what is named.
+func (r *Router) RequireProtocol2(ctx context.Context, what string) error {
+	if r.directory.Record().Protocol >= 2 {
+		return nil
+	}
+	record, err := r.Record(ctx, nil)
+	if err == nil && record.Protocol < 2 {
+		err = errs.Errorf("%w: %s must wait until every node of the cluster has been upgraded", base.ErrUnavailable, what)
+	}
+	return err
+}

@@ -93,7 +93,8 @@ var errNoTry = errors.New("there was no time for one")
 
 // changes reports whether req leaves anything behind that a caller could see.
 func changes(req *wire.Request) bool {
-	return req.Kind == wire.KindWrite || req.Kind == wire.KindTxn || req.Kind.Operation() || req.Admin != nil && req.Admin.Record != nil
+	return req.Kind == wire.KindWrite || req.Kind == wire.KindIngest || req.Kind == wire.KindTxn ||
+		req.Kind.Operation() || req.Admin != nil && req.Admin.Record != nil
 }
 
 // giveUp is the error of a request that stopped because of why. last is the

@@ -8,7 +8,6 @@ package route
 
 import (
 	"context"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -49,9 +48,12 @@ type Router struct {
 	local     Local            // Nil in a dialled client.
 	cache     *cache
 
-	life     context.Context // Ends on Close.
-	end      context.CancelFunc
-	follower sync.WaitGroup // In a dialled client, the goroutine that runs followMembers.
+	// Locality is where the caller is. It must be set before the first request.
+	Locality string
+
+	life  context.Context // Ends on Close.
+	end   context.CancelFunc
+	tasks base.Tasks
 
 	closed  atomic.Bool           // Once set, no request starts or is tried again.
 	failure atomic.Pointer[error] // Why its node closed by itself, if it did. Set before closed.
@@ -82,6 +84,23 @@ func (r *Router) Directory() *cluster.Directory { return r.directory }
 // Hint tells the router who leads a range, from one who knows better than its cache.
 func (r *Router) Hint(known scatter.Range) { r.cache.learn(known.Desc, known.Leader) }
 
+// Go runs a task that lasts as long as the router, whose Close ends ctx and waits for it.
+// It reports whether the router was still open.
+func (r *Router) Go(task func(ctx context.Context)) bool {
+	return r.tasks.Go(func() { task(r.life) })
+}
+
+// Done is closed by Close. Err then says why.
+func (r *Router) Done() <-chan struct{} { return r.life.Done() }
+
+// Err returns ErrClosed once the router takes no more requests, and otherwise nil.
+func (r *Router) Err() error {
+	if !r.closed.Load() {
+		return nil
+	}
+	return r.errClosed()
+}
+
 // Leave turns new calls away, and gives the writes under way a moment to learn
 // their outcome, which Close would leave in doubt.
 func (r *Router) Leave() {
@@ -108,7 +127,7 @@ func (r *Router) Close() {
 	r.closed.Store(true)
 	r.end()
 	r.caller.Close()
-	r.follower.Wait()
+	r.tasks.Close()
 }
 
 // Fail has calls say why the node is closing by itself.

@@ -11,8 +11,8 @@ import (
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
-// Request sends req to the leader of the range that holds req.Span.Start, under
-// the deadline of a request. The router writes to req until it returns.
+// Request sends req to the leader of the range that holds req.Span.Start, or where its Mode
+// says, under the deadline of a request. The router writes to req until it returns.
 func (r *Router) Request(ctx context.Context, req *wire.Request) (wire.Response, error) {
 	ctx, cancel := r.deadlines.bound(ctx)
 	defer cancel()
@@ -31,7 +31,7 @@ func (r *Router) send(ctx context.Context, req *wire.Request) (wire.Response, er
 	var last error  // Of the last try.
 	var doubt error // Of the last try that may have taken effect.
 	for try := range callBackoff().Attempts(ctx) {
-		resp, err := r.tryLeader(ctx, req, try)
+		resp, err := r.try(ctx, req, try)
 		if err == nil {
 			return resp, nil
 		}
@@ -52,30 +52,46 @@ func (r *Router) send(ctx context.Context, req *wire.Request) (wire.Response, er
 	return wire.Response{}, giveUp(ctx.Err(), last, doubt)
 }
 
-// tryLeader sends req once, to the store that the cache takes for the leader. If
+// try sends req once, to the store that the cache takes for the leader, or to the nearest. If
 // that store cannot serve it, the cache is left pointing at a likelier one.
-func (r *Router) tryLeader(ctx context.Context, req *wire.Request, try int) (wire.Response, error) {
+func (r *Router) try(ctx context.Context, req *wire.Request, try int) (wire.Response, error) {
 	key := req.Span.Start
 	e := r.cache.get(key)
+	if e == nil && req.Mode != wire.FromLeader {
+		r.lookNearby(ctx, key)
+		e = r.cache.get(key)
+	}
 	// Once every replica has been tried, the descriptor itself may be stale.
 	if e == nil || try > 0 && try%(len(e.desc.Replicas)+1) == 0 {
 		r.lookUp(ctx, key, try > 0)
 		e = r.cache.get(key)
 	}
 	if e == nil {
-		err := errs.Errorf("no node that answers holds %s", rangedesc.FormatKey(key))
-		return wire.Response{}, errs.Mark(err, base.ErrUnreachable)
+		return wire.Response{}, errNoHolder(key)
 	}
 	req.Store = rangedesc.StoreID(e.target.Load())
+	if req.Mode != wire.FromLeader {
+		req.Store, req.Generation = r.nearest(e), e.desc.Generation
+	}
 	target, _ := e.desc.OnStore(req.Store)
 	resp, err := r.callNode(ctx, target.NodeID, req)
+	if req.Mode != wire.FromLeader || err != nil {
+		r.learn(resp.Reports) // The store has a newer descriptor.
+	}
 	if err != nil && unserved(err) {
 		e.pass(req.Store)
+		if req.Mode != wire.FromLeader && ctx.Err() == nil {
+			e.shun(req.Store)
+		}
 		if redirect, ok := errs.As[*base.NotLeaderError](err); ok && redirect.Leader != req.Store {
 			r.cache.learn(redirect.Desc, redirect.Leader)
 		}
 	}
 	return resp, err
+}
+
+func errNoHolder(key []byte) error {
+	return errs.Mark(errs.Errorf("no node that answers holds %s", rangedesc.FormatKey(key)), base.ErrUnreachable)
 }
 
 // finalError is what the caller gets for a try that may not be repeated. doubt is
@@ -107,4 +123,9 @@ func (r *Router) Replica(ctx context.Context, to rangedesc.Replica, req wire.Req
 		last = err
 	}
 	return wire.Response{}, giveUp(ctx.Err(), last, nil)
+}
+
+// Node makes one call to a node. ctx must have a deadline.
+func (r *Router) Node(ctx context.Context, node rangedesc.NodeID, req *wire.Request) (wire.Response, error) {
+	return r.callNode(ctx, node, req)
 }

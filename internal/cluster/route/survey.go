@@ -24,7 +24,7 @@ func (r *Router) Replicas(ctx context.Context, span rangedesc.Span) (reports []w
 	seen := map[replica]bool{}
 	for more := true; more && ctx.Err() == nil; {
 		var next []byte // The earliest key at which any node stopped short.
-		r.askAll(ctx, wire.Request{Kind: wire.KindReplicas, Span: span}, func(resp wire.Response) bool {
+		r.AskAll(ctx, wire.Request{Kind: wire.KindReplicas, Span: span}, func(resp wire.Response) bool {
 			for _, report := range resp.Reports {
 				if id := (replica{report.Store, report.Desc.RangeID}); !seen[id] {
 					seen[id] = true

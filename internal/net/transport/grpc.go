@@ -164,12 +164,16 @@ func (g *GRPC) Listen(ctx context.Context, addr string) (Listener, error) {
 	if err != nil {
 		return nil, err
 	}
+	return g.listenOn(socket), nil
+}
+
+func (g *GRPC) listenOn(socket net.Listener) Listener {
 	return &grpcListener{buffers: g.buffers, socket: socket, plain: g.tls == nil, server: grpc.NewServer(
 		grpc.Creds(g.credentials()), grpc.ForceServerCodecV2(frameCodec{}), grpc.MaxRecvMsgSize(wire.MaxFrameBytes),
 		grpc.StaticStreamWindowSize(streamWindow), grpc.StaticConnWindowSize(connWindow),
 		grpc.ReadBufferSize(ioBuffer), grpc.WriteBufferSize(ioBuffer), grpc.MaxConcurrentStreams(maxStreams),
 		grpc.ConnectionTimeout(dialTimeout), grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second}),
-	)}, nil
+	)}
 }
 
 type grpcListener struct {

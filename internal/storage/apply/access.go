@@ -130,12 +130,20 @@ func (w *writer) Get(key []byte) ([]byte, bool, error) {
 }
 
 func (w *writer) Scan(span rangedesc.Span, visit func(key, value []byte) bool) error {
+	return w.scan(disk.Walk, span, visit)
+}
+
+func (w *writer) ScanReverse(span rangedesc.Span, visit func(key, value []byte) bool) error {
+	return w.scan(disk.WalkReverse, span, visit)
+}
+
+func (w *writer) scan(walk disk.Walker, span rangedesc.Span, visit func(key, value []byte) bool) error {
 	if proceed, err := w.checkSpan(span); !proceed {
 		return err
 	}
 	r, err := w.overlay.reader()
 	if err == nil {
-		err = disk.Scan(r, keys.DataIn(span), copying(visit))
+		err = disk.ScanWith(walk, r, keys.DataIn(span), copying(visit))
 	}
 	return w.latch(err)
 }

@@ -54,6 +54,8 @@ type Range struct {
 	Applied wire.Applied
 	overlay overlay
 	recent  recent // Any goroutine may use it.
+	// runStart is the overlay's fresh list as the last run found it.
+	runStart writeList
 
 	// Commands counts those that it has been given. Any goroutine may read it.
 	Commands atomic.Int64
@@ -66,6 +68,31 @@ func NewRange(d *disk.Disk, m *Memory, desc rangedesc.Descriptor, frozen bool, a
 
 // Buffered returns the memory that the writes take until they are flushed.
 func (r *Range) Buffered() int { return r.overlay.bytes() }
+
+// Written returns spans that cover the keys that the last run wrote, in new memory. It must be
+// called before a flush starts.
+func (r *Range) Written() []rangedesc.Span {
+	const mostWrites, mostBytes = 1 << 14, 1 << 20
+	list := &r.overlay.lists[fresh]
+	if list.count-r.runStart.count > mostWrites {
+		return []rangedesc.Span{r.Desc.Span}
+	}
+	spans := make([]rangedesc.Span, 0, list.count-r.runStart.count)
+	size := 0
+	for _, w := range list.from(r.runStart.end()) {
+		size += len(w.key())
+		switch {
+		case size > mostBytes:
+			return []rangedesc.Span{r.Desc.Span}
+		case !w.isData():
+		case w.kind == delSpan:
+			spans = append(spans, keys.UserSpan(keys.Bounds{Start: w.key(), End: w.value()}).Clone())
+		default:
+			spans = append(spans, rangedesc.Point(keys.User(w.key())))
+		}
+	}
+	return spans
+}
 
 // Applier applies entries, one run at a time. It keeps its buffers between runs.
 type Applier struct {
@@ -98,6 +125,7 @@ func (a *Applier) Run(r *Range, entries []*raftpb.Entry, results func(i int) []R
 		}
 		a.running, a.Range = nil, nil
 	}()
+	r.runStart = r.overlay.lists[fresh]
 	began, limit := time.Now(), r.Buffered()+runBytes
 	for ; n < len(entries) && checksum == 0 && r.Buffered() < limit && (n == 0 || time.Since(began) < runTime); n++ {
 		if err := a.applyEntry(entries[n], results(n)); err != nil {
@@ -159,6 +187,9 @@ func (a *Applier) applyCommand(w *writer, cmd *wire.Command) (Result, error) {
 
 func (a *Applier) runMachine(w *writer, cmd *wire.Command) (Result, error) {
 	w.span = rangedesc.Span{Start: cmd.Start, End: cmd.End}
+	if err := cmd.Fence.Check(a.Desc.RangeID, a.Applied.Last.Term); err != nil {
+		return Result{Err: err}, nil
+	}
 	if !a.Desc.Span.Covers(w.span) {
 		return Result{Err: SpansRanges(w.span, a.Desc)}, nil
 	}

@@ -50,10 +50,10 @@ func (r *Range) Flushed(f *Flush) {
 // After an error nothing was written, or the disk has failed. The replica must halt.
 func (f *Flush) Write(ctx context.Context, e *engine.Engine) (err error) {
 	f.ledger = newLedger(f.Applied.Stats, &f.writes)
-	if f.writes.spans == 0 && e.WorthIngesting(f.writes.bytes) {
-		err = f.writeTables(ctx, e)
+	if f.writes.spans == 0 {
+		err = writeSorted(ctx, e, f.id, f.writes.bytes, f.sorted, f.close)
 	} else {
-		err = f.writeBatch(e)
+		err = writeBatch(e, f.id, f.writes.bytes, f.addInOrder, f.close)
 	}
 	if err != nil {
 		return &StorageError{err}
@@ -64,49 +64,17 @@ func (f *Flush) Write(ctx context.Context, e *engine.Engine) (err error) {
 // Largest returns the length of the longest key, with its value, that it has written.
 func (f *Flush) Largest() int64 { return f.ledger.largest }
 
-func (f *Flush) writeBatch(e *engine.Engine) (err error) {
-	b := f.disk.BatchOfSize(f.writes.bytes + 1<<8)
-	switch {
-	case f.writes.spans > 0:
-		err = f.addInOrder(b)
-	case f.writes.count > 0:
-		err = f.sorted(func(w write) error { return w.to(b.Batch) })
-	}
-	if err != nil {
-		return errs.Join(err, b.Close())
-	}
+// close returns the record that goes with the writes, once they have all been accounted for.
+func (f *Flush) close() *wire.Applied {
 	f.Applied.Stats = f.ledger.closing()
-	b.PutRecord(keys.Applied.Of(f.id), &f.Applied)
-	return e.Write(b)
-}
-
-func (f *Flush) writeTables(ctx context.Context, e *engine.Engine) error {
-	t := f.disk.NewTables(disk.Flushed)
-	defer func() { _ = t.Discard() }() // What it leaves goes when the store is next opened.
-	add := func(w write) error {
-		if err := t.Fit(w.key(), w.value()); err != nil {
-			return err
-		}
-		if w.kind == del {
-			return t.Delete(w.key())
-		}
-		return t.Set(w.key(), w.value())
-	}
-	if err := f.sorted(add); err != nil {
-		return err
-	}
-	if err := t.Next(); err != nil {
-		return err
-	}
-	f.Applied.Stats = f.ledger.closing()
-	if err := t.Set(keys.Applied.Of(f.id), wire.Encode(&f.Applied)); err != nil {
-		return err
-	}
-	return e.Ingest(ctx, t)
+	return &f.Applied
 }
 
 // sorted accounts for the last write of each key and passes it to add, in order of key.
 func (f *Flush) sorted(add func(write) error) (err error) {
+	if f.writes.count == 0 {
+		return nil
+	}
 	old, err := disk.Iter(f.disk.Reader(), keys.DataIn(f.span))
 	if err != nil {
 		return err

@@ -95,13 +95,32 @@ func (v *View) Get(key []byte) ([]byte, bool, error) {
 }
 
 // Scan implements base.Reader.
-func (v *View) Scan(span rangedesc.Span, visit func(key, value []byte) bool) (err error) {
+func (v *View) Scan(span rangedesc.Span, visit func(key, value []byte) bool) error {
+	return v.scan(disk.Walk, span, copying(visit))
+}
+
+// ScanReverse implements base.Reader.
+func (v *View) ScanReverse(span rangedesc.Span, visit func(key, value []byte) bool) error {
+	return v.scan(disk.WalkReverse, span, copying(visit))
+}
+
+// Walk is Scan for a caller that keeps nothing of what it visits. Any error of the disk is a StorageError.
+func (v *View) Walk(span rangedesc.Span, visit func(key, value []byte) bool) error {
+	err := v.scan(disk.Walk, span, func(key, value []byte) bool { return visit(keys.User(key), value) })
+	if v.failed != nil {
+		return &StorageError{v.failed}
+	}
+	return err
+}
+
+// scan visits Pebble's own keys and values.
+func (v *View) scan(walk disk.Walker, span rangedesc.Span, visit func(key, value []byte) bool) (err error) {
 	if proceed, err := v.checkSpan(span); !proceed {
 		return err
 	}
 	if v.iter == nil {
 		if v.exists {
-			visit(slices.Clone(span.Start), slices.Clone(v.value))
+			visit(keys.AppendData(nil, span.Start), v.value)
 		}
 		return nil
 	}
@@ -110,5 +129,5 @@ func (v *View) Scan(span rangedesc.Span, visit func(key, value []byte) bool) (er
 		return v.latch(err)
 	}
 	defer func() { err = v.latch(errors.Join(err, iter.Close())) }()
-	return disk.Walk(iter, keys.DataIn(span), copying(visit))
+	return walk(iter, keys.DataIn(span), visit)
 }

@@ -38,7 +38,7 @@ func (a *Applier) applyOnce(w *writer, cmd *wire.Command) (Result, error) {
 		return Result{Err: errors.Newf("%w: %v has no room for more request IDs until some expire", base.ErrUnavailable, a.Desc.RangeID)}, nil
 	}
 	result, err := a.runMachine(w, cmd)
-	if err != nil || errors.Is(result.Err, base.ErrSpansRanges) {
+	if err != nil || errors.IsAny(result.Err, base.ErrSpansRanges, base.ErrFenced) {
 		return result, err // The command did not run.
 	}
 	receipt = wire.Receipt{Time: a.entry.Time, Value: result.Value, Error: wire.EncodeError(result.Err), Digest: cmd.Digest}

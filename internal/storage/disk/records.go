@@ -118,11 +118,24 @@ func Iter(r pebble.Reader, bounds keys.Bounds) (*pebble.Iterator, error) {
 	return r.NewIter(&pebble.IterOptions{LowerBound: bounds.Start, UpperBound: bounds.End, UseL6Filters: true})
 }
 
+// Walker is Walk or WalkReverse.
+type Walker func(it *pebble.Iterator, bounds keys.Bounds, visit func(key, value []byte) bool) error
+
 // Walk visits the keys in bounds, until visit returns false. It resets the bounds of
 // the iterator, which the caller still owns.
 func Walk(it *pebble.Iterator, bounds keys.Bounds, visit func(key, value []byte) bool) error {
 	it.SetBounds(bounds.Start, bounds.End)
-	for ok := it.First(); ok; ok = it.Next() {
+	return walk(it, it.First(), (*pebble.Iterator).Next, visit)
+}
+
+// WalkReverse is Walk from the last key to the first.
+func WalkReverse(it *pebble.Iterator, bounds keys.Bounds, visit func(key, value []byte) bool) error {
+	it.SetBounds(bounds.Start, bounds.End)
+	return walk(it, it.Last(), (*pebble.Iterator).Prev, visit)
+}
+
+func walk(it *pebble.Iterator, valid bool, step func(*pebble.Iterator) bool, visit func(key, value []byte) bool) error {
+	for ; valid; valid = step(it) {
 		value, err := it.ValueAndErr()
 		if err != nil || !visit(it.Key(), value) {
 			return err
@@ -132,13 +145,18 @@ func Walk(it *pebble.Iterator, bounds keys.Bounds, visit func(key, value []byte)
 }
 
 // Scan is Walk on an iterator of its own.
-func Scan(r pebble.Reader, bounds keys.Bounds, visit func(key, value []byte) bool) (err error) {
+func Scan(r pebble.Reader, bounds keys.Bounds, visit func(key, value []byte) bool) error {
+	return ScanWith(Walk, r, bounds, visit)
+}
+
+// ScanWith is Scan in either direction.
+func ScanWith(walk Walker, r pebble.Reader, bounds keys.Bounds, visit func(key, value []byte) bool) (err error) {
 	it, err := Iter(r, bounds)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errs.Join(err, it.Close()) }()
-	return Walk(it, bounds, visit)
+	return walk(it, bounds, visit)
 }
 
 // Few returns the keys that r has in bounds, or false if they are too many to

@@ -130,3 +130,6 @@ func (k Kind) in(span rangedesc.Span, encode func(buf, key []byte) []byte) Bound
 
 // In returns the bounds of the receipts and of the data of span, in that order.
 func In(span rangedesc.Span) [2]Bounds { return [2]Bounds{ReceiptsIn(span), DataIn(span)} }
+
+// UserSpan is the inverse of DataIn. It shares b's memory.
+func UserSpan(b Bounds) rangedesc.Span { return rangedesc.Span{Start: User(b.Start), End: User(b.End)} }

@@ -103,6 +103,7 @@ func (y *tally) update(t *totals, now share, asleep bool) (notify bool) {
 func (m *member) account() {
 	l, asleep := m.loop, m.driver.Asleep()
 	m.considerRecount(asleep)
+	m.publishTenure()
 	if m.tally.update(&l.store.totals, m.share(), asleep) {
 		m.publishHealth()
 		l.store.cfg.Watcher.Changed(m.handle)

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"slices"
 	"time"
 
 	"go.etcd.io/raft/v3/raftpb"
@@ -28,23 +29,31 @@ func (m *member) applyNext() bool {
 	switch {
 	case m.driver.Unapplied() == 0 || m.unflushed.blocksEntries():
 		return false
-	case !m.driver.TxnIsNext():
+	case !m.nextNeedsDisk():
 		m.applyCommands()
-		return true
-	case m.flushing || m.unflushed.bytes > 0: // A transaction is written straight to the disk.
+	case m.flushing || m.unflushed.bytes > 0:
 		return false
-	default:
+	case m.driver.TxnIsNext():
 		m.applyTxn()
-		return true
+	default:
+		m.applyIngest()
 	}
+	return true
 }
+
+// nextNeedsDisk reports whether the next entry is written straight to the disk, which must
+// first have all the writes before it.
+func (m *member) nextNeedsDisk() bool { return m.driver.TxnIsNext() || isIngest(m.driver.Next()) }
 
 // applyCommands has a worker apply the next commands and answer their callers.
 func (m *member) applyCommands() {
 	entries := m.driver.Commands()
+	if i := slices.IndexFunc(entries, isIngest); i >= 0 {
+		entries = entries[:i]
+	}
 	l, u := m.loop, &m.unflushed
 	m.beginUnflushed()
-	x := &applyRun{given: time.Now(), entries: entries, data: u.data}
+	x := &applyRun{given: time.Now(), entries: entries, data: u.data, observer: m.observer()}
 	if !m.proposals.empty() {
 		x.callers = make([]*writeBatch, len(entries))
 		for i, e := range entries {
@@ -61,6 +70,14 @@ func (m *member) applyCommands() {
 		return
 	}
 	l.workers.give(m.handle, j)
+}
+
+// observer returns who is to hear of the writes that the replica applies now, or nil.
+func (m *member) observer() Observer {
+	if !m.driver.Leading() {
+		return nil // Whoever comes to lead cannot vouch for the time before.
+	}
+	return m.loop.store.cfg.Observer
 }
 
 func (m *member) claim(committed raftgroup.EntryID) *writeBatch {
@@ -92,10 +109,11 @@ func (m *member) endRun(x *applyRun) {
 
 // applyRun is commands that a worker applies. The worker owns it until its job ends.
 type applyRun struct {
-	given   time.Time
-	entries []*raftpb.Entry
-	callers []*writeBatch // Empty, or one for each entry. Nil where there is none to answer.
-	data    *apply.Range
+	given    time.Time
+	entries  []*raftpb.Entry
+	callers  []*writeBatch // Empty, or one for each entry. Nil where there is none to answer.
+	data     *apply.Range
+	observer Observer // Or nil.
 
 	applied  int    // How many of the entries it got through.
 	checksum uint64 // The name of the one that the last of those asks for, or zero.
@@ -109,16 +127,24 @@ func (x *applyRun) apply(a *apply.Applier) (err error) {
 	x.took = time.Since(began)
 	x.commands = x.data.Commands.Load() - before
 	if err != nil {
-		// The entries are committed, so other replicas may yet apply them.
-		halt := errs.Errorf("%w: %v", base.ErrHalt, err)
-		if _, ownDisk := errs.As[*apply.StorageError](err); ownDisk {
-			halt = errs.Mark(halt, base.ErrStoreFailing)
-		}
-		x.answer(len(x.entries), errs.Classify(base.ErrAmbiguous, halt))
+		x.answer(len(x.entries), haltedOn(err))
 		return err
+	}
+	if x.observer != nil && x.observer.WantsWrites() {
+		x.observer.Wrote(x.data.Written())
 	}
 	x.answer(x.applied, nil)
 	return nil
+}
+
+// haltedOn is the error for the callers of entries that a replica has failed to apply. Those are
+// committed, so other replicas may yet apply them.
+func haltedOn(cause error) error {
+	halt := errs.Errorf("%w: %v", base.ErrHalt, cause)
+	if _, ownDisk := errs.As[*apply.StorageError](cause); ownDisk {
+		halt = errs.Mark(halt, base.ErrStoreFailing)
+	}
+	return errs.Classify(base.ErrAmbiguous, halt)
 }
 
 func (x *applyRun) results(i int) []apply.Result {

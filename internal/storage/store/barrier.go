@@ -6,6 +6,7 @@ import (
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
+	"github.com/rangekit/rangekit/rangedesc"
 )
 
 // Barrier returns once the disk has all that was committed before the call, which a
@@ -14,7 +15,7 @@ func (r *Range) Barrier(ctx context.Context) error { return r.StartBarrier()(ctx
 
 // StartBarrier is Barrier in two halves, so that one goroutine can wait on many.
 func (r *Range) StartBarrier() (wait func(context.Context) error) {
-	b := r.joinReads(true)
+	b := r.join(&r.reads, need{flushed: true})
 	return func(ctx context.Context) error { return r.awaitReads(ctx, b) }
 }
 
@@ -32,10 +33,21 @@ func (r *Range) FlushAhead(ctx context.Context) {
 	}
 }
 
-// joinReads returns the batch that ends once all that was committed before the call has
-// applied, and with flushed is on the disk. It is nil if the replica refuses.
-func (r *Range) joinReads(flushed bool) *readBatch {
-	b, first := r.reads.join(flushed)
+// ReadIndex returns an index that covers all that was committed before the call, which a quorum
+// confirms. The follower on a store is helped to apply that far.
+func (r *Range) ReadIndex(ctx context.Context, follower rangedesc.StoreID) (uint64, error) {
+	b := r.join(&r.reads, need{})
+	if err := r.awaitReads(ctx, b); err != nil {
+		return 0, err
+	}
+	r.post(func(m *member) { m.driver.ShareCommit(follower) })
+	return b.read.Index, nil
+}
+
+// join returns the batch in one of the replica's queues that a read is to wait for, or nil if
+// the replica refuses.
+func (r *Range) join(q *readQueue, n need) *readBatch {
+	b, first := q.join(n)
 	if first {
 		r.poke()
 	}
@@ -86,8 +98,15 @@ func (m *member) confirmReads() {
 }
 
 func (m *member) settleReads() {
-	if !m.reads.empty() && !m.writing {
-		m.reads.settle(m.driver, m.unflushed.applied, m.unflushed.visible, m.handle.refusal)
+	if m.writing {
+		return
+	}
+	u := &m.unflushed
+	if !m.reads.empty() {
+		m.reads.settle(m.driver, u.applied, u.visible, m.handle.refusal)
+	}
+	if !m.localReads.empty() {
+		m.localReads.settle(unconfirmed{}, u.applied, u.visible, nil)
 	}
 }
 

@@ -43,6 +43,17 @@ type Watcher interface {
 	Doubted(r *Range)
 }
 
+// Observer is told what a store's leaders do. Its methods must not block.
+type Observer interface {
+	// TenureChanged is called on the loop when Range.Tenure has changed. Either may be nil.
+	TenureChanged(r *Range, was, now *Tenure)
+	// WantsWrites reports whether to call Wrote. It is asked once the writes have applied.
+	WantsWrites() bool
+	// Wrote is given spans that cover what a leader has applied, before its callers are answered.
+	// It may keep them. It is called on any goroutine.
+	Wrote(spans []rangedesc.Span)
+}
+
 // Config is what a store needs.
 type Config struct {
 	Disk     *disk.Disk
@@ -51,6 +62,7 @@ type Config struct {
 	Peers    Peers
 	Liveness Liveness
 	Watcher  Watcher
+	Observer Observer
 	Events   base.Events
 	Logger   *slog.Logger
 	// Token marks this start in the store's lineage.

@@ -61,5 +61,17 @@ func (s *Store) await(ctx context.Context, key []byte, serves func(*replica.Stat
 			return nil, st.NotLeader()
 		}
 	}
-	return nil, errs.Errorf("%w: %v has no replica with that key", base.ErrNotLeader, s.ID())
+	return nil, s.errNoReplica()
+}
+
+// Holder is Find with an error in place of nil.
+func (s *Store) Holder(key []byte) (*Range, error) {
+	if r := s.Find(key); r != nil {
+		return r, nil
+	}
+	return nil, s.errNoReplica()
+}
+
+func (s *Store) errNoReplica() error {
+	return errs.Errorf("%w: %v has no replica with that key", base.ErrNotLeader, s.ID())
 }

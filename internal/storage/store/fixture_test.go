@@ -68,7 +68,8 @@ func runPair(t *testing.T, tuning Tuning, test func(*testing.T, *pair)) {
 				disktest.Check(t, records.Bootstrap(d, "cluster"))
 			}
 			p.stores[i], err = Open(Config{
-				Disk: d, Ident: wire.Ident{Node: rangedesc.NodeID(i + 1), Store: rangedesc.StoreID(i + 1)}, Machine: machine{},
+				Observer: unobserved{},
+				Disk:     d, Ident: wire.Ident{Node: rangedesc.NodeID(i + 1), Store: rangedesc.StoreID(i + 1)}, Machine: machine{},
 				Peers: p, Liveness: p, Watcher: p, Logger: slog.New(slog.DiscardHandler), Tuning: tuning,
 				Events: base.Events{Halt: func(e base.HaltEvent) { t.Error(e.Err) }},
 			})
@@ -134,7 +135,7 @@ func (p *pair) set(key, value string) {
 
 func (p *pair) want(key, want string) {
 	p.t.Helper()
-	if got, _, err := p.leader(key).Read(p.t.Context(), rangedesc.Point([]byte(key)), nil, false); string(got) != want || err != nil {
+	if got, _, err := p.leader(key).Read(p.t.Context(), Basis{}, rangedesc.Point([]byte(key)), nil, false); string(got) != want || err != nil {
 		p.t.Errorf("%s is %q, %v, want %q", key, got, err, want)
 	}
 }
@@ -213,3 +214,9 @@ func (p pipe) Recv() ([]byte, error) {
 }
 
 func (p pipe) Close() { p.close() }
+
+type unobserved struct{}
+
+func (unobserved) TenureChanged(_ *Range, _, _ *Tenure) {}
+func (unobserved) WantsWrites() bool                    { return false }
+func (unobserved) Wrote([]rangedesc.Span)               {}

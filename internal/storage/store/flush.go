@@ -10,7 +10,7 @@ func (m *member) advanceFlush() bool {
 	case u.written != nil:
 		m.applied = u.release().Applied
 		m.settleReads()
-	case !m.flushing && u.due(m.reads.awaitFlush(u.visible) || m.driver.TxnIsNext() || m.growth.over):
+	case !m.flushing && u.due(m.flushAwaited()):
 		m.startFlush()
 	case !m.flushing && m.recount.result != nil && u.bytes == 0: // No other flush is coming to store it.
 		m.beginUnflushed()
@@ -19,6 +19,12 @@ func (m *member) advanceFlush() bool {
 		return false
 	}
 	return true
+}
+
+// flushAwaited reports whether a read, an entry or a split waits for the disk to have what is applied.
+func (m *member) flushAwaited() bool {
+	visible := m.unflushed.visible
+	return m.reads.awaitFlush(visible) || m.localReads.awaitFlush(visible) || m.nextNeedsDisk() || m.growth.over
 }
 
 // beginUnflushed readies the replica to gather writes, unless it is doing so.

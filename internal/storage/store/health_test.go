@@ -96,7 +96,7 @@ func TestRangeRefusesQueriesWhileTooManyAreHung(t *testing.T) {
 		p.split("z")
 		r := p.leader("a")
 		read := func(query string) error {
-			_, _, err := r.Read(t.Context(), rangedesc.Point([]byte("a")), []byte(query), false)
+			_, _, err := r.Read(t.Context(), Basis{}, rangedesc.Point([]byte("a")), []byte(query), false)
 			return err
 		}
 		for range maxHung {

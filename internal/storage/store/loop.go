@@ -206,14 +206,15 @@ func (l *loop) hold(m *member) {
 }
 
 // shed lets go of the requests that a stall has caught, so that they can follow
-// their ranges to other leaders.
+// their ranges to other leaders. It is also called when the stall ends.
 func (l *loop) shed() {
-	if !l.store.engine.Stalled() {
-		return
-	}
+	stalled := l.store.engine.Stalled()
 	for _, m := range l.members {
-		m.proposals.recall() // Their worker may be waiting for the disk.
-		m.dropRequests(l.store.errStalled())
+		m.publishTenure()
+		if stalled {
+			m.proposals.recall() // Their worker may be waiting for the disk.
+			m.dropRequests(l.store.errStalled())
+		}
 	}
 }
 

@@ -27,17 +27,18 @@ type member struct {
 	log     *engine.Log
 	applied wire.Applied // As of the last job that has ended.
 
-	proposals proposals
-	reads     reads
-	unflushed unflushed
-	stall     stall
-	tally     tally
-	recount   recount
-	growth    growth
-	sweepAt   raftgroup.EntryID // The last sweep of receipts that it proposed.
+	proposals  proposals
+	reads      reads
+	localReads reads
+	unflushed  unflushed
+	stall      stall
+	tally      tally
+	recount    recount
+	growth     growth
+	sweepAt    raftgroup.EntryID // The last sweep of receipts that it proposed.
 
 	applying bool // A worker is applying entries, or sizing a split.
-	flushing bool // A worker is writing a flush.
+	flushing bool // A worker is writing a flush, or an import's entry.
 	writing  bool // The engine has yet to make a write of its snapshot.
 	removing bool // It has stopped, and is to be deleted once it is idle.
 	dirty    bool // It is in loop.dirty.
@@ -113,6 +114,7 @@ func (m *member) process() {
 	if m.initialised() {
 		m.proposeWrites()
 		m.confirmReads()
+		m.admitLocalReads()
 		m.driver.Drain()
 		m.dispatch()
 	}
@@ -144,6 +146,7 @@ func (m *member) wrapUp() {
 	m.unflushed.reset(m.applied.Last.Index) // What it has not flushed is in its log.
 	m.handle.writes.close()
 	m.handle.reads.close()
+	m.handle.localReads.close()
 	m.dropRequests(m.driver.Stopped())
 	m.handle.health.Store(nil)
 	m.account()
@@ -156,5 +159,6 @@ func (m *member) dropRequests(why error) {
 		m.abandonWrites(why)
 		m.dropWrites()
 		m.dropReads()
+		m.dropLocalReads()
 	}
 }

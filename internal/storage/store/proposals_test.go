@@ -117,7 +117,7 @@ func TestQueuesRefuseWhenClosedOrStalled(t *testing.T) {
 			reads.close()
 		}
 		write, _, _ := writes.add(&wire.Command{}, cost{})
-		read, _ := reads.join(false)
+		read, _ := reads.join(need{})
 		if write != nil || read != nil {
 			t.Errorf("stalled=%v: it took a request that nothing would answer", stalled)
 		}

@@ -14,46 +14,20 @@ import (
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
-// Read runs a query over span, linearizably. With clip, it stops at the range's
-// end and returns what is left.
-func (r *Range) Read(ctx context.Context, span rangedesc.Span, query []byte, clip bool) (value []byte, rest *rangedesc.Span, err error) {
-	s := r.store
-	if err := r.awaitReads(ctx, r.joinReads(!apply.IsOneKey(span))); err != nil {
+// Read runs a query over span. With clip, it stops at the range's end and returns what is left.
+func (r *Range) Read(ctx context.Context, basis Basis, span rangedesc.Span, query []byte, clip bool) (value []byte, rest *rangedesc.Span, err error) {
+	view, err := r.View(ctx, basis, span, clip)
+	if err != nil {
 		return nil, nil, err
 	}
-	if !s.tasks.Enter() {
-		return nil, nil, s.errStopped()
-	}
-	defer s.tasks.Leave()
+	defer view.Close()
 	cohort := r.queries.enter()
 	if cohort == nil {
-		return nil, nil, errs.Errorf("%w: %v has %d queries that have not returned on %v", base.ErrUnavailable, r.id, r.queries.hung(), s.ID())
+		return nil, nil, errs.Errorf("%w: %v has %d queries that have not returned on %v", base.ErrUnavailable, r.id, r.queries.hung(), r.store.ID())
 	}
 	defer cohort.leave()
-	for {
-		st := r.Status()
-		if !st.Leading || st.FrozenBy != 0 || !st.Desc.Span.Contains(span.Start) {
-			return nil, nil, st.NotLeader()
-		}
-		rest = nil
-		if after, more := span.After(st.Desc.Span); more && !clip {
-			return nil, nil, apply.SpansRanges(span, st.Desc)
-		} else if more {
-			rest = new(after.Clone())
-		}
-		view, err := apply.NewView(s.Disk(), r.unflushed.Load(), span.Intersect(st.Desc.Span))
-		if err != nil {
-			return nil, nil, r.failRead(&apply.StorageError{Err: err})
-		}
-		// The status changes before any data is cleared. So if it has not, the
-		// view holds the whole span.
-		if r.Status() == st {
-			defer view.Close()
-			value, err = view.Query(s.cfg.Machine, query)
-			return value, rest, r.failRead(err)
-		}
-		view.Close()
-	}
+	value, err = view.data.Query(r.store.cfg.Machine, query)
+	return value, view.Rest, r.failRead(err)
 }
 
 // inspect runs read on the disk after a barrier, provided that the replica leads throughout.

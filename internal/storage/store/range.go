@@ -20,17 +20,19 @@ type Range struct {
 	id    rangedesc.RangeID
 	tasks driverTasks
 
-	writes    writeQueue
-	reads     readQueue
-	queries   queries
-	checksums checksums
-	health    atomic.Pointer[health] // Nil on a follower that is not stuck.
+	writes     writeQueue
+	reads      readQueue
+	localReads readQueue
+	queries    queries
+	checksums  checksums
+	health     atomic.Pointer[health] // Nil on a follower that is not stuck.
 
 	// end is the key at which its data ends. Its status cannot be asked for that: once
 	// it is removed, the status has the descriptor that proves so, with another span.
 	end       atomic.Pointer[[]byte]
 	unflushed atomic.Pointer[apply.Range] // The loop's unflushed.data, for reads of one key.
 	size      atomic.Pointer[wire.Stats]  // As of the last flush.
+	tenure    atomic.Pointer[Tenure]
 	asleep    atomic.Bool
 	poked     atomic.Bool // It is in the inbox.
 }
@@ -45,8 +47,10 @@ func newRange(s *Store, id rangedesc.RangeID) *Range {
 	r := &Range{store: s, id: id}
 	r.writes.admission.init(s.cfg.rangeWriteBytes(), s.writeRoom, s.budget)
 	r.writes.stalled = s.engine.Stalled
-	r.reads.budget = s.budget
-	r.reads.stalled = s.engine.Stalled
+	for _, q := range [...]*readQueue{&r.reads, &r.localReads} {
+		q.budget = s.budget
+		q.stalled = r.writes.stalled
+	}
 	return r
 }
 

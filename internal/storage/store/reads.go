@@ -13,15 +13,21 @@ import (
 // Further reads gather behind them.
 const maxConfirming = 256
 
-// readBatch is the reads that share one confirmation of the leadership.
+// need is what reads ask of a replica, besides any confirmation of its leadership.
+type need struct {
+	flushed bool   // The disk must have the writes that they must see.
+	index   uint64 // Of a local read: see Basis.
+}
+
+// readBatch is the reads that have one need, and share any confirmation.
 type readBatch struct {
-	read    raftgroup.Read
-	began   time.Time
-	budget  *budget.Budget
-	wave    *wave
-	flushed bool          // They need the disk to have the writes that they must see.
-	done    chan struct{} // Closing it passes err to the callers.
-	err     error
+	need
+	read   raftgroup.Read
+	began  time.Time
+	budget *budget.Budget
+	wave   *wave
+	done   chan struct{} // Closing it passes err to the callers.
+	err    error
 }
 
 func (b *readBatch) finish(err error) {
@@ -40,24 +46,24 @@ type readQueue struct {
 	stalled func() bool    // Asked under mu, so that nothing is added once the loop has shed.
 
 	mu     sync.Mutex
-	next   []*readBatch // At most one that needs a flush, and one that must not wait for it.
+	next   []*readBatch // At most one for each need.
 	closed bool
 }
 
 // join returns the batch that a read is to wait for, or nil if the queue refuses it.
 // first says that the batch is new, so the loop must be told.
-func (q *readQueue) join(flushed bool) (b *readBatch, first bool) {
+func (q *readQueue) join(n need) (b *readBatch, first bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, b := range q.next {
-		if b.flushed == flushed {
+		if b.need == n {
 			return b, false
 		}
 	}
 	if q.closed || q.stalled() {
 		return nil, false
 	}
-	b = &readBatch{flushed: flushed, began: time.Now(), budget: q.budget, done: make(chan struct{})}
+	b = &readBatch{need: n, began: time.Now(), budget: q.budget, done: make(chan struct{})}
 	q.next = append(q.next, b)
 	return b, true
 }

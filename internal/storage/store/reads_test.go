@@ -34,7 +34,7 @@ func TestReadNeedsBothTheQuorumAndTheDisk(t *testing.T) {
 		var r reads
 		var batches []*readBatch
 		for _, index := range []uint64{5, 6} {
-			b := &readBatch{flushed: true, read: raftgroup.Read{Index: index}, done: make(chan struct{})}
+			b := &readBatch{need: need{flushed: true}, read: raftgroup.Read{Index: index}, done: make(chan struct{})}
 			r.add(b)
 			batches = append(batches, b)
 		}
@@ -49,7 +49,7 @@ func TestReadOfOneKeyNeedsNoFlush(t *testing.T) {
 	var r reads
 	var batches []*readBatch
 	for i, flushed := range []bool{true, false, false} {
-		b := &readBatch{flushed: flushed, budget: budget.New(1), read: raftgroup.Read{Index: uint64(5 + i)}, done: make(chan struct{})}
+		b := &readBatch{need: need{flushed: flushed}, budget: budget.New(1), read: raftgroup.Read{Index: uint64(5 + i)}, done: make(chan struct{})}
 		r.add(b)
 		batches = append(batches, b)
 	}
@@ -62,10 +62,10 @@ func TestReadOfOneKeyNeedsNoFlush(t *testing.T) {
 // A read that joined a confirmation already under way could miss a later leader's write.
 func TestReadNeverJoinsABatchThatWasTaken(t *testing.T) {
 	q := readQueue{stalled: never}
-	a, first := q.join(false)
-	b, second := q.join(false)
+	a, first := q.join(need{})
+	b, second := q.join(need{})
 	taken := q.take()
-	c, third := q.join(false)
+	c, third := q.join(need{})
 	if a != b || len(taken) != 1 || taken[0] != a || c == a || !first || second || !third {
 		t.Errorf("got %p %v, %p %v, %p %v", a, first, b, second, c, third)
 	}
@@ -73,8 +73,8 @@ func TestReadNeverJoinsABatchThatWasTaken(t *testing.T) {
 
 func TestReadOfOneKeyJoinsNoBatchThatWaitsForAFlush(t *testing.T) {
 	q := readQueue{stalled: never}
-	scan, _ := q.join(true)
-	get, _ := q.join(false)
+	scan, _ := q.join(need{flushed: true})
+	get, _ := q.join(need{})
 	if get == scan || get.flushed || !scan.flushed {
 		t.Errorf("got %+v and %+v", *scan, *get)
 	}

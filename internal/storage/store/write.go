@@ -12,9 +12,9 @@ import (
 // Write runs a command through the log. Any error but ErrAmbiguous means either
 // that it did not apply or that the error is its result.
 func (r *Range) Write(ctx context.Context, cmd *wire.Command) ([]byte, error) {
-	cost, err := r.writes.admission.acquire(ctx, cmd.Size())
+	cost, err := r.admitWrite(ctx, cmd.Size())
 	if err != nil {
-		return nil, errs.Classify(base.ErrUnavailable, errs.Wrapf(err, "%v on %v has too many writes waiting", r.id, r.store.ID()))
+		return nil, err
 	}
 	b, i, first := r.writes.add(cmd, cost)
 	if b == nil {
@@ -28,6 +28,15 @@ func (r *Range) Write(ctx context.Context, cmd *wire.Command) ([]byte, error) {
 		return nil, err
 	}
 	return b.results[i].Value, b.results[i].Err
+}
+
+// admitWrite waits for room for a write of this size.
+func (r *Range) admitWrite(ctx context.Context, size int) (cost, error) {
+	c, err := r.writes.admission.acquire(ctx, size)
+	if err != nil {
+		return c, errs.Classify(base.ErrUnavailable, errs.Wrapf(err, "%v on %v has too many writes waiting", r.id, r.store.ID()))
+	}
+	return c, nil
 }
 
 // proposeWrites proposes what is queued, unless it must wait for a hand-over, for slow
@@ -49,7 +58,9 @@ func (m *member) proposeWrites() {
 			queue.putBack(batches[i:])
 			return
 		}
-		b.wave = waves.join(b.commands)
+		if !b.bulk { // It takes longer than a wave.
+			b.wave = waves.join(b.commands)
+		}
 		m.propose(b)
 	}
 }

@@ -41,16 +41,28 @@ func (q *writeQueue) add(cmd *wire.Command, c cost) (b *writeBatch, i int, first
 		return nil, 0, false
 	}
 	first = len(q.batches) == 0
-	if first || q.batches[len(q.batches)-1].ownCost+c.own > entryBytes {
+	if first || !q.batches[len(q.batches)-1].takes(c) {
 		q.batches = append(q.batches, newWriteBatch(&q.admission, make([]byte, 0, q.nextBytes)))
 	}
 	b = q.batches[len(q.batches)-1]
 	b.data = cmd.AppendTo(b.data)
-	b.ownCost += c.own
-	b.storeCost.Add(c.store)
+	b.hold(c)
 	b.commands++
-	b.holders.Add(1)
 	return b, b.commands - 1, first
+}
+
+// addBulk queues a whole entry of background work, as add does a command.
+func (q *writeQueue) addBulk(entry []byte, c cost) *writeBatch {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.closed || q.stalled() {
+		return nil
+	}
+	b := newWriteBatch(&q.admission, entry)
+	b.bulk = true
+	b.hold(c)
+	q.batches = append(q.batches, b)
+	return b
 }
 
 func (q *writeQueue) empty() bool {
@@ -101,6 +113,7 @@ type writeBatch struct {
 	data     []byte // An encoded wire.Entry, until it is proposed.
 	bytes    int    // Its length, once it is.
 	commands int
+	bulk     bool // It is background work, and takes no commands.
 	began    time.Time
 	at       raftgroup.EntryID // Where it was proposed.
 	wave     *wave
@@ -122,6 +135,16 @@ func newWriteBatch(a *admission, data []byte) *writeBatch {
 	return b
 }
 
+// takes reports whether it has room for a command of this cost.
+func (b *writeBatch) takes(c cost) bool { return !b.bulk && b.ownCost+c.own <= entryBytes }
+
+// hold adds a caller, and takes over its cost.
+func (b *writeBatch) hold(c cost) {
+	b.ownCost += c.own
+	b.storeCost.Add(c.store)
+	b.holders.Add(1)
+}
+
 // finish answers the callers, unless that has been done.
 func (b *writeBatch) finish(err error) {
 	if b.finished.Swap(true) {
@@ -129,7 +152,7 @@ func (b *writeBatch) finish(err error) {
 	}
 	b.err = err
 	close(b.done)
-	if err == nil {
+	if err == nil && !b.bulk {
 		b.admission.budget.Note(budget.Write, b.began)
 	}
 	b.admission.release(cost{own: b.ownCost, store: b.storeCost.Swap(0)})

@@ -109,7 +109,7 @@ func (c *conn) Ping(ctx context.Context) error {
 	n := c.host.net
 	n.mu.Lock()
 	answered := c.await(ctx, c.answers)
-	trip := 2 * (latency + n.weather.Delay)
+	trip := 2 * n.delay(c.host.name, c.name)
 	n.mu.Unlock()
 	if answered {
 		select {

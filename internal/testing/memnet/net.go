@@ -28,7 +28,8 @@ type Weather struct {
 	Duplicate float64       // The share of Raft's frames that come twice.
 	// Rate, unless zero, is the bytes a second that go from one host to another. The streams
 	// that have something to send share it.
-	Rate int64
+	Rate        int64
+	RegionDelay time.Duration // Is added to Delay between regions.
 }
 
 // Frame is one frame as a Filter sees it.
@@ -56,6 +57,7 @@ type Net struct {
 	weather   Weather
 	lookup    time.Duration // How long each Connect takes.
 	cut       map[[2]string]bool
+	regions   map[string]string // By host.
 	filters   map[int]Filter
 	listeners map[string]*listener
 	streams   map[*stream]struct{}
@@ -67,7 +69,7 @@ type Net struct {
 // New returns a network whose faults follow from seed.
 func New(seed uint64) *Net {
 	return &Net{
-		rand: rand.New(rand.NewPCG(seed, 0)), cut: map[[2]string]bool{}, filters: map[int]Filter{},
+		rand: rand.New(rand.NewPCG(seed, 0)), cut: map[[2]string]bool{}, regions: map[string]string{}, filters: map[int]Filter{},
 		listeners: map[string]*listener{}, streams: map[*stream]struct{}{}, conns: map[*conn]struct{}{},
 	}
 }
@@ -85,6 +87,17 @@ func (n *Net) change(do func()) {
 
 // SetWeather sets the weather.
 func (n *Net) SetWeather(w Weather) { n.change(func() { n.weather = w }) }
+
+// SetRegion puts a host in a region.
+func (n *Net) SetRegion(host, region string) { n.change(func() { n.regions[host] = region }) }
+
+// delay returns the one-way time between two hosts, without jitter. The caller holds mu.
+func (n *Net) delay(from, to string) time.Duration {
+	if n.regions[from] != n.regions[to] {
+		return latency + n.weather.Delay + n.weather.RegionDelay
+	}
+	return latency + n.weather.Delay
+}
 
 // SetLookupDelay makes each Connect take so long, as a slow name server would.
 func (n *Net) SetLookupDelay(d time.Duration) { n.change(func() { n.lookup = d }) }

@@ -88,7 +88,7 @@ func (s *stream) failed() bool {
 
 func (s *stream) post(p parcel, overtakes bool) {
 	n, to := s.host.net, s.peer
-	p.at = s.transmit(len(p.data)).Add(latency + n.weather.Delay + time.Duration(n.rand.Int64N(int64(n.weather.Jitter)+1)))
+	p.at = s.transmit(len(p.data)).Add(n.delay(s.host.name, s.peer.host.name) + time.Duration(n.rand.Int64N(int64(n.weather.Jitter)+1)))
 	at := len(to.queue)
 	for overtakes && at > 1 && to.queue[at-1].at.After(p.at) { // The first may be the greeting.
 		at--
