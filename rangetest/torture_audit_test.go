@@ -86,7 +86,7 @@ func (x *torture) audit() {
 		switch {
 		case owed[i] && !served[i]:
 			x.t.Errorf("%s has a sound, connected quorum and does not serve: %+v", tortureKey(i), key.status)
-		case owed[i] && key.out:
+		case owed[i] && key.out && !key.electing:
 			x.t.Errorf("Status invents an outage of %s: %+v", tortureKey(i), key.status)
 		case !served[i] && !key.shows() && !after[i].shows() && !x.clientCutOff:
 			x.t.Errorf("Status hides an outage of %s: %+v", tortureKey(i), key.status)
@@ -111,6 +111,9 @@ func (x *torture) probe(key string) bool {
 type verdict struct {
 	out    bool
 	status rangekit.RangeStatus
+	// electing says that a replica had just halted. A bad disk strikes whenever it is next read,
+	// and if that is on a leader, the range is truly out until it has elected another.
+	electing bool
 }
 
 // shows is also true of a range that waits for its side of a merge to end.
@@ -125,11 +128,24 @@ func (x *torture) verdicts() (all [tortureKeys]verdict) {
 		all[i].out = true
 		for _, r := range status.Ranges {
 			if r.Desc.Span.Contains([]byte(tortureKey(i))) {
-				all[i] = verdict{out: r.Unavailable, status: r}
+				all[i] = verdict{out: r.Unavailable, status: r, electing: x.justHalted(r.Desc.RangeID)}
 			}
 		}
 	}
 	return all
+}
+
+func (x *torture) noteHalt(e rangekit.HaltEvent) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.halts[e.Range] = time.Now()
+}
+
+func (x *torture) justHalted(id rangedesc.RangeID) bool {
+	const election = 3 * time.Second
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return time.Since(x.halts[id]) < election
 }
 
 // hasSoundQuorum reports whether some of key's replicas are sound, reach each other and the
