@@ -22,7 +22,8 @@ func TestQuickRunsRecordEveryRow(t *testing.T) {
 	for _, args := range [][]string{
 		{"-run", "^(mixed-1|loaded-move-half-peak|loaded-scatter|flood-random|disk-source|busiest-goroutine)$"},
 		{"-run", "^long/(split-five|repair|disk-deleted)$"},
-		{"-run", "^etcd/zipfian-50$", "-side", "rangekit"},
+		{"-run", "^features/(bulk-16B/dialled|calls-10/embedded|loaded-export)$"},
+		{"-run", "^etcd/(zipfian-50|watch-latency)$", "-side", "rangekit"},
 	} {
 		p, err := parse(flag.NewFlagSet("", flag.ContinueOnError), append(args, "-quick", "-dir", t.TempDir()))
 		if err != nil {

@@ -114,7 +114,7 @@ type reference struct{ workload, figure string }
 
 func workloads() []workload {
 	return slices.Concat(loadedMoveWorkloads(), moveWorkloads(), servingWorkloads(), rangeWorkloads(),
-		floodWorkloads(), diskWorkloads(), goroutineWorkloads(), longWorkloads(), etcdWorkloads(), wideWorkloads())
+		floodWorkloads(), diskWorkloads(), goroutineWorkloads(), longWorkloads(), etcdWorkloads(), wideWorkloads(), featureWorkloads())
 }
 
 // longWorkloads take minutes. rangekit runs them alone.

@@ -24,7 +24,7 @@ func etcdWorkloads() (all []workload) {
 			},
 		})
 	}
-	return inGroup("etcd", all)
+	return inGroup("etcd", append(all, watchWorkloads()...))
 }
 
 func serveZipfian(writePercent int) func(*trial) error {
