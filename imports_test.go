@@ -24,7 +24,7 @@ const modulePath = "github.com/rangekit/rangekit"
 
 // layers has every package of the module. Imports point down it, never up.
 var layers = []string{
-	"e2e", "cmd/rangekit", "statuspage", "kv", "rangetest", "recovery", ".",
+	"e2e", "examples/jobqueue", "cmd/rangekit", "statuspage", "kv", "rangetest", "recovery", ".",
 	"internal/testing/memnet", "internal/node", "internal/node/metrics", "internal/node/upkeep", "internal/node/admin",
 	"internal/node/near", "internal/node/lead", "internal/node/feed", "internal/node/export",
 	"internal/cluster/bulk", "internal/cluster/watch", "internal/cluster/route", "internal/archive",
@@ -76,7 +76,7 @@ func TestImportsPointDown(t *testing.T) {
 			case !ours:
 			case slices.Index(layers, to) <= slices.Index(layers, from):
 				t.Errorf("%s imports %s, which is not below it", name, imported)
-			case (from == "cmd/rangekit" || from == "kv" || from == "examples/storagenode") && strings.HasPrefix(to, "internal/"):
+			case (from == "cmd/rangekit" || from == "kv" || strings.HasPrefix(from, "examples/")) && strings.HasPrefix(to, "internal/"):
 				t.Errorf("%s imports %s, and may use only the public API", name, imported)
 			}
 		}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -38,6 +39,7 @@ func TestLastReleaseHoldsTheUpgradeUp(t *testing.T) {
 	if err := upgrade(); !errors.Is(err, rangekit.ErrInvalidChange) {
 		t.Fatalf("with an old node live, the upgrade gave %v", err)
 	}
+	wantNewFeaturesToWait(t, client.Client)
 
 	must(t, client.Relocate(t.Context(), nil, rangedesc.Placement{Voters: []rangedesc.StoreID{1, 2, 3}}))
 	must(t, client.TransferLeader(t.Context(), nil, 1))
@@ -54,4 +56,22 @@ func TestLastReleaseHoldsTheUpgradeUp(t *testing.T) {
 	must(t, client.Relocate(t.Context(), nil, rangedesc.Placement{Voters: []rangedesc.StoreID{1, 2}}))
 	must(t, upgrade())
 	must(t, upgrade()) // A node that comes second is not refused.
+}
+
+// An old replica would halt on these, or ignore them.
+func wantNewFeaturesToWait(t *testing.T, client *rangekit.Client) {
+	ctx, db, key := t.Context(), kv.New(client), []byte("k")
+	failures := map[string]error{
+		"a batch":       db.Batch(ctx, kv.Change{Key: key}),
+		"a span delete": db.DeleteSpan(ctx, rangedesc.Span{}),
+		"a fence":       db.Fenced(rangekit.Fence{Range: 1, Term: 1}).Put(ctx, key, nil),
+		"an import":     client.ImportPairs(ctx, func(yield func(rangekit.Pair, error) bool) { yield(rangekit.Pair{Key: key}, nil) }, rangekit.BulkOptions{}),
+	}
+	for what, err := range failures {
+		if !errors.Is(err, rangekit.ErrUnavailable) || !strings.Contains(err.Error(), "upgraded") {
+			t.Errorf("%s gave %v", what, err)
+		}
+	}
+	_, _, err := db.From(rangekit.FromNearest).Get(ctx, key)
+	must(t, err)
 }

@@ -38,9 +38,9 @@ func (b *Block) Count() int64 { return b.count }
 // Bytes returns the length of its keys and values.
 func (b *Block) Bytes() int64 { return b.size }
 
-// Fits reports whether b would stay within limit with this pair. Any pair fits an empty block.
-func (b *Block) Fits(key, value []byte, limit int) bool {
-	return b.count == 0 || len(b.data)+len(key)+len(value)+2*binary.MaxVarintLen32 <= limit
+// Takes reports whether b has room for a pair. It is full once it has reached target.
+func (b *Block) Takes(key, value []byte, target int) bool {
+	return b.count == 0 || len(b.data) < target && len(b.data)+len(key)+len(value) <= base.MaxPayloadBytes
 }
 
 // Add copies a pair, which must sort after all the others.

@@ -149,6 +149,7 @@ func (n *Node) callLeader(ctx context.Context, r *store.Range, req *wire.Request
 		resp.Index, err = readIndex(ctx, r, req.Admin)
 	case wire.KindIngest:
 		err = r.Ingest(ctx, req.Span, req.Payload)
+		resp.Serving = r.Store().Serving()
 	case wire.KindDescribe:
 		resp.Reports = []wire.Report{n.report(r)}
 	case wire.KindHistory:

@@ -221,6 +221,8 @@ type Response struct {
 	Subscribed *Subscribed
 	Notices    *Notices
 	Page       *ExportPage
+	// Serving, with a KindIngest, says that the store has requests, which a large block would hold up.
+	Serving bool
 }
 
 // Report is one replica's account of its range.
@@ -1401,6 +1403,16 @@ func (m *Response) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if m.Serving {
+		i--
+		if m.Serving {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x70
+	}
 	if m.Page != nil {
 		{
 			size, err := m.Page.MarshalToSizedBuffer(dAtA[:i])
@@ -2399,6 +2411,9 @@ func (m *Response) Size() (n int) {
 	if m.Page != nil {
 		l = m.Page.Size()
 		n += 1 + l + sovNet(uint64(l))
+	}
+	if m.Serving {
+		n += 2
 	}
 	return n
 }
@@ -6044,6 +6059,26 @@ func (m *Response) Unmarshal(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 14:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Serving", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowNet
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Serving = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := skipNet(dAtA[iNdEx:])

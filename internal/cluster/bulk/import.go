@@ -16,8 +16,6 @@ import (
 )
 
 const (
-	// blockBytes is the size of an entry of an import, and so of each replica's ingest.
-	blockBytes = 4 << 20
 	// An import fills a range to half of the policy's maximum, and at least to leastFill.
 	leastFill = 64 << 10
 	// A new range is spread along with the last scatterAmong that the import has begun.
@@ -74,7 +72,7 @@ func (m *importer) add(key, value []byte) error {
 // makeRoom readies a block, and a range, that the pair fits.
 func (m *importer) makeRoom(key, value []byte) (err error) {
 	inRange := m.begun && m.within.EndsAfter(key)
-	if inRange && m.filled < m.fill && m.block.Fits(key, value, blockBytes) {
+	if inRange && m.filled < m.fill && m.block.Takes(key, value, m.sender.blockBytes()) {
 		return nil
 	}
 	if err := m.flush(); err != nil {

@@ -3,6 +3,7 @@ package bulk
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/errors"
@@ -18,9 +19,12 @@ import (
 )
 
 const (
-	// The blocks under way fill flightBytes, each with at least leastBytes. So one is replicated
-	// while another is ingested, and many small ranges share their syncs.
-	flightBytes, leastBytes = 4 * blockBytes, blockBytes / 16
+	// A block is an entry, and a large one is an ingest on each replica. But requests wait behind it
+	// in the journal, so blocks are small until a store says that it has none.
+	largeBlock, smallBlock = 4 << 20, 128 << 10
+	// Four full blocks are under way at once, so that one is replicated while another is ingested.
+	// One that ends early with its range takes fewer slots, so that small ranges share their syncs.
+	slots, blockSlots = 64, 16
 	// blockTimeout allows for all of them on a narrow link, and for an election.
 	blockTimeout = time.Minute
 )
@@ -31,7 +35,8 @@ type sender struct {
 	ctx    context.Context // Ends with the caller's, or when a block fails.
 	sends  *errgroup.Group
 	room   *semaphore.Weighted
-	blocks sync.Pool // Of *block.Block.
+	blocks sync.Pool   // Of *block.Block.
+	idle   atomic.Bool // The last store to answer had no requests.
 
 	mu       sync.Mutex // Held while progress runs.
 	progress func(bytes int64)
@@ -39,9 +44,17 @@ type sender struct {
 }
 
 func newSender(ctx context.Context, router *route.Router, progress func(bytes int64)) *sender {
-	s := &sender{router: router, room: semaphore.NewWeighted(flightBytes), progress: progress}
+	s := &sender{router: router, room: semaphore.NewWeighted(slots), progress: progress}
 	s.sends, s.ctx = errgroup.WithContext(ctx)
 	return s
+}
+
+// blockBytes returns the size at which a block should end now.
+func (s *sender) blockBytes() int {
+	if s.idle.Load() {
+		return largeBlock
+	}
+	return smallBlock
 }
 
 // spare returns an empty block.
@@ -56,7 +69,7 @@ func (s *sender) spare() *block.Block {
 
 // start takes a block over, and sends it once there is room.
 func (s *sender) start(b *block.Block) error {
-	weight := min(max(b.Bytes()+2*b.Count(), leastBytes), flightBytes)
+	weight := min(max(blockSlots*b.Bytes()/int64(s.blockBytes()), 1), slots)
 	if err := s.room.Acquire(s.ctx, weight); err != nil {
 		return err
 	}
@@ -116,7 +129,8 @@ func cut(b *block.Block, span rangedesc.Span) (head, tail *block.Block) {
 func (s *sender) ingest(b *block.Block) error {
 	ctx, cancel := context.WithTimeout(s.ctx, blockTimeout)
 	defer cancel()
-	_, err := s.router.Request(ctx, &wire.Request{Kind: wire.KindIngest, Span: b.Span(), Payload: b.Seal()})
+	resp, err := s.router.Request(ctx, &wire.Request{Kind: wire.KindIngest, Span: b.Span(), Payload: b.Seal()})
+	s.idle.Store(err == nil && !resp.Serving)
 	return err
 }
 

@@ -58,7 +58,7 @@ func (x *Views) More(ctx context.Context, id uint64, from []byte) (wire.Response
 func (x *Views) read(ctx context.Context, v *view, from []byte) (resp wire.Response, err error) {
 	v.page.Reset()
 	err = v.Walk(ctx, from, func(key, value []byte) bool {
-		if !v.page.Fits(key, value, pageBytes) {
+		if !v.page.Takes(key, value, pageBytes) {
 			resp.Rest = &rangedesc.Span{Start: slices.Clone(key), End: v.Span().End}
 			return false
 		}

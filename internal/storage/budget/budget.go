@@ -55,6 +55,13 @@ func (b *Budget) Hurry() {
 	b.feedback.hurried = time.Now()
 }
 
+// Limited reports whether background work is being paced for the sake of requests.
+func (b *Budget) Limited() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return !b.feedback.unlimited(time.Now())
+}
+
 // Compactions returns how many compactions may run at once, or zero for any number.
 func (b *Budget) Compactions() int {
 	const levelEach = 4

@@ -15,13 +15,17 @@ import (
 	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
+// ingestCost is what an imported byte counts as in the budget. A snapshot's is read or written
+// once. This one goes to the journal too, and while the store serves, through a memtable and a compaction.
+const ingestCost = 4
+
 // Ingest has every replica import a sealed block, whose keys are in span. It is safe to repeat.
 func (r *Range) Ingest(ctx context.Context, span rangedesc.Span, sealed []byte) error {
 	if desc := r.Status().Desc; desc.Span.Contains(span.Start) && !desc.Span.Covers(span) {
 		return apply.SpansRanges(span, desc) // Applying it would say the same, after much work.
 	}
 	// The wait comes before the log, where it would hold up the range's other writes.
-	if err := r.store.budget.Spend(ctx, block.UnsealedBytes(sealed)); err != nil {
+	if err := r.store.budget.Spend(ctx, ingestCost*block.UnsealedBytes(sealed)); err != nil {
 		return errs.Classify(base.ErrUnavailable, errs.Wrapf(err, "waiting for the requests of %v", r.store.ID()))
 	}
 	cost, err := r.admitWrite(ctx, len(sealed))
@@ -53,7 +57,7 @@ func (m *member) applyIngest() {
 		long: true,
 		work: func(*apply.Applier) error {
 			if caller == nil { // A follower has not yet paid. If it must wait, its leader slows down.
-				_ = s.budget.Spend(s.ctx, len(entry.GetData())) // It fails only as the store stops.
+				_ = s.budget.Spend(s.ctx, ingestCost*len(entry.GetData())) // It fails only as the store stops.
 			}
 			err := x.Run(s.ctx, s.engine, entry)
 			answer := x.Refused

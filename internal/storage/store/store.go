@@ -151,6 +151,9 @@ func (s *Store) Disk() *disk.Disk { return s.engine.Disk() }
 // WaitToMove holds a bulk move back for as long as the store's requests need.
 func (s *Store) WaitToMove(ctx context.Context) error { return s.budget.SpendOnMove(ctx) }
 
+// Serving reports whether the store has requests that background work should give way to.
+func (s *Store) Serving() bool { return s.budget.Limited() }
+
 // pacing returns what background work calls after each piece that it has read.
 func (s *Store) pacing(ctx context.Context) func(bytes int) error {
 	yielder := disk.NewYielder()
