@@ -25,9 +25,11 @@ func (n *Node) readNearby(ctx context.Context, s *store.Store, req *wire.Request
 	} else {
 		resp.Payload, resp.Rest, err = r.Read(ctx, basis, req.Span, req.Payload, req.Kind == wire.KindReadPage)
 	}
-	// Nothing else would tell the caller of a replica that has been added nearer to it.
-	if r.Status().Desc.Generation > req.Generation {
-		resp.Reports = whereabouts(r)
+	switch st := r.Status(); {
+	case st.Desc.Generation > req.Generation:
+		resp.Reports = whereabouts(r) // Nothing else would tell the caller of a replica that is nearer to it.
+	case st.Desc.Generation < req.Generation && errors.Is(err, base.ErrSpansRanges):
+		err = st.NotLeader() // It has yet to apply a merge that the caller knows of.
 	}
 	return resp, err
 }

@@ -31,8 +31,9 @@ type piece struct {
 type entry struct {
 	desc   rangedesc.Descriptor // Valid, and never changed.
 	target atomic.Int32         // The store to try next: the leader, if it is known.
-	// shunned has the stores that have lately failed to serve a read from nearby, or is nil.
-	shunned atomic.Pointer[shunned]
+	// These have the stores that have lately failed a read from nearby, or are nil. One that cannot
+	// reach its leader can still serve stale reads, so each mode has its own.
+	shunnedFresh, shunnedStale atomic.Pointer[shunned]
 }
 
 func newCache() *cache {

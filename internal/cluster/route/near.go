@@ -3,7 +3,10 @@ package route
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
+
+	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/cluster/placement"
@@ -20,16 +23,30 @@ type shunned struct {
 	until  time.Time
 }
 
-func (e *entry) shunnedNow() []rangedesc.StoreID {
-	if s := e.shunned.Load(); s != nil && time.Now().Before(s.until) {
-		return s.stores
+func (e *entry) shunnedIn(mode wire.ReadMode) *atomic.Pointer[shunned] {
+	if mode == wire.FromNearestStale {
+		return &e.shunnedStale
 	}
-	return nil
+	return &e.shunnedFresh
 }
 
-func (e *entry) shun(store rangedesc.StoreID) {
-	if stores := e.shunnedNow(); !slices.Contains(stores, store) {
-		e.shunned.Store(&shunned{stores: append(slices.Clone(stores), store), until: time.Now().Add(shunFor)})
+// now returns the stores, unless s is nil or has expired.
+func (s *shunned) now() []rangedesc.StoreID {
+	if s == nil || time.Now().After(s.until) {
+		return nil
+	}
+	return s.stores
+}
+
+// noteFailure shuns the store of a read from nearby, if the error says that another might do
+// better. A deadline does, since the caller's may be shorter than the replica's own waits.
+func (e *entry) noteFailure(req *wire.Request, err error) {
+	if errors.Is(err, context.Canceled) || !unserved(err) && !errors.Is(err, context.DeadlineExceeded) {
+		return
+	}
+	list := e.shunnedIn(req.Mode)
+	if stores := list.Load().now(); !slices.Contains(stores, req.Store) {
+		list.Store(&shunned{stores: append(slices.Clone(stores), req.Store), until: time.Now().Add(shunFor)})
 	}
 }
 
@@ -44,8 +61,8 @@ func (r *Router) nearness(node wire.NodeInfo) int {
 
 // nearest returns the store for a read from nearby. The leader's wins a tie, since it need ask
 // nobody for an index, and it stands in once all are shunned.
-func (r *Router) nearest(e *entry) rangedesc.StoreID {
-	leader, shunned := rangedesc.StoreID(e.target.Load()), e.shunnedNow()
+func (r *Router) nearest(e *entry, mode wire.ReadMode) rangedesc.StoreID {
+	leader, shunned := rangedesc.StoreID(e.target.Load()), e.shunnedIn(mode).Load().now()
 	best, most := leader, -1
 	for _, replica := range e.desc.Replicas {
 		node, _ := r.directory.Node(replica.NodeID)

@@ -71,18 +71,18 @@ func (r *Router) try(ctx context.Context, req *wire.Request, try int) (wire.Resp
 	}
 	req.Store = rangedesc.StoreID(e.target.Load())
 	if req.Mode != wire.FromLeader {
-		req.Store, req.Generation = r.nearest(e), e.desc.Generation
+		req.Store, req.Generation = r.nearest(e, req.Mode), e.desc.Generation
 	}
 	target, _ := e.desc.OnStore(req.Store)
 	resp, err := r.callNode(ctx, target.NodeID, req)
 	if req.Mode != wire.FromLeader || err != nil {
 		r.learn(resp.Reports) // The store has a newer descriptor.
 	}
+	if err != nil && req.Mode != wire.FromLeader {
+		e.noteFailure(req, err)
+	}
 	if err != nil && unserved(err) {
 		e.pass(req.Store)
-		if req.Mode != wire.FromLeader && ctx.Err() == nil {
-			e.shun(req.Store)
-		}
 		if redirect, ok := errs.As[*base.NotLeaderError](err); ok && redirect.Leader != req.Store {
 			r.cache.learn(redirect.Desc, redirect.Leader)
 		}

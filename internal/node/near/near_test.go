@@ -1,6 +1,7 @@
 package near_test
 
 import (
+	"context"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -97,5 +98,38 @@ func TestClientFindsAReplicaThatIsAddedNearIt(t *testing.T) {
 		if first, second := read(), read(); first < trip || second > trip/8 {
 			t.Errorf("its reads took %v and %v", first, second)
 		}
+	})
+}
+
+func TestReplicaThatIsBehindIsPassedOverOnlyWhereItMustBe(t *testing.T) {
+	abroad(t, func(t *testing.T, c *rangetest.Cluster) {
+		ctx, client := t.Context(), c.Dial("region=eu")
+		fresh, stale := kv.New(client).From(rangekit.FromNearest), kv.New(client).From(rangekit.FromNearestStale)
+		a, z := []byte("a"), []byte("z")
+		must(t, client.Split(ctx, []byte("m")))
+		merging := c.PauseAt(rangetest.Step{Name: "commit"})
+		merged := make(chan error, 1)
+		go func() { merged <- client.Merge(ctx, a) }()
+		<-merging.Reached()
+		c.DropMessages(func(m rangetest.Message) bool { return m.To == 4 && m.Type != "Removed" })
+		merging.Release()
+		must(t, <-merged)
+
+		// The first read's deadline ends before the replica gives up. The second must not meet it again.
+		for _, wantServed := range []bool{false, true} {
+			hurried, cancel := context.WithTimeout(ctx, 6*trip)
+			if _, _, err := fresh.Get(hurried, a); (err == nil) != wantServed {
+				t.Errorf("a hurried read gave %v", err)
+			}
+			cancel()
+		}
+		began := time.Now()
+		if _, _, err := stale.Get(ctx, a); err != nil || time.Since(began) > trip/8 {
+			t.Errorf("a stale read gave %v after %v", err, time.Since(began))
+		}
+		bounded, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		_, err := stale.GetMany(bounded, a, z) // Only the others have both in one range.
+		must(t, err)
 	})
 }

@@ -81,8 +81,8 @@ func (d *Disk) SuspectNames() string {
 // returns their names. Otherwise a replica could be put on top of damage that nothing has met again.
 func (d *Disk) RecallSuspects() (names string, err error) {
 	saved, _, err := Get(d.db, keys.Suspects.Key())
-	d.suspects.mu.Lock()
-	defer d.suspects.mu.Unlock()
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	for name := range strings.FieldsSeq(string(saved)) {
 		d.reports[d.FS.PathJoin(d.Dir, name)]++
 	}
