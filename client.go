@@ -110,5 +110,12 @@ func (c *Client) Locate(ctx context.Context, key []byte) (rangedesc.Span, error)
 	return c.router.Locate(ctx, key)
 }
 
+// LocateNow is Locate as the range's leader has it, after which Locate knows that too. Nothing else
+// need tell a client that ranges have merged.
+func (c *Client) LocateNow(ctx context.Context, key []byte) (rangedesc.Span, error) {
+	report, err := c.router.Describe(ctx, key)
+	return report.Desc.Span.Clone(), err
+}
+
 // Close closes a dialled client. On a node's client, it closes the node.
 func (c *Client) Close() error { return c.close() }

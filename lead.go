@@ -17,7 +17,8 @@ type Leadership struct {
 }
 
 // Fence names one leadership of a range. A write that carries it applies only in that range, and
-// from an entry of that term. So it comes before all that any later leader writes, or not at all.
+// from an entry of that term. So it comes before all that any later leader of the range writes, or not at all.
+// The fence does not know the span: if keys are split off and merged back in one term, it is good for them again.
 type Fence struct {
 	Range rangedesc.RangeID
 	Term  uint64

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/cockroachdb/errors"
+
 	"github.com/rangekit/rangekit"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -37,7 +39,7 @@ type Condition struct{ Key, Value []byte }
 // Batch makes changes to any keys. Of two to one key, the later wins.
 //
 // The changes in one range are atomic, unless they come to more than MaxValueBytes. The batch as a
-// whole is not: readers may see some ranges changed before others. If it fails once some have
+// whole is not: readers may see some ranges changed before others. If it fails once some may have
 // changed, the error is [rangekit.ErrAmbiguous] as well as its cause.
 func (c *Client) Batch(ctx context.Context, changes ...Change) error {
 	if err := c.checkChanges(ctx, changes); err != nil {
@@ -46,12 +48,12 @@ func (c *Client) Batch(ctx context.Context, changes ...Change) error {
 	sorted := slices.Clone(changes)
 	slices.SortStableFunc(sorted, func(a, b Change) int { return bytes.Compare(a.Key, b.Key) })
 	var applied atomic.Bool
-	err := byRange(ctx, c, sorted, func(part []Change) (done int, err error) {
+	err := byRange(ctx, c, sorted, true, func(part []Change) (done int, err error) {
 		for size := 0; done < len(part) && (done == 0 || size+part[done].bytes() <= rangekit.MaxPayloadBytes-headerBytes-lengthBytes); done++ {
 			size += part[done].bytes()
 		}
 		_, err = c.writeOnce(ctx, batchRequest(nil, part[:done]))
-		if err == nil {
+		if err == nil || errors.Is(err, rangekit.ErrAmbiguous) {
 			applied.Store(true)
 		}
 		return done, err

@@ -20,7 +20,8 @@ func (w wanted) key() []byte { return w.name }
 // GetMany returns the value of each key, in their order. A value is nil only if its key is absent.
 //
 // The keys of one range are read at one moment, unless they or their values come to more than
-// MaxValueBytes. Different ranges are read at different moments.
+// MaxValueBytes. Different ranges are read at different moments. So, in a stale read, may be the
+// parts of a range whose merge the client has not heard of.
 func (c *Client) GetMany(ctx context.Context, keys ...[]byte) ([][]byte, error) {
 	all := make([]wanted, len(keys))
 	for i, key := range keys {
@@ -34,7 +35,7 @@ func (c *Client) GetMany(ctx context.Context, keys ...[]byte) ([][]byte, error) 
 	}
 	slices.SortFunc(all, func(a, b wanted) int { return bytes.Compare(a.name, b.name) })
 	values := make([][]byte, len(keys))
-	err := byRange(ctx, c, all, func(part []wanted) (int, error) { return c.getSome(ctx, part, values) })
+	err := byRange(ctx, c, all, c.mode != rangekit.FromNearestStale, func(part []wanted) (int, error) { return c.getSome(ctx, part, values) })
 	if err != nil {
 		return nil, err
 	}

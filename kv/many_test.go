@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -210,5 +211,131 @@ func TestWatchOutlastsAnOutage(t *testing.T) {
 		c.Crash(1) // The notice has come, and the read that follows it must wait.
 		time.AfterFunc(time.Minute, func() { c.Start(1) })
 		want("a  true")
+	})
+}
+
+func set(key, value string) kv.Change { return kv.Change{Key: []byte(key), Value: []byte(value)} }
+
+func TestStaleReadOnAReplicaThatMissedAMerge(t *testing.T) {
+	o := rangetest.Options{Machine: kv.Machine{}, Manual: true, Localities: []string{"r=a", "r=a", "r=b"}}
+	rangetest.Run(t, o, func(t *testing.T, c *rangetest.Cluster) {
+		client := c.Dial("r=b")
+		db := kv.New(client)
+		must(t, db.Batch(t.Context(), set("a", "1"), set("z", "1")))
+		must(t, client.Split(t.Context(), []byte("m")))
+		gate := c.PauseAt(rangetest.Step{Name: "commit"})
+		var merge sync.WaitGroup
+		merge.Go(func() {
+			if err := client.Merge(t.Context(), []byte("a")); err != nil {
+				t.Error(err)
+			}
+		})
+		<-gate.Reached()
+		c.Partition(3)
+		gate.Release()
+		merge.Wait()
+
+		stale := db.From(rangekit.FromNearestStale)
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+		defer cancel()
+		if _, err := stale.GetMany(ctx, []byte("a"), []byte("z")); err != nil {
+			t.Errorf("GetMany: %v", err)
+		}
+		ctx, cancel = context.WithTimeout(t.Context(), 5*time.Second)
+		defer cancel()
+		for _, err := range stale.ScanReverse(ctx, rangedesc.Span{}, 0) {
+			if err != nil {
+				t.Errorf("ScanReverse: %v", err)
+			}
+		}
+	})
+}
+
+func TestBatchIsAtomicInARangeThatWasMerged(t *testing.T) {
+	rangetest.Run(t, rangetest.Options{Machine: kv.Machine{}, Manual: true}, func(t *testing.T, c *rangetest.Cluster) {
+		ctx := t.Context()
+		must(t, c.Client().Split(ctx, []byte("m")))
+		writer := c.Dial("")
+		must(t, kv.New(writer).Batch(ctx, set("a", "0"), set("z", "0")))
+		must(t, c.Client().Merge(ctx, []byte("a")))
+		time.Sleep(time.Hour)
+		c.SetWeather(rangetest.Weather{Delay: time.Millisecond, Jitter: 5 * time.Millisecond})
+
+		var done atomic.Bool
+		var reader sync.WaitGroup
+		torn := 0
+		reader.Go(func() {
+			for !done.Load() {
+				var values []string
+				for pair, err := range kv.New(c.Client()).Scan(ctx, rangedesc.Span{}, 0) { // One page of one range.
+					if err == nil {
+						values = append(values, string(pair.Value))
+					}
+				}
+				if len(values) == 1 || len(values) == 2 && values[0] != values[1] {
+					torn++
+				}
+			}
+		})
+		for i := range 100 {
+			must(t, kv.New(writer).Batch(ctx, set("a", fmt.Sprint(i)), set("z", fmt.Sprint(i))))
+			must(t, kv.New(writer).DeleteSpan(ctx, rangedesc.Span{}))
+		}
+		done.Store(true)
+		reader.Wait()
+		span, err := writer.Locate(ctx, []byte("a"))
+		must(t, err)
+		if torn > 0 {
+			t.Errorf("%d reads of the only range saw half of a Batch or a DeleteSpan. The writer still takes it to be %v", torn, span)
+		}
+	})
+}
+
+func TestBatchIsAmbiguousIfAnyPartIs(t *testing.T) {
+	var fence atomic.Pointer[rangekit.Fence]
+	lead := func(_ context.Context, l rangekit.Leadership) {
+		if l.Desc.Span.Contains([]byte("z")) {
+			fence.Store(&l.Fence)
+		}
+	}
+	rangetest.Run(t, rangetest.Options{Machine: kv.Machine{}, Manual: true, Lead: lead}, func(t *testing.T, c *rangetest.Cluster) {
+		must(t, c.Client().Split(t.Context(), []byte("m")))
+		db := kv.New(c.Client())
+		must(t, db.Batch(t.Context(), set("a", "old"), set("z", "old")))
+		gate := c.StallApply(1, rangedesc.Span{Start: []byte("m")})
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		err := db.Fenced(*fence.Load()).Batch(ctx, set("a", "new"), set("z", "new"))
+		gate.Release()
+		value, _, readErr := db.Get(t.Context(), []byte("z"))
+		must(t, readErr)
+		if string(value) == "new" && !errors.Is(err, rangekit.ErrAmbiguous) {
+			t.Errorf("z has changed, and the error is not ErrAmbiguous: %v", err)
+		}
+	})
+}
+
+func TestWatchGoesOnBesideARangeThatIsDown(t *testing.T) {
+	rangetest.Run(t, rangetest.Options{Machine: kv.Machine{}, Manual: true, Nodes: 4}, func(t *testing.T, c *rangetest.Cluster) {
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+		defer cancel()
+		db := kv.New(c.Client())
+		must(t, c.Client().Split(ctx, []byte("m")))
+		must(t, c.Client().Relocate(ctx, []byte("m"), rangedesc.Placement{Voters: []rangedesc.StoreID{4}}))
+		must(t, db.Put(ctx, []byte("a"), nil))
+		for change, err := range db.Watch(ctx, rangedesc.Span{}) {
+			must(t, err)
+			switch string(change.Key) {
+			case "a":
+				must(t, db.Put(ctx, []byte("z"), nil))
+				time.Sleep(time.Second)
+				c.Crash(4) // After the notice, and before the watch has read z.
+				time.AfterFunc(time.Minute, func() { _ = db.Put(ctx, []byte("b"), nil) })
+			case "b":
+				c.Start(4)
+			case "z":
+				return
+			}
+		}
 	})
 }

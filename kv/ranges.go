@@ -41,26 +41,53 @@ type keyed interface{ key() []byte }
 
 // byRange passes items, which are in key order, to send. Each call gets some of one range, and says
 // how many of the first it has dealt with. After an error it begins no other range.
-func byRange[T keyed](ctx context.Context, c *Client, items []T, send func(part []T) (done int, err error)) error {
-	var sends errgroup.Group
-	sends.SetLimit(rangesAtOnce)
-	var failed atomic.Bool
-	for len(items) > 0 && !failed.Load() {
+//
+// With exact, it first makes sure that no two of its ranges have merged, so that each range gets one call.
+func byRange[T keyed](ctx context.Context, c *Client, items []T, exact bool, send func(part []T) (done int, err error)) error {
+	groups, err := groupByRange(ctx, c, items)
+	if err == nil && exact && len(groups) > 1 {
+		err = atOnce(groups[:len(groups)-1], func(group []T) error {
+			_, err := c.ranges.LocateNow(ctx, group[0].key())
+			return err
+		})
+		if err == nil {
+			groups, err = groupByRange(ctx, c, items)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return atOnce(groups, func(group []T) error { return sendAll(ctx, c, group, send) })
+}
+
+// groupByRange goes by the ranges as the client knows them.
+func groupByRange[T keyed](ctx context.Context, c *Client, items []T) (groups [][]T, _ error) {
+	for len(items) > 0 {
 		holder, err := c.ranges.Locate(ctx, items[0].key())
 		if err != nil {
-			return errors.CombineErrors(sends.Wait(), err)
+			return nil, err
 		}
 		group := within(items, holder)
-		items = items[len(group):]
-		sends.Go(func() error {
-			err := sendAll(ctx, c, group, send)
+		groups, items = append(groups, group), items[len(group):]
+	}
+	return groups, nil
+}
+
+// atOnce calls do for several groups at a time, and begins no more after an error.
+func atOnce[T keyed](groups [][]T, do func(group []T) error) error {
+	var calls errgroup.Group
+	calls.SetLimit(rangesAtOnce)
+	var failed atomic.Bool
+	for i := 0; i < len(groups) && !failed.Load(); i++ {
+		calls.Go(func() error {
+			err := do(groups[i])
 			if err != nil {
 				failed.Store(true)
 			}
 			return err
 		})
 	}
-	return sends.Wait()
+	return calls.Wait()
 }
 
 // sendAll is byRange for items that seem to be in one range, with one request at a time.
@@ -136,10 +163,10 @@ func checkKey(key []byte) error {
 	return nil
 }
 
-// partly is the error of a write to several ranges. If some has applied, it must not say that none has.
-func partly(applied bool, err error) error {
-	if err == nil || !applied {
+// partly is the error of a write to several ranges. If some may have applied, it must not say that none has.
+func partly(mayHaveApplied bool, err error) error {
+	if err == nil || !mayHaveApplied || errors.Is(err, rangekit.ErrAmbiguous) {
 		return err
 	}
-	return fmt.Errorf("%w: it has applied in some ranges, and then: %w", rangekit.ErrAmbiguous, err)
+	return fmt.Errorf("%w: it may have applied in some ranges, and failed in another: %w", rangekit.ErrAmbiguous, err)
 }

@@ -18,16 +18,28 @@ func (c *Client) DeleteSpan(ctx context.Context, span rangedesc.Span) error {
 	}
 	applied := false
 	for rest, more := span, !isVoid(span); more; applied = true {
-		part, err := c.inRangeOf(ctx, rest.Start, rest, func(part rangedesc.Span) error {
-			_, err := c.writeOnce(ctx, rangekit.Request{Span: part, Payload: payload(commandMagic, kindDeleteSpan, nil)})
-			return err
-		})
+		part, err := c.deleteFirstPart(ctx, rest)
 		if err != nil {
 			return partly(applied, err)
 		}
 		rest, more = rest.After(part)
 	}
 	return nil
+}
+
+// deleteFirstPart deletes all that the first range of span has of it, and returns that part.
+func (c *Client) deleteFirstPart(ctx context.Context, span rangedesc.Span) (rangedesc.Span, error) {
+	holder, err := c.ranges.Locate(ctx, span.Start)
+	if err == nil && !holder.Covers(span) { // It may have merged with the next.
+		_, err = c.ranges.LocateNow(ctx, span.Start)
+	}
+	if err != nil {
+		return rangedesc.Span{}, err
+	}
+	return c.inRangeOf(ctx, span.Start, span, func(part rangedesc.Span) error {
+		_, err := c.writeOnce(ctx, rangekit.Request{Span: part, Payload: payload(commandMagic, kindDeleteSpan, nil)})
+		return err
+	})
 }
 
 // Count returns how many keys span has. It counts on the nodes, a page at a time as Scan reads, so

@@ -113,13 +113,19 @@ func (l *life) inject(op errorfs.Op) error {
 			fault.syncsLeft--
 		}
 	}
-	failed := l.failed[name]
+	open := l.opens[name]
 	l.mu.Unlock()
+	var failed <-chan struct{}
+	if open != nil {
+		failed = open.Failed()
+	}
+	// Pebble holds its mutex through its last sync. If anything waited for that, no virtual time would pass.
+	closing := open != nil && open.Closing()
 
 	if isSync && f.syncsLeft == 1 {
 		l.cutPower()
 	}
-	if isSync && strings.HasSuffix(op.Path, ".log") {
+	if isSync && strings.HasSuffix(op.Path, ".log") && !closing {
 		takes := &l.syncTimes.pebble
 		if strings.Contains(op.Path, "journal") {
 			takes = &l.syncTimes.journal

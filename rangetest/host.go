@@ -13,6 +13,7 @@ import (
 	"github.com/rangekit/rangekit"
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/node"
+	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/testing/memnet"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica/raftgroup"
@@ -53,9 +54,9 @@ type life struct {
 	end    context.CancelFunc
 	gone   bool // Its node has been stopped. Guarded by host.turn.
 
-	mu     sync.Mutex
-	disks  map[string]*diskFault      // By directory.
-	failed map[string]<-chan struct{} // Likewise, once the node is open.
+	mu    sync.Mutex
+	disks map[string]*diskFault // By directory.
+	opens map[string]*disk.Disk // Likewise, once the node is open.
 }
 
 func newHost(c *Cluster, name, locality string) *host {
@@ -131,9 +132,9 @@ func (h *host) start(first bool) error {
 func (l *life) opened(n *node.Node) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.node, l.failed = n, map[string]<-chan struct{}{}
+	l.node, l.opens = n, map[string]*disk.Disk{}
 	for _, s := range n.Stores {
-		l.failed[s.Disk().Dir] = s.Disk().Failed()
+		l.opens[s.Disk().Dir] = s.Disk()
 	}
 }
 

@@ -111,7 +111,7 @@ func (x *torture) probe(key string) bool {
 type verdict struct {
 	out    bool
 	status rangekit.RangeStatus
-	// electing says that a replica had just halted. A bad disk strikes whenever it is next read,
+	// electing says that a replica or a store had just halted. A bad disk strikes whenever it is next read,
 	// and if that is on a leader, the range is truly out until it has elected another.
 	electing bool
 }
@@ -145,7 +145,7 @@ func (x *torture) justHalted(id rangedesc.RangeID) bool {
 	const election = 3 * time.Second
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	return time.Since(x.halts[id]) < election
+	return time.Since(x.halts[id]) < election || time.Since(x.halts[0]) < election // That is a whole store.
 }
 
 // hasSoundQuorum reports whether some of key's replicas are sound, reach each other and the

@@ -25,7 +25,9 @@ func TestVerbsOnManyKeys(t *testing.T) {
 
 	sh.fails("delete", "give either")
 	sh.fails("delete a --prefix b", "give either")
-	sh.fails("delete --prefix=", "give --all")
+	sh.fails("delete --from z --to=", "--to is empty")
+	sh.fails("delete --encoding hex --prefix 0x", "give --all")
+	sh.ok("watch --prefix c --timeout 1s", "^put\tc\tyes\n$")
 	sh.fails("get a --read-from far", "leader, nearest and stale")
 	sh.fails("get a --locality eu", "--locality is malformed")
 	sh.ok("delete a z")

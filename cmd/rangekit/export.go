@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/cockroachdb/errors"
 	"github.com/spf13/cobra"
@@ -45,14 +46,14 @@ func writeWhole(name string, write func(io.Writer) error) error {
 		return replace(name, write)
 	case err != nil:
 		return err
-	case info.Mode().IsRegular():
+	case info.Mode().IsRegular() && !strings.HasPrefix(name, "/dev/"): // That has names for open files.
 		target, err := filepath.EvalSymlinks(name)
 		if err != nil {
 			return err
 		}
 		return replace(target, write)
 	}
-	f, err := os.OpenFile(name, os.O_WRONLY, 0)
+	f, err := os.OpenFile(name, os.O_WRONLY|os.O_APPEND, 0)
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rangekit/rangekit"
+	"github.com/rangekit/rangekit/kv"
+	"github.com/rangekit/rangekit/rangedesc"
 )
 
 func importCommand(e env) *cobra.Command {
@@ -51,6 +53,9 @@ func (c *client) importPairs(ctx context.Context, file string) error {
 	errStopped := errors.New("the import has stopped")
 	pairs := func(yield func(rangekit.Pair, error) bool) {
 		err := c.readPairs(ctx, file, func(key, value []byte) error {
+			if len(value) > kv.MaxValueBytes && c.MachineName() == kvName {
+				return errorf("%w: the value of %s has %d bytes, and the limit is %d", rangekit.ErrTooLarge, rangedesc.FormatKey(key), len(value), kv.MaxValueBytes)
+			}
 			if !yield(rangekit.Pair{Key: key, Value: value}, nil) {
 				return errStopped
 			}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/cockroachdb/errors"
 	"github.com/spf13/cobra"
 
 	"github.com/rangekit/rangekit/rangedesc"
@@ -135,8 +136,9 @@ func watchCommand(e env) *cobra.Command {
 	cmd := e.dataVerb(&cobra.Command{
 		Use:   "watch",
 		Short: "Print the pairs in a span, and then each change",
-		Long: `Print the pairs in a span, and then each change, until interrupted. A line is "put", a key
-and a value, or "delete" and a key, with tabs between. With --json it is as batch reads it.
+		Long: `Print the pairs in a span, and then each change, until interrupted or --timeout. A line is
+"put", a key and a value, or "delete" and a key, with tabs between.
+With --json it is as batch reads it.
 
 Of values that quickly follow each other, all but the last may be skipped.`,
 		Args:        takes(0, 0),
@@ -144,6 +146,9 @@ Of values that quickly follow each other, all but the last may be skipped.`,
 	}, func(ctx context.Context, c *client, _ []string) error {
 		printed := uint32(0)
 		for change, err := range c.db().Watch(ctx, c.span) {
+			if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
+				break // That is how --timeout ends it.
+			}
 			if err != nil {
 				return err
 			}

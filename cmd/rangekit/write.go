@@ -90,7 +90,14 @@ and not across ranges.`,
 		Example: `  rangekit delete pear plum
   rangekit delete --prefix fruit/`,
 		Args: func(cmd *cobra.Command, args []string) error {
-			spanned := cmd.Flags().Changed("prefix") || cmd.Flags().Changed("from") || cmd.Flags().Changed("to")
+			spanned := false
+			for _, name := range []string{"prefix", "from", "to"} {
+				flag := cmd.Flag(name)
+				if flag.Changed && flag.Value.String() == "" { // As from a variable that was not set.
+					return errorf("--%s is empty, which would delete more: leave it out if that is meant, or for every key give --all", name)
+				}
+				spanned = spanned || flag.Changed
+			}
 			if len(args) > 0 == (spanned || all) || spanned && all {
 				return misuse(cmd, errors.New("give either KEY, or a span with --prefix, --from and --to, or --all"))
 			}
@@ -105,7 +112,7 @@ and not across ranges.`,
 			return c.db().Delete(ctx, keys[0])
 		case len(keys) > 1:
 			return c.db().Batch(ctx, each(keys, func(key []byte) kv.Change { return kv.Change{Key: key, Delete: true} })...)
-		case !all && c.span.Equal(rangedesc.Span{}): // As from a variable that was not set.
+		case !all && c.span.Equal(rangedesc.Span{}):
 			return errors.New("that span has every key: if that is meant, give --all")
 		default:
 			return c.db().DeleteSpan(ctx, c.span)

@@ -1,8 +1,9 @@
 // Package jobqueue is a small service on rangekit: a queue whose workers wait on a watch, and whose
 // leases expire through Options.Lead. Each job is done at least once.
 //
-// A job is one key. Its value is the time at which its lease ends, and then its text. A free job's
-// time is not positive.
+// A job is one key. Its value is the time at which its lease ends, and then its text. A free job has
+// the time since which it is free, negated. A watch yields only values that differ, so a job that is free
+// again must not look as it did before.
 package jobqueue
 
 import (
@@ -37,8 +38,9 @@ type Queue struct {
 // Add adds jobs, by name.
 func (q Queue) Add(ctx context.Context, texts map[string]string) error {
 	var changes []kv.Change
+	now := time.Now().UnixNano()
 	for name, text := range texts {
-		changes = append(changes, kv.Change{Key: []byte(prefix + name), Value: encode(0, []byte(text))})
+		changes = append(changes, kv.Change{Key: []byte(prefix + name), Value: encode(-now, []byte(text))})
 	}
 	return q.DB.Batch(ctx, changes...)
 }
@@ -101,7 +103,6 @@ func expire(ctx context.Context, db *kv.Client, span rangedesc.Span) error {
 		if leaseEnd <= 0 || leaseEnd > time.Now().UnixNano() {
 			continue
 		}
-		// A watch yields only values that differ, so a freed job must not look as it did before.
 		if _, err := db.CompareAndSwap(ctx, job.Key, job.Value, encode(-leaseEnd, text)); err != nil {
 			return err
 		}

@@ -60,3 +60,22 @@ func TestEveryJobIsDoneThoughWorkersAndALeaderFail(t *testing.T) {
 		workers.Wait()
 	})
 }
+
+func TestQueueDoesAJobThatIsAddedAgain(t *testing.T) {
+	rangetest.Run(t, rangetest.Options{Machine: kv.Machine{}, Manual: true}, func(t *testing.T, c *rangetest.Cluster) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		q := jobqueue.Queue{DB: kv.New(c.Client()), Lease: time.Second}
+		check(q.Add(ctx, map[string]string{"1": "bake", "2": "sweep"}))
+		var did []string
+		_ = q.Work(ctx, func(text string) bool {
+			if did = append(did, text); text == "sweep" { // The first is done and gone.
+				check(q.Add(ctx, map[string]string{"1": "bake"}))
+			}
+			return true
+		})
+		if depth, err := q.Depth(t.Context()); depth != 0 || err != nil {
+			t.Errorf("the idle worker did %v, and left %d jobs, %v", did, depth, err)
+		}
+	})
+}

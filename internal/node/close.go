@@ -68,7 +68,7 @@ func (n *Node) stopParts() error {
 	for _, s := range n.Stores {
 		s.Wait()
 	}
-	defer n.lead.Wait()
+	n.lead.Wait()
 	return closeVolumes(n.volumes)
 }
 

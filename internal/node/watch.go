@@ -21,7 +21,7 @@ type observer struct {
 }
 
 func (o observer) TenureChanged(r *store.Range, was, now *store.Tenure) {
-	o.lead.Changed(r, now)
+	o.lead.Changed(r.ID(), was, now)
 	if was == nil {
 		return
 	}

@@ -283,3 +283,29 @@ func TestExportTilesItsSpanHoweverRangesChange(t *testing.T) {
 		wantContents(t, c.Client(), numbered(400, 1000))
 	})
 }
+
+func TestImportMovesOnlyTheRangesThatItMakes(t *testing.T) {
+	rangetest.Run(t, rangetest.Options{Machine: kv.Machine{}, Manual: true, Nodes: 6}, func(t *testing.T, c *rangetest.Cluster) {
+		ctx, client := t.Context(), c.Client()
+		must(t, client.SetPolicy(ctx, rangekit.Policy{MaxRangeBytes: 256 << 10}))
+		must(t, client.Split(ctx, bytes.Fields([]byte("b c d e f g z"))...))
+		placed := func() (all []string) {
+			ranges, err := client.Ranges(ctx, rangedesc.Span{Start: []byte("b"), End: []byte("z")})
+			must(t, err)
+			for _, r := range ranges {
+				all = append(all, fmt.Sprint(r.Desc.Replicas))
+			}
+			return all
+		}
+		before := placed()
+		pairs := func(yield func(rangekit.Pair, error) bool) {
+			for i, more := 0, yield(rangekit.Pair{Key: []byte("a")}, nil); more && i < 200; i++ {
+				more = yield(rangekit.Pair{Key: fmt.Appendf(nil, "z%03d", i), Value: make([]byte, 1024)}, nil)
+			}
+		}
+		must(t, client.ImportPairs(ctx, pairs, rangekit.BulkOptions{}))
+		if after := placed(); fmt.Sprint(after) != fmt.Sprint(before) {
+			t.Errorf("ranges that got no pair have moved, from\n%v to\n%v", before, after)
+		}
+	})
+}

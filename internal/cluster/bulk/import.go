@@ -38,7 +38,7 @@ type importer struct {
 	last   []byte         // The key of the latest.
 	within rangedesc.Span // The range that is being filled, as it was last known.
 	filled int64          // The bytes that it has been given.
-	starts [][]byte       // Of the latest ranges.
+	starts [][]byte       // Of the latest ranges that it has filled one after another.
 }
 
 // Import writes the pairs of source, and never replaces a value. progress may be nil.
@@ -82,9 +82,11 @@ func (m *importer) makeRoom(key, value []byte) (err error) {
 		return nil
 	}
 	key = slices.Clone(key)
-	m.starts = append(m.starts[max(len(m.starts)+1-scatterAmong, 0):], key)
 	if inRange {
+		m.starts = append(m.starts[max(len(m.starts)+1-scatterAmong, 0):], key)
 		m.startRange(key)
+	} else {
+		m.starts = [][]byte{key} // Any ranges that it has passed over are not its own to move.
 	}
 	m.filled = 0
 	m.within, err = m.router.Locate(m.sender.ctx, key)

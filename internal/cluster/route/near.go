@@ -101,7 +101,7 @@ func (r *Router) lookNearby(ctx context.Context, key []byte) {
 
 // Locate returns the span of the range that holds key, as far as the router knows.
 func (r *Router) Locate(ctx context.Context, key []byte) (rangedesc.Span, error) {
-	if err := base.CheckSize("key", len(key), base.MaxKeyBytes+1); err != nil { // It may be the end of a span.
+	if err := base.CheckSpan(rangedesc.Span{Start: key}); err != nil {
 		return rangedesc.Span{}, err
 	}
 	if p, known := r.cache.find(key); known {

@@ -31,7 +31,7 @@ func (r *Router) Lookup(ctx context.Context, key []byte) (scatter.Range, error) 
 
 // Describe is Lookup with the leader's whole report.
 func (r *Router) Describe(ctx context.Context, key []byte) (wire.Report, error) {
-	if err := base.CheckSize("key", len(key), base.MaxKeyBytes); err != nil {
+	if err := base.CheckSpan(rangedesc.Span{Start: key}); err != nil {
 		return wire.Report{}, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)

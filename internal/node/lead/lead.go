@@ -10,6 +10,7 @@ import (
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/storage/store"
+	"github.com/rangekit/rangekit/rangedesc"
 )
 
 // Work is called once for each tenure. ctx ends with that.
@@ -25,18 +26,21 @@ type Runner struct {
 	tasks   base.Tasks
 
 	mu   sync.Mutex
-	runs map[*store.Range]*run // The replicas that have a goroutine.
+	runs map[rangedesc.RangeID]*run // The ranges that have a goroutine.
 }
 
-// run is the calls for one replica, which come one at a time. Runner.mu guards it.
+// run is the calls for one range, which come one at a time. Runner.mu guards it.
 type run struct {
-	next *store.Tenure      // The one that is yet to have its call, or nil.
-	end  context.CancelFunc // Ends the latest call.
+	// latest is the newest tenure. A range may move between the node's stores, and the old
+	// one may say that its tenure has ended only after the new one's has begun.
+	latest *store.Tenure
+	next   *store.Tenure      // The one that is yet to have its call, or nil.
+	end    context.CancelFunc // Ends the latest call.
 }
 
 // New returns a runner that calls work from Start on. With nil it does nothing.
 func New(work Work, log *slog.Logger) *Runner {
-	x := &Runner{work: work, log: log, started: make(chan struct{}), runs: map[*store.Range]*run{}}
+	x := &Runner{work: work, log: log, started: make(chan struct{}), runs: map[rangedesc.RangeID]*run{}}
 	x.ctx, x.stop = context.WithCancel(context.Background())
 	return x
 }
@@ -50,30 +54,36 @@ func (x *Runner) Stop() { x.stop() }
 // Wait follows Stop, and returns once the calls have.
 func (x *Runner) Wait() { x.tasks.Close() }
 
-// Changed says that a replica has another tenure, or none. It does not block.
-func (x *Runner) Changed(r *store.Range, now *store.Tenure) {
+// Changed says that a replica's tenure is now another. Either may be nil. It does not block.
+func (x *Runner) Changed(id rangedesc.RangeID, was, now *store.Tenure) {
 	if x.work == nil {
 		return
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if current := x.runs[r]; current != nil {
-		current.next = now
+	switch current := x.runs[id]; {
+	case current == nil:
+		if now != nil && x.tasks.Go(func() { x.serve(id) }) {
+			x.runs[id] = &run{latest: now, next: now, end: func() {}}
+		}
+	case now != nil && now.Term >= current.latest.Term:
+		current.latest, current.next = now, now
 		current.end()
-	} else if now != nil && x.tasks.Go(func() { x.serve(r) }) {
-		x.runs[r] = &run{next: now, end: func() {}}
+	case was == current.latest:
+		current.next = nil
+		current.end()
 	}
 }
 
-// serve makes the calls for a replica, until none is due.
-func (x *Runner) serve(r *store.Range) {
+// serve makes the calls for a range, until none is due.
+func (x *Runner) serve(id rangedesc.RangeID) {
 	select {
 	case <-x.started:
 	case <-x.ctx.Done():
 	}
 	for {
 		ctx, end := context.WithCancel(x.ctx)
-		tenure := x.begin(r, end)
+		tenure := x.begin(id, end)
 		if tenure == nil {
 			end()
 			return
@@ -84,16 +94,16 @@ func (x *Runner) serve(r *store.Range) {
 }
 
 // begin takes the tenure that is due. If there is none, the run is over.
-func (x *Runner) begin(r *store.Range, end context.CancelFunc) *store.Tenure {
+func (x *Runner) begin(id rangedesc.RangeID, end context.CancelFunc) *store.Tenure {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	current := x.runs[r]
+	current := x.runs[id]
 	tenure := current.next
 	if tenure == nil || x.ctx.Err() != nil {
-		delete(x.runs, r)
+		delete(x.runs, id)
 		return nil
 	}
-	*current = run{end: end}
+	current.next, current.end = nil, end
 	return tenure
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/rangekit/rangekit/internal/storage/store"
 )
 
-func TestCallsForOneReplicaComeOneAtATime(t *testing.T) {
+func TestCallsForOneRangeComeOneAtATime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var mu sync.Mutex
 		var seen string
@@ -30,9 +30,8 @@ func TestCallsForOneReplicaComeOneAtATime(t *testing.T) {
 			time.Sleep(time.Second)
 			note("-", tenure)
 		}, slog.New(slog.DiscardHandler))
-		r := new(store.Range)
 		change := func(term uint64, pause time.Duration) {
-			x.Changed(r, &store.Tenure{Term: term})
+			x.Changed(1, nil, &store.Tenure{Term: term})
 			time.Sleep(pause)
 		}
 		change(1, time.Minute) // It is over before Start.
@@ -41,11 +40,14 @@ func TestCallsForOneReplicaComeOneAtATime(t *testing.T) {
 		synctest.Wait()
 		change(3, time.Millisecond) // It is over before the last call has returned.
 		change(4, time.Minute)
+		x.Changed(1, &store.Tenure{Term: 3}, nil) // A store that the range has left is late to say so.
+		change(3, time.Minute)
+		note("!", store.Tenure{})
 		change(5, time.Minute)
 		change(6, time.Minute)
 		x.Stop()
 		x.Wait()
-		if want := "+2 -2 +4 -4 +5 +6 -6 "; seen != want || len(x.runs) > 0 {
+		if want := "+2 -2 +4 !0 -4 +5 +6 -6 "; seen != want || len(x.runs) > 0 {
 			t.Errorf("got %q, want %q; %d runs are left", seen, want, len(x.runs))
 		}
 	})

@@ -71,6 +71,7 @@ type Disk struct {
 	usage       atomic.Pointer[vfs.DiskUsage] // Nil until MeasureSpace has succeeded.
 	options     *pebble.Options
 	ingestBytes int
+	closeBegun  atomic.Bool
 	noRowTables bool
 	lock        *pebble.Lock
 	files       []vfs.File
@@ -215,7 +216,11 @@ func (d *Disk) Close() (err error) {
 	return err
 }
 
+// Closing reports whether Close has begun.
+func (d *Disk) Closing() bool { return d.closeBegun.Load() }
+
 func (d *Disk) close() error {
+	d.closeBegun.Store(true)
 	var err error
 	d.reclaimer.close()
 	d.iters.expire()

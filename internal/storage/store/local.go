@@ -34,18 +34,15 @@ func (r *Range) awaitLocal(ctx context.Context, n need) error {
 	}
 }
 
-// admitLocalReads takes the local reads that are queued.
+// admitLocalReads takes the local reads that are queued, and refuses those that too many wait ahead of.
 func (m *member) admitLocalReads() {
 	for _, b := range m.handle.localReads.take() {
-		if b.index > m.unflushed.applied && m.localReads.full() {
-			b.finish(m.handle.refusal())
-			continue
-		}
 		b.read.Index = cmp.Or(b.index, m.unflushed.applied)
 		m.localReads.add(b)
 	}
 	if !m.localReads.empty() {
 		m.settleReads()
+		m.localReads.trim(m.handle.refusal)
 	}
 }
 

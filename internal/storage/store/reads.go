@@ -127,6 +127,15 @@ func (r *reads) settle(c confirmer, applied, visible uint64, lost func() error) 
 	})
 }
 
+// trim fails the batches past maxConfirming.
+func (r *reads) trim(refusal func() error) {
+	kept := min(len(r.batches), maxConfirming)
+	for _, b := range r.batches[kept:] {
+		b.finish(refusal())
+	}
+	r.batches = slices.Delete(r.batches, kept, len(r.batches))
+}
+
 func (r *reads) fail(err error) {
 	for _, b := range r.batches {
 		b.finish(err)
