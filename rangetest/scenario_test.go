@@ -103,9 +103,12 @@ func (s *story) options(path string) rangetest.Options {
 	rest, _, _ = strings.Cut(rest, "\n")
 	l := s.parse(path, "cluster"+rest)
 	o := rangetest.Options{
-		Machine: kv.Machine{}, Manual: !l.flag("auto"), Large: l.flag("large"), Events: s.events.callbacks(), Lead: s.features.lead,
+		Machine: kv.Machine{}, Manual: !l.flag("auto"), Large: l.flag("large"), Events: s.events.callbacks(),
 		Nodes: l.number("nodes", 3), StoresPerNode: l.number("stores-per-node", 1),
 		Localities: l.list("localities"), Voters: l.stores("voters"), SnapshotRate: int64(l.number("snapshot-rate", 0)),
+	}
+	if l.flag("lead") {
+		o.Lead = s.features.lead
 	}
 	if l.flag("ledger") {
 		o.Machine = ledger{}

@@ -52,7 +52,7 @@ func withStore(t *testing.T, test func(*testing.T, *store.Store)) {
 		}
 		disktest.Check(t, d.Write(b, true))
 		s, err := store.Open(store.Config{
-			Disk: d, Ident: wire.Ident{Node: 1, Store: 1}, Machine: machine{}, Peers: world{}, Liveness: world{}, Watcher: world{},
+			Disk: d, Ident: wire.Ident{Node: 1, Store: 1}, Machine: machine{}, Peers: world{}, Liveness: world{}, Watcher: world{}, Observer: world{},
 			Logger: slog.New(slog.DiscardHandler),
 			Events: base.Events{Halt: func(e base.HaltEvent) {
 				if text := e.Err.Error(); !strings.Contains(text, "of unknown") && !strings.Contains(text, "upgrade this node") && !strings.Contains(text, "the frozen right side") {
@@ -203,3 +203,10 @@ func TestMalformedRaftMessagesAreDropped(t *testing.T) {
 		})
 	}
 }
+
+func (world) TenureChanged(_ *store.Range, _, _ *store.Tenure) {}
+
+// WantsWrites is true, so that the keys of whatever is applied are collected too.
+func (world) WantsWrites() bool { return true }
+
+func (world) Wrote([]rangedesc.Span) {}
