@@ -100,9 +100,16 @@ func (d *Driver) abdicateIfAiling() {
 // heirs returns the voters that could take over at once.
 func (d *Driver) heirs() (heirs []rangedesc.ReplicaID) {
 	d.followers(func(p *peer, progress tracker.Progress) {
-		if p.Type.VotesAfter() && !p.lagging() && d.judge(p.Replica, d.describe(p, progress)) == replica.CaughtUp {
+		if p.Type.VotesAfter() && !p.lagging() && d.couldWin(p.Replica) && d.judge(p.Replica, d.describe(p, progress)) == replica.CaughtUp {
 			heirs = append(heirs, p.ReplicaID)
 		}
 	})
 	return heirs
+}
+
+// couldWin reports whether a replica reaches a quorum, by its own word. An invitation deposes
+// the leader either way, so one that cannot win would leave the range with none.
+func (d *Driver) couldWin(r rangedesc.Replica) bool {
+	s, _ := d.env.Store(r.StoreID)
+	return d.state.Desc.HasQuorum(func(voter rangedesc.Replica) bool { return !slices.Contains(s.Misses, voter.NodeID) })
 }

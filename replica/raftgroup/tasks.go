@@ -7,8 +7,12 @@ import (
 
 	"go.etcd.io/raft/v3/raftpb"
 
+	"github.com/cockroachdb/errors"
+
+	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
+	"github.com/rangekit/rangekit/retry"
 )
 
 // tasks is the part of a driver that other goroutines use: it is the replica's
@@ -119,12 +123,26 @@ func (t *tasks) Progress(ctx context.Context, ping bool) (replica.Progress, erro
 	return all, err
 }
 
-// HandOver implements replica.Group.
+// HandOver implements replica.Group. Word of a link that has come back takes a moment, so it
+// waits for an heir that could not win.
 func (t *tasks) HandOver(ctx context.Context, to rangedesc.Replica) error {
-	return t.asLeader(ctx, func(d *Driver) bool {
-		d.startHandOver(to.ReplicaID)
-		return true
-	})
+	for range (retry.Options{MaxBackoff: 2 * Tick}).Attempts(ctx) {
+		started := false
+		err := t.asLeader(ctx, func(d *Driver) bool {
+			started = d.couldWin(to)
+			if started {
+				d.startHandOver(to.ReplicaID)
+			}
+			return true
+		})
+		if err != nil || started {
+			return err
+		}
+	}
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return ctx.Err()
+	}
+	return errs.Classify(replica.ErrUnsafeChange, errs.Errorf("%w: %v cannot reach a quorum of the range", ctx.Err(), to.StoreID))
 }
 
 // Store implements replica.Group.
