@@ -86,8 +86,8 @@ func (x *torture) audit() {
 		switch {
 		case owed[i] && !served[i]:
 			x.t.Errorf("%s has a sound, connected quorum and does not serve: %+v", tortureKey(i), key.status)
-		case owed[i] && key.out && !key.electing:
-			x.t.Errorf("Status invents an outage of %s: %+v", tortureKey(i), key.status)
+		case owed[i] && key.out && !key.struck:
+			x.t.Errorf("Status invents an outage of %s: %v, stuck %v, behind %v", tortureKey(i), key.status, key.status.Stuck, key.status.Behind)
 		case !served[i] && !key.shows() && !after[i].shows() && !x.clientCutOff:
 			x.t.Errorf("Status hides an outage of %s: %+v", tortureKey(i), key.status)
 		}
@@ -111,9 +111,9 @@ func (x *torture) probe(key string) bool {
 type verdict struct {
 	out    bool
 	status rangekit.RangeStatus
-	// electing says that a replica or a store had just halted. A bad disk strikes whenever it is next read,
-	// and if that is on a leader, the range is truly out until it has elected another.
-	electing bool
+	// struck says that a fault had only just met the range. A bad disk strikes when it is next read, and a
+	// stalled machine when it is next called. On a leader that is a true outage, until another takes over.
+	struck bool
 }
 
 // shows is also true of a range that waits for its side of a merge to end.
@@ -128,7 +128,7 @@ func (x *torture) verdicts() (all [tortureKeys]verdict) {
 		all[i].out = true
 		for _, r := range status.Ranges {
 			if r.Desc.Span.Contains([]byte(tortureKey(i))) {
-				all[i] = verdict{out: r.Unavailable, status: r, electing: x.justHalted(r.Desc.RangeID)}
+				all[i] = verdict{out: r.Unavailable, status: r, struck: x.justHalted(r.Desc.RangeID) || x.ledByStalled(r)}
 			}
 		}
 	}
@@ -139,6 +139,11 @@ func (x *torture) noteHalt(e rangekit.HaltEvent) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.halts[e.Range] = time.Now()
+}
+
+func (x *torture) ledByStalled(r rangekit.RangeStatus) bool {
+	_, stuck := r.Stuck[r.Leader]
+	return stuck && x.ills.unsound[r.Leader]
 }
 
 func (x *torture) justHalted(id rangedesc.RangeID) bool {
