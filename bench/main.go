@@ -80,7 +80,7 @@ func command() error {
 }
 
 func parse(flags *flag.FlagSet, args []string) (p plan, err error) {
-	pattern := flags.String("run", "", "run the workloads that match this `regexp`; it must name a group (long, wide or etcd) to match those in it")
+	pattern := flags.String("run", "", "run the workloads that match this `regexp`; it must name a group (long, wide, etcd or features) to match those in it")
 	only := flags.String("side", "", "run one side: rangekit, dragonboat or etcd")
 	procs := flags.String("procs", fmt.Sprintf("%d,8", runtime.GOMAXPROCS(0)), "the `list` of GOMAXPROCS to try")
 	flags.IntVar(&p.rounds, "rounds", 3, "runs to take the median of")

@@ -71,6 +71,7 @@ func (r *Router) Operate(ctx context.Context, kind wire.Kind, key []byte, args w
 	defer cancel()
 	req := &wire.Request{Kind: kind, Span: rangedesc.Span{Start: key}, Admin: &args}
 	retries := retry.Options{
+		MaxAttempts:    32, // The cluster's own splits and merges may get in first several times running.
 		AttemptTimeout: o.ChangeTimeout,
 		Retryable:      func(err error) bool { return mayRetry(runOperation, req, err) },
 	}
