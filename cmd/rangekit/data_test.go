@@ -26,6 +26,7 @@ func TestVerbsOnManyKeys(t *testing.T) {
 	sh.fails("delete", "give either")
 	sh.fails("delete a --prefix b", "give either")
 	sh.fails("delete --from z --to=", "--to is empty")
+	sh.fails("delete --encoding hex --from 7a --to 0x", "--to is empty")
 	sh.fails("delete --encoding hex --prefix 0x", "give --all")
 	sh.ok("watch --prefix c --timeout 1s", "^put\tc\tyes\n$")
 	sh.fails("get a --read-from far", "leader, nearest and stale")

@@ -91,9 +91,11 @@ and not across ranges.`,
   rangekit delete --prefix fruit/`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			spanned := false
+			keysIn := encoding(cmd.Flag("encoding").Value.String())
 			for _, name := range []string{"prefix", "from", "to"} {
 				flag := cmd.Flag(name)
-				if flag.Changed && flag.Value.String() == "" { // As from a variable that was not set.
+				bound, err := keysIn.decode(flag.Value.String())   // readSpan reports the error.
+				if flag.Changed && err == nil && len(bound) == 0 { // As from a variable that was not set.
 					return errorf("--%s is empty, which would delete more: leave it out if that is meant, or for every key give --all", name)
 				}
 				spanned = spanned || flag.Changed
