@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/cockroachdb/errors"
 	"github.com/spf13/cobra"
@@ -46,7 +45,7 @@ func writeWhole(name string, write func(io.Writer) error) error {
 		return replace(name, write)
 	case err != nil:
 		return err
-	case info.Mode().IsRegular() && !strings.HasPrefix(name, "/dev/"): // That has names for open files.
+	case info.Mode().IsRegular() && !namesOpenFile(name):
 		target, err := filepath.EvalSymlinks(name)
 		if err != nil {
 			return err
@@ -58,6 +57,13 @@ func writeWhole(name string, write func(io.Writer) error) error {
 		return err
 	}
 	return join(write(f), f.Close())
+}
+
+// namesOpenFile reports whether name stands for a descriptor, as /dev/stdout does. The file behind it
+// is the shell's, and is not to be replaced. Other directories under /dev hold ordinary files.
+func namesOpenFile(name string) bool {
+	dir := filepath.Dir(name)
+	return dir == "/dev" || dir == "/dev/fd"
 }
 
 // replace writes a file beside name, and renames it once it is durable.
