@@ -25,7 +25,7 @@ import (
 // MaxWatches is how many a client may have open.
 const MaxWatches = 100_000
 
-// Client is for any goroutine. Its own end with the router.
+// Client is safe for concurrent use. Its goroutines stop when the router closes.
 type Client struct {
 	router *route.Router
 	id     uint64
