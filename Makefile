@@ -1,5 +1,5 @@
 LAST_RELEASE := b794ca9
-LINT_VERSION := v2.15.0
+LINT_VERSION := v2.16.0
 LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)/golangci-lint
 
 sources = $(sort $(patsubst ./%,%,$(shell find . -name '$(1)' -not -path '*/testdata/*' -not -path './.*')))

@@ -72,7 +72,7 @@ func openRangekitProcesses(hosts int) (*rangekitProcesses, error) {
 	if err := rangekit.Init(hostDir(0)); err != nil {
 		return nil, err
 	}
-	c := &rangekitProcesses{rangekitCluster: rangekitCluster{dials: true}}
+	c := &rangekitProcesses{dials: true}
 	var addresses []string
 	for host := range hosts {
 		address, err := c.startNode(nodeJob{host, addresses})

@@ -113,7 +113,7 @@ func tryFault(t *testing.T, to rangedesc.Placement, step string, fault func(*tri
 	defer tr.Close()
 	defer tr.cancel()
 	var struck bool
-	o := learner.Options{Op: replica.Op{OnStep: func(_ context.Context, now string) {
+	o := learner.Options{OnStep: func(_ context.Context, now string) {
 		if sending := tr.Sending(); now == learner.StepRemove && len(sending) > 0 {
 			t.Errorf("learners are being removed with snapshots in flight to %v", sending)
 		}
@@ -121,7 +121,7 @@ func tryFault(t *testing.T, to rangedesc.Placement, step string, fault func(*tri
 			struck = true
 			fault(tr)
 		}
-	}}}.WithDefaults()
+	}}.WithDefaults()
 	before, _ := tr.Now()
 	start := time.Now()
 	_, err := learner.Change(ctx, tr.Replica(1), before, before.ChangesTo(to), o)
@@ -178,11 +178,11 @@ func TestErrorsSayWhatHappened(t *testing.T) {
 
 		full, broken := errors.New("the disk is full"), errors.New("the log is broken")
 		tr.Fail(grouptest.Snapshot(4), full)
-		_, err := learner.Change(ctx, tr.Replica(1), before, add, learner.Options{Op: replica.Op{OnStep: func(_ context.Context, step string) {
+		_, err := learner.Change(ctx, tr.Replica(1), before, add, learner.Options{OnStep: func(_ context.Context, step string) {
 			if step == learner.StepRemove {
 				tr.Fail(grouptest.Proposals, broken)
 			}
-		}}})
+		}})
 		if text := fmt.Sprint(err); !strings.Contains(text, full.Error()) || !strings.Contains(text, broken.Error()) {
 			t.Errorf("the error should give the cause and the rollback's failure: %v", err)
 		}

@@ -43,8 +43,7 @@ func TestStories(t *testing.T) {
 			defer s.end()
 			datadriven.RunTest(t, path, func(t *testing.T, d *datadriven.TestData) string {
 				s.run(args{t, d})
-				time.Sleep(300 * time.Millisecond)
-				synctest.Wait()
+				synctest.Sleep(300 * time.Millisecond)
 				return s.news()
 			})
 		})

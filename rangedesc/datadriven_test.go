@@ -172,7 +172,7 @@ func (p parser) replica(text string) rangedesc.Replica {
 
 func (p parser) descriptor(text string) rangedesc.Descriptor {
 	d := rangedesc.Descriptor{RangeID: 1, Generation: 1, NextReplicaID: 200}
-	for _, field := range strings.Fields(text) {
+	for field := range strings.FieldsSeq(text) {
 		switch key, value, _ := strings.Cut(field, "="); key {
 		case "id":
 			d.RangeID = rangedesc.RangeID(p.number(value))
@@ -194,7 +194,7 @@ func (p parser) changes(text string) (changes []rangedesc.Change) {
 		"+voter": rangedesc.AddVoter, "-voter": rangedesc.RemoveVoter, "?voter": 9,
 		"+non-voter": rangedesc.AddNonVoter, "-non-voter": rangedesc.RemoveNonVoter,
 	}
-	for _, field := range strings.Fields(text) {
+	for field := range strings.FieldsSeq(text) {
 		r := p.replica(field[1:])
 		changes = append(changes, rangedesc.Change{Type: kinds[field[:1]+r.Type.String()], StoreID: r.StoreID})
 	}
@@ -202,7 +202,7 @@ func (p parser) changes(text string) (changes []rangedesc.Change) {
 }
 
 func (p parser) cuts(text string) (keys [][]byte, ids []rangedesc.RangeID) {
-	for _, field := range strings.Fields(text) {
+	for field := range strings.FieldsSeq(text) {
 		key, id, paired := strings.Cut(field, "=")
 		if keys = append(keys, []byte(key)); paired {
 			ids = append(ids, rangedesc.RangeID(p.number(id)))

@@ -221,7 +221,7 @@ func (x *outage) writeAll(tag string) {
 	for _, key := range outageKeys {
 		writers.Go(func() {
 			for _, id := range []string{tag, ""} {
-				w := outageWrite{Request: rangekit.Request{Span: rangedesc.Point([]byte(key)), Payload: fmt.Appendf(nil, "<%s/%s>", tag, id), ID: []byte(id)}}
+				w := outageWrite{Span: rangedesc.Point([]byte(key)), Payload: fmt.Appendf(nil, "<%s/%s>", tag, id), ID: []byte(id)}
 				result, err := x.c.Client().Write(context.Background(), w.Request)
 				w.result, w.err = string(result), err
 				x.mu.Lock()
@@ -280,8 +280,7 @@ func (x *outage) strike(cut powerCut, op powerCase, downFor time.Duration) (met 
 
 // restart starts whichever nodes are down, after a while.
 func (x *outage) restart(after time.Duration) {
-	time.Sleep(after)
-	synctest.Wait()
+	synctest.Sleep(after)
 	for _, s := range x.c.Stores() {
 		x.c.Start(s)
 	}

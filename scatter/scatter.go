@@ -192,7 +192,7 @@ type journey struct {
 
 // settle is the loop for one range.
 func (l *loop) settle(ctx context.Context, r Range) RangeResult {
-	j := &journey{loop: l, now: r, RangeResult: RangeResult{Before: r.Desc, Skipped: l.skips(r)}}
+	j := &journey{loop: l, now: r, Before: r.Desc, Skipped: l.skips(r)}
 	if !j.Skipped {
 		j.Err = retry.Do(ctx, retry.Options{
 			MaxAttempts:    l.MaxAttempts,
@@ -207,7 +207,7 @@ func (l *loop) settle(ctx context.Context, r Range) RangeResult {
 // limits returns the options of a change that makes so many copies of so many bytes.
 func (j *journey) limits(bytes int64, copies int) learner.Options {
 	return learner.Options{
-		Op: replica.Op{Reason: "scatter"}, ChangeTimeout: j.ChangeTimeout, RollbackTimeout: j.RollbackTimeout,
+		Reason: "scatter", ChangeTimeout: j.ChangeTimeout, RollbackTimeout: j.RollbackTimeout,
 		Bytes: bytes, Copies: copies, SnapshotRate: j.SnapshotRate,
 	}
 }

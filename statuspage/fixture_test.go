@@ -67,7 +67,7 @@ func newFake(n int) *fake {
 		if i < n-1 {
 			d.Span.End = fmt.Appendf(nil, "k%05d", i+1)
 		}
-		f.status.Ranges = append(f.status.Ranges, rangekit.RangeStatus{RangeInfo: rangekit.RangeInfo{Desc: d, Leader: 1}})
+		f.status.Ranges = append(f.status.Ranges, rangekit.RangeStatus{Desc: d, Leader: 1})
 	}
 	return f
 }

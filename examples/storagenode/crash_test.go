@@ -200,7 +200,7 @@ func (w *world) change(evict bool, onStep func(leader rangedesc.StoreID, step st
 	for slices.Contains(before.Placement(0).Voters, to.Voters[out]) {
 		to.Voters[out] = rangedesc.StoreID(1 + w.random.IntN(stores))
 	}
-	o := learner.Options{Op: replica.Op{OnStep: func(_ context.Context, step string) { onStep(leader, step) }}}
+	o := learner.Options{OnStep: func(_ context.Context, step string) { onStep(leader, step) }}
 	_, err := learner.Change(w.t.Context(), w.r.Replica(leader), before, before.ChangesTo(to), o)
 	mend()
 	after, _ := w.rest()

@@ -54,8 +54,7 @@ func inMesh(t *testing.T, nodes int, test func(*testing.T, *mesh)) {
 }
 
 func pass(d time.Duration) {
-	time.Sleep(d)
-	synctest.Wait()
+	synctest.Sleep(d)
 }
 
 // start runs a node that knows of one other.

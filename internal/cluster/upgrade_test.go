@@ -10,8 +10,8 @@ import (
 func TestWhichUpgradeTheLeaderTakes(t *testing.T) {
 	asked := wire.Upgrade{Protocol: 2, Machine: "m", Stores: 2}
 	stores := []Store{
-		{Member: wire.Member{Store: 1}, Host: wire.NodeInfo{Protocol: 2}},
-		{Member: wire.Member{Store: 2}}, // Of protocol 1.
+		{Store: 1, Host: wire.NodeInfo{Protocol: 2}},
+		{Store: 2}, // Of protocol 1.
 	}
 	for name, c := range map[string]struct {
 		own     *wire.Upgrade

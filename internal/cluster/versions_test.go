@@ -21,7 +21,7 @@ func TestWhomAnUpgradeWaitsFor(t *testing.T) {
 		"an old node that is down":   {Store{DownSince: now}, true},
 		"an old node's failed store": {Store{Host: wire.NodeInfo{Live: true}, DownSince: now.Add(-time.Hour)}, true},
 		"a dead node":                {Store{DownSince: now.Add(-time.Hour)}, false},
-		"a retired node":             {Store{Member: wire.Member{Draining: true}, DownSince: now}, false},
+		"a retired node":             {Store{Draining: true, DownSince: now}, false},
 	} {
 		if got := Upgrade(wire.Record{}, []Store{upgraded, c.other}, "m", now); (got == nil) != c.waits {
 			t.Errorf("beside %s, got %+v", name, got)

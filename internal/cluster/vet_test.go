@@ -100,7 +100,7 @@ func TestUpgradeWaitsForAnUpgradedNodeThatIsDown(t *testing.T) {
 }
 
 func TestStoreThatARecoveryGaveUpHasNoMachineVersion(t *testing.T) {
-	stores := []Store{{Live: true, Host: wire.NodeInfo{MachineVersion: 2}}, {Member: wire.Member{Barred: true}}}
+	stores := []Store{{Live: true, Host: wire.NodeInfo{MachineVersion: 2}}, {Barred: true}}
 	if got := MachineVersion(stores); got != 2 {
 		t.Errorf("got %d", got)
 	}

@@ -11,7 +11,6 @@ import (
 	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/learner"
 	"github.com/rangekit/rangekit/rangedesc"
-	"github.com/rangekit/rangekit/replica"
 )
 
 // handOverTimeout bounds a closing node's hand-overs, all together.
@@ -106,7 +105,7 @@ func (n *Node) handOverOnce(ctx context.Context, round int) (found bool) {
 			if successors := n.successors(r); len(successors) > 0 {
 				found = true
 				g.Go(func() error {
-					o := learner.Options{Op: replica.Op{Reason: "close"}}
+					o := learner.Options{Reason: "close"}
 					return learner.TransferLeader(ctx, r.Replica, successors[(int(r.ID())+round)%len(successors)], o)
 				})
 			}

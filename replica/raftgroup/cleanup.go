@@ -88,7 +88,7 @@ func (t *tasks) endCleanUp(err error) (done bool) {
 // finishChange is the default clean-up. It does not queue, since whoever owns the
 // range clears it first anyway.
 func (t *tasks) finishChange(ctx context.Context) error {
-	err := learner.CleanUp(ctx, t.replica(), learner.Options{Op: replica.Op{Yield: true}})
+	err := learner.CleanUp(ctx, t.replica(), learner.Options{Yield: true})
 	if errors.Is(err, replica.ErrBusy) {
 		return nil
 	}

@@ -69,7 +69,7 @@ func (f *fixture) Post(work func()) { work() }
 func (f *fixture) Go(func())        {}
 
 func (f *fixture) Store(id rangedesc.StoreID) (Store, bool) {
-	return Store{Store: replica.Store{Live: !slices.Contains(f.down, id)}, Incarnation: f.restarts + 1}, true
+	return Store{Live: !slices.Contains(f.down, id), Incarnation: f.restarts + 1}, true
 }
 
 func (f *fixture) SendSnapshot(context.Context, *Transfer) (uint64, error) {

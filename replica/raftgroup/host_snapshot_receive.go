@@ -88,7 +88,7 @@ func (h *Host) readHeader(stream io.Reader) (*record.Snapshot, error) {
 
 func snapshotOf(s *record.Snapshot) *Snapshot {
 	return &Snapshot{
-		Header:  Header{Range: s.Data.State.Desc.RangeID, From: s.From, To: s.To, Term: s.Term},
+		Range: s.Data.State.Desc.RangeID, From: s.From, To: s.To, Term: s.Term,
 		Applied: checkpointOf(s.Data),
 	}
 }

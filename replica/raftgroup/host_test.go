@@ -265,9 +265,8 @@ func TestOneRangesStorageDoesNotStopAnother(t *testing.T) {
 					}
 					var halted error
 					moved := inBackground(func() error {
-						_, err := learner.Relocate(t.Context(), c.r.Replica(1), nil, votersOn(1, 2, 4), learner.Options{Op: replica.Op{
-							OnStep: func(context.Context, string) { halted = errors.Join(halted, c.Host(store).Trouble()[1]) },
-						}})
+						_, err := learner.Relocate(t.Context(), c.r.Replica(1), nil, votersOn(1, 2, 4), learner.Options{
+							OnStep: func(context.Context, string) { halted = errors.Join(halted, c.Host(store).Trouble()[1]) }})
 						return err
 					})
 					time.Sleep(5 * time.Second)

@@ -11,7 +11,6 @@ import (
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/learner"
 	"github.com/rangekit/rangekit/rangedesc"
-	"github.com/rangekit/rangekit/replica"
 	"github.com/rangekit/rangekit/scatter"
 )
 
@@ -105,7 +104,7 @@ func (m *importer) flush() error {
 // startRange splits at key, and moves the new range while it is empty. If either fails the import
 // goes on: the data is as safe where it is, and upkeep will split and move it at more cost.
 func (m *importer) startRange(key []byte) {
-	split := learner.Options{Op: replica.Op{Reason: "import"}, ChangeTimeout: placeTimeout}
+	split := learner.Options{Reason: "import", ChangeTimeout: placeTimeout}
 	if _, err := m.router.Operate(m.sender.ctx, wire.KindSplit, key, wire.Admin{Keys: [][]byte{key}}, split); err != nil {
 		return
 	}

@@ -139,7 +139,7 @@ func (c *Cluster) group(field func(*store) *extent, same func(a, b *store) bool)
 func (c *Cluster) storeOf(r rangedesc.Replica) *store {
 	s := c.byID[r.StoreID]
 	if s == nil {
-		s = &store{Store: Store{ID: r.StoreID, Node: r.NodeID}, pos: -1}
+		s = &store{ID: r.StoreID, Node: r.NodeID, pos: -1}
 		c.byID[s.ID] = s
 	}
 	return s

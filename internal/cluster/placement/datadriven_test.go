@@ -86,7 +86,7 @@ func (w *world) runJoin(d *datadriven.TestData) string {
 	var b strings.Builder
 	for line := range strings.Lines(d.Input) {
 		nodes, stores, locality, first := 1, 1, "", len(w.stores)+1
-		for _, field := range strings.Fields(line) {
+		for field := range strings.FieldsSeq(line) {
 			_, notCount := fmt.Sscanf(field, "%dx", &nodes)
 			if _, notStores := fmt.Sscanf(field, "stores=%d", &stores); notCount != nil && notStores != nil {
 				locality = field

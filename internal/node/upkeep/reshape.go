@@ -13,7 +13,6 @@ import (
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/learner"
 	"github.com/rangekit/rangekit/rangedesc"
-	"github.com/rangekit/rangekit/replica"
 	"github.com/rangekit/rangekit/retry"
 )
 
@@ -61,7 +60,7 @@ func (p *planner) reshape(r *store.Range, cuts [][]byte) *task {
 
 func (p *planner) operate(ctx context.Context, r *store.Range, kind wire.Kind, args wire.Admin, reason string, size int64) error {
 	args.Range = r.ID()
-	o := learner.Options{Op: replica.Op{Reason: reason, Yield: true}, Bytes: size}
+	o := learner.Options{Reason: reason, Yield: true, Bytes: size}
 	if kind == wire.KindMerge {
 		o.Copies = len(r.Status().Desc.Replicas)
 	}

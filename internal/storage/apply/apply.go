@@ -200,7 +200,7 @@ func (a *Applier) runMachine(w *writer, cmd *wire.Command) (Result, error) {
 	if w.failed != nil {
 		return Result{}, &StorageError{w.failed}
 	}
-	*w = writer{reach: reach{failed: errReturned, refused: w.refused}, written: w.written}
+	*w = writer{failed: errReturned, refused: w.refused, written: w.written}
 	if stderrors.Is(err, base.ErrHalt) { // The library's errors.Is would also match a look-alike, by type and text.
 		return Result{}, err
 	}

@@ -29,7 +29,7 @@ type View struct {
 // NewView takes a view of span. The caller must Close it. If the span is one key, the view
 // has the writes that r has yet to flush. r may be nil, and in use by another goroutine.
 func NewView(d *disk.Disk, r *Range, span rangedesc.Span) (*View, error) {
-	v := &View{reach: reach{span: span}}
+	v := &View{span: span}
 	known := false
 	// The disk comes second, since a flush that ends in between moves the key there.
 	if r != nil && IsOneKey(span) {

@@ -121,7 +121,7 @@ func TestWastefulSpansAreJoinedUpToASize(t *testing.T) {
 	var run []*stratum
 	for i, deletions := range []float64{1, 1, 1, 0, 1} {
 		bounds := keys.Bounds{Start: []byte{'a' + byte(i)}, End: []byte{'b' + byte(i)}}
-		run = append(run, &stratum{Table: Table{Bounds: bounds}, size: spanBytes / 2, holds: amount{entries: 1}, deletions: deletions})
+		run = append(run, &stratum{Bounds: bounds, size: spanBytes / 2, holds: amount{entries: 1}, deletions: deletions})
 	}
 	if got := fmt.Sprintf("%s", wastefulSpans(run, idleShare)); got != "[{a c} {c d} {e f}]" {
 		t.Errorf("got %s", got)

@@ -13,7 +13,7 @@ import (
 func TestUrgentSnapshotsGoFirstAndOtherwiseInOrder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, granted, order := NewSlots(2), make(chan string, 8), ""
-		for _, name := range strings.Split("abcDeFg", "") { // A capital is urgent.
+		for name := range strings.SplitSeq("abcDeFg", "") { // A capital is urgent.
 			go func() {
 				if s.Acquire(t.Context(), name < "a") == nil {
 					granted <- name

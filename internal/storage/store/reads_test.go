@@ -34,7 +34,7 @@ func TestReadNeedsBothTheQuorumAndTheDisk(t *testing.T) {
 		var r reads
 		var batches []*readBatch
 		for _, index := range []uint64{5, 6} {
-			b := &readBatch{need: need{flushed: true}, read: raftgroup.Read{Index: index}, done: make(chan struct{})}
+			b := &readBatch{flushed: true, read: raftgroup.Read{Index: index}, done: make(chan struct{})}
 			r.add(b)
 			batches = append(batches, b)
 		}
@@ -49,7 +49,7 @@ func TestReadOfOneKeyNeedsNoFlush(t *testing.T) {
 	var r reads
 	var batches []*readBatch
 	for i, flushed := range []bool{true, false, false} {
-		b := &readBatch{need: need{flushed: flushed}, budget: budget.New(1), read: raftgroup.Read{Index: uint64(5 + i)}, done: make(chan struct{})}
+		b := &readBatch{flushed: flushed, budget: budget.New(1), read: raftgroup.Read{Index: uint64(5 + i)}, done: make(chan struct{})}
 		r.add(b)
 		batches = append(batches, b)
 	}

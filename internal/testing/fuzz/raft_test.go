@@ -65,8 +65,7 @@ func withStore(t *testing.T, test func(*testing.T, *store.Store)) {
 		defer s.Wait()
 		defer s.Stop()
 		test(t, s)
-		time.Sleep(300 * time.Millisecond)
-		synctest.Wait()
+		synctest.Sleep(300 * time.Millisecond)
 		checkReplicas(t, d)
 	})
 }
@@ -103,8 +102,7 @@ func takeRole(t *testing.T, s *store.Store, role uint8) {
 		deliver(s, appendAt(10, 5, 11, entries.corpus[:4]...))
 		return
 	}
-	time.Sleep(2 * time.Second)
-	synctest.Wait()
+	synctest.Sleep(2 * time.Second)
 	deliver(s, message(raftpb.MsgPreVoteResp, raftgroup.Message{}))
 	if r.Status().Term != term {
 		t.Fatalf("it is no candidate: %+v", r.Status())

@@ -8,7 +8,6 @@ import (
 
 	"github.com/rangekit/rangekit/learner"
 	"github.com/rangekit/rangekit/rangedesc"
-	"github.com/rangekit/rangekit/replica"
 	"github.com/rangekit/rangekit/replica/raftgroup"
 	"github.com/rangekit/rangekit/replica/raftgroup/grouptest"
 )
@@ -42,7 +41,7 @@ func TestElectionAfterUnseenLeave(t *testing.T) {
 		go func() {
 			// s3 stays as a non-voter, because a leader sends nothing to a replica on its way out.
 			to := rangedesc.Placement{Voters: []rangedesc.StoreID{1, 2, 4}, NonVoters: []rangedesc.StoreID{3}}
-			_, _ = learner.Relocate(t.Context(), r.Replica(1), nil, to, learner.Options{Op: replica.Op{OnStep: onStep}})
+			_, _ = learner.Relocate(t.Context(), r.Replica(1), nil, to, learner.Options{OnStep: onStep})
 			_, _ = r.Propose(t.Context(), []byte("only s3 gets this"))
 		}()
 		time.Sleep(time.Millisecond)

@@ -108,7 +108,7 @@ func (c *Cluster) cleanUp(ctx context.Context, r *replica.Replica) error {
 		changed := c.changed.Next()
 		err := c.pass(ctx, CleanUp)
 		if err == nil && r.Abandoned() {
-			err = learner.CleanUp(ctx, r, learner.Options{Op: replica.Op{Yield: true, OnStep: c.OnStep}})
+			err = learner.CleanUp(ctx, r, learner.Options{Yield: true, OnStep: c.OnStep})
 		}
 		if !r.Abandoned() {
 			return nil
