@@ -100,13 +100,6 @@ func (d *Directory) Misses() (nodes []rangedesc.NodeID) {
 	return nodes
 }
 
-// MissedBy implements store.Liveness.
-func (d *Directory) MissedBy(id rangedesc.NodeID) []rangedesc.NodeID {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	return d.nodes[id].Misses
-}
-
 // Relays returns the other live nodes that say that they reach a node, and can pass a request on.
 // A client also gets those that are not live, since it may have heard so from across a partition.
 func (d *Directory) Relays(to rangedesc.NodeID) (relays []wire.NodeInfo) {

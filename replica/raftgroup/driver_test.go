@@ -8,6 +8,7 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/replica"
 )
 
 // answer is a probe's answer from a replica in term own, to a leader in term asked.
@@ -253,5 +254,23 @@ func TestGroupStaysAwakeWithNoIncarnations(t *testing.T) {
 		if f.Tick(Load{}); f.Asleep() {
 			t.Fatal("it slept, and nothing would wake its followers if it died")
 		}
+	}
+}
+
+// A leader that takes a replica for dead goes to sleep without it, and says that nothing is committed
+// there. If the replica slept on that, and was then removed, nothing would ever drop it.
+func TestUninitialisedReplicaDoesNotSleep(t *testing.T) {
+	f := newFollower(t, voters(3))
+	leader, self := f.state.Desc.Replicas[1], f.self
+	empty := Checkpoint{State: replica.State{Desc: rangedesc.Descriptor{RangeID: 1}}}
+	f.Driver = NewDriver(DriverConfig{Env: f, Log: &sliceLog{}, Self: self, Applied: empty})
+	if _, err := f.Step(&Message{Range: 1, From: leader, To: self, Type: int32(raftpb.MsgHeartbeat), Term: 6, Sleep: 1}); err != nil {
+		t.Fatal(err)
+	}
+	for range 3 {
+		f.Tick(Load{})
+	}
+	if f.Asleep() {
+		t.Error("it sleeps")
 	}
 }

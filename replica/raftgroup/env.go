@@ -41,9 +41,6 @@ type Store struct {
 	// Incarnation changes each time that the store's node starts. An Env that gives
 	// one lets idle groups sleep, and must then call Driver.PeerChanged.
 	Incarnation uint64
-	// Misses is optional, and read-only. It has the nodes that the store's node says that it cannot
-	// reach. A leader does not hand over to a replica that misses a quorum.
-	Misses []rangedesc.NodeID
 }
 
 // Log is one replica's log and hard state, as a [Driver] uses it. Its methods are

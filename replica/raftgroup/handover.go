@@ -14,6 +14,9 @@ import (
 // write in doubt. The leader stops proposing. It invites the target once it has applied
 // its whole log, and the target has no backlog. The target applies what is committed before it
 // accepts, since Raft ignores the invitation while a conf change is unapplied.
+//
+// A target that accepts deposes the leader whether or not it wins. So one that is isolated from
+// a quorum declines, and a leader that has heard of its isolation does not ask.
 type handOver struct {
 	// On the leader:
 	to      rangedesc.ReplicaID // Zero if there is none.
@@ -52,7 +55,9 @@ func (d *Driver) advanceHandOver() bool {
 		d.tellCommit(d.peer(h.to)) // It may not know that it has become a voter.
 		d.node.TransferLeader(uint64(h.to))
 	case h.invitation != nil && d.applied.Index == d.hard.Commit:
-		d.step(h.invitation.toRaft())
+		if d.state.Desc.HasQuorum(d.live) {
+			d.step(h.invitation.toRaft())
+		}
 		h.invitation = nil
 	default:
 		return false
@@ -71,7 +76,7 @@ func (d *Driver) tickHandOver() {
 	h := &d.handOver
 	h.ticks++
 	expired := h.invited && h.ticks >= electionTicks || h.ticks >= 2*electionTicks
-	if d.HandingOver() && expired {
+	if d.HandingOver() && (expired || d.isolated(h.to)) {
 		d.abortHandOver()
 		return // So that writes have a tick in which to go on.
 	}
@@ -100,16 +105,15 @@ func (d *Driver) abdicateIfAiling() {
 // heirs returns the voters that could take over at once.
 func (d *Driver) heirs() (heirs []rangedesc.ReplicaID) {
 	d.followers(func(p *peer, progress tracker.Progress) {
-		if p.Type.VotesAfter() && !p.lagging() && d.couldWin(p.Replica) && d.judge(p.Replica, d.describe(p, progress)) == replica.CaughtUp {
+		if p.Type.VotesAfter() && !p.lagging() && !p.isolated && d.judge(p.Replica, d.describe(p, progress)) == replica.CaughtUp {
 			heirs = append(heirs, p.ReplicaID)
 		}
 	})
 	return heirs
 }
 
-// couldWin reports whether a replica reaches a quorum, by its own word. An invitation deposes
-// the leader either way, so one that cannot win would leave the range with none.
-func (d *Driver) couldWin(r rangedesc.Replica) bool {
-	s, _ := d.env.Store(r.StoreID)
-	return d.state.Desc.HasQuorum(func(voter rangedesc.Replica) bool { return !slices.Contains(s.Misses, voter.NodeID) })
+// isolated reports whether a follower last said that it reaches no quorum.
+func (d *Driver) isolated(id rangedesc.ReplicaID) bool {
+	p := d.peer(id)
+	return p != nil && p.isolated
 }

@@ -14,6 +14,7 @@ import (
 type condition struct {
 	unapplied backlog
 	stuck     bool          // As its owner said at the last tick.
+	isolated  bool          // The replicas that it finds live are no quorum, so it could not win an election.
 	entryTime time.Duration // How long recent entries took to apply. Zero if its owner does not say.
 }
 
@@ -39,6 +40,7 @@ func (d *Driver) addCondition(answer *Message) {
 	answer.Applied = d.applied.Index
 	answer.Lag = own.Lag
 	answer.Stuck = own.Stuck
+	answer.Isolated = d.own.isolated
 	answer.EntryTime = d.own.entryTime
 }
 

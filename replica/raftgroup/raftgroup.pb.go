@@ -72,6 +72,8 @@ type Message struct {
 	Stuck   bool
 	// It also has how long each of the last entries took its sender to apply, if that is known.
 	EntryTime time.Duration
+	// And it says if the replicas that its sender finds live are no quorum.
+	Isolated bool
 }
 
 func (m *EntryID) Marshal() (dAtA []byte, err error) {
@@ -225,6 +227,18 @@ func (m *Message) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if m.Isolated {
+		i--
+		if m.Isolated {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xc0
+	}
 	if m.EntryTime != 0 {
 		i = encodeVarintRaftgroup(dAtA, i, uint64(m.EntryTime))
 		i--
@@ -556,6 +570,9 @@ func (m *Message) Size() (n int) {
 	}
 	if m.EntryTime != 0 {
 		n += 2 + sovRaftgroup(uint64(m.EntryTime))
+	}
+	if m.Isolated {
+		n += 3
 	}
 	return n
 }
@@ -1484,6 +1501,26 @@ func (m *Message) Unmarshal(dAtA []byte) error {
 					break
 				}
 			}
+		case 24:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Isolated", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowRaftgroup
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Isolated = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := skipRaftgroup(dAtA[iNdEx:])

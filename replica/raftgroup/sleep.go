@@ -95,7 +95,7 @@ func (d *Driver) leaderStands() bool {
 // one. It then sleeps until a peer comes back, so that an outage does not add to its own cause.
 func (d *Driver) stranded() bool {
 	const mostTimeout = 4 * electionTicks // With its handicap. So whatever wakes it earns one election.
-	if d.sleep.idle <= mostTimeout || d.sleep.silent <= mostTimeout || d.replica == nil || d.Unapplied() > 0 {
+	if d.sleep.idle <= mostTimeout || d.sleep.silent <= mostTimeout || d.Unapplied() > 0 {
 		return false
 	}
 	self, _ := d.env.Store(d.self.StoreID)
@@ -110,17 +110,18 @@ func (d *Driver) PeerChanged(node rangedesc.NodeID) (work bool) {
 	}
 	defer d.haltOnPanic()
 	d.sleep.told = false
+	d.own.isolated = !d.state.Desc.HasQuorum(d.live)
 	d.doubtFollowersOn(node)
 	d.election.failures = min(d.election.failures, 1) // The next may well succeed.
-	switch desc := d.state.Desc; {
-	case d.leader == 0 && d.hard.Vote == uint64(d.self.ReplicaID) && desc.HasQuorum(d.live):
+	switch {
+	case d.leader == 0 && d.hard.Vote == uint64(d.self.ReplicaID) && !d.own.isolated:
 		// It probably led last, so after a restart it alone need not wait its turn.
 		d.election.hurry()
 	case !d.sleep.asleep:
 		return false
 	case d.isLeader():
 		returned := slices.ContainsFunc(d.peers, func(p peer) bool { return p.NodeID == node && d.live(p.Replica) })
-		if !returned && desc.HasQuorum(d.live) {
+		if !returned && !d.own.isolated {
 			return false
 		}
 	case d.leaderStands() || d.stranded():

@@ -27,6 +27,7 @@ type standing struct {
 	applied  uint64
 	applyLag time.Duration
 	stuck    bool
+	isolated bool
 	window   uint64 // Zero if it has not said how fast it applies.
 
 	silent  int     // Ticks since its last answer.
@@ -45,6 +46,7 @@ type standing struct {
 // hear takes what an answer says of its sender.
 func (s *standing) hear(m *Message) {
 	s.silent = 0
+	s.isolated = m.Isolated
 	if m.Applied == 0 || m.Applied < s.applied {
 		return
 	}

@@ -5,9 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"go.etcd.io/raft/v3/raftpb"
-
 	"github.com/cockroachdb/errors"
+	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -123,15 +122,17 @@ func (t *tasks) Progress(ctx context.Context, ping bool) (replica.Progress, erro
 	return all, err
 }
 
-// HandOver implements replica.Group. Word of a link that has come back takes a moment, so it
-// waits for an heir that could not win.
+// HandOver implements replica.Group. An heir that said it was isolated may have its links back,
+// so it is asked again until ctx ends.
 func (t *tasks) HandOver(ctx context.Context, to rangedesc.Replica) error {
 	for range (retry.Options{MaxBackoff: 2 * Tick}).Attempts(ctx) {
 		started := false
 		err := t.asLeader(ctx, func(d *Driver) bool {
-			started = d.couldWin(to)
+			started = !d.isolated(to.ReplicaID)
 			if started {
 				d.startHandOver(to.ReplicaID)
+			} else {
+				d.probe()
 			}
 			return true
 		})

@@ -54,9 +54,11 @@ func (d *Driver) tickFollower(load Load, rested bool) {
 	if load.Stuck && d.replica != nil {
 		d.replica.Stuck()
 	}
+	d.own.isolated = !d.state.Desc.HasQuorum(d.live)
 	d.sleep.silent++
 	d.sleep.idle++
-	d.sleep.asleep = rested && d.sleep.under != 0 && d.leaderStands() || !load.Busy && d.stranded()
+	// An uninitialised replica stays awake: only its ticks can show that no leader wants it.
+	d.sleep.asleep = d.replica != nil && (rested && d.sleep.under != 0 && d.leaderStands() || !load.Busy && d.stranded())
 	if d.sleep.asleep {
 		return
 	}
@@ -67,7 +69,7 @@ func (d *Driver) tickFollower(load Load, rested bool) {
 		d.forgetLeader()
 	}
 	// It would not be elected without a live quorum, and could not serve if it is behind.
-	unlikely := d.sleep.silent >= electionTicks && (!d.state.Desc.HasQuorum(d.live) || d.judge(d.self, d.Condition()) >= replica.Behind)
+	unlikely := d.sleep.silent >= electionTicks && (d.own.isolated || d.judge(d.self, d.Condition()) >= replica.Behind)
 	due := d.election.tick(unlikely)
 	votes := d.replica != nil && (d.self.Type.VotesBefore() || d.self.Type.VotesAfter())
 	if due && votes && !load.NoElection && !d.manualElections && d.mayCampaign() {

@@ -28,8 +28,6 @@ type Peers interface {
 type Liveness interface {
 	// Store returns a store's node and health, and its node's incarnation.
 	Store(id rangedesc.StoreID) (s replica.Store, incarnation uint64, known bool)
-	// MissedBy returns the other nodes that a node last said that it could not reach. It is read-only.
-	MissedBy(id rangedesc.NodeID) []rangedesc.NodeID
 }
 
 // Watcher does the background work that replicas need.

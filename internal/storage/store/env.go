@@ -25,9 +25,8 @@ func (e driverEnv) Post(work func()) { e.r.post(func(*member) { work() }) }
 func (e driverEnv) Go(task func()) { e.r.store.tasks.Go(task) }
 
 func (e driverEnv) Store(id rangedesc.StoreID) (raftgroup.Store, bool) {
-	liveness := e.r.store.cfg.Liveness
-	s, incarnation, known := liveness.Store(id)
-	return raftgroup.Store{Store: s, Incarnation: incarnation, Misses: liveness.MissedBy(s.Node)}, known
+	s, incarnation, known := e.r.store.cfg.Liveness.Store(id)
+	return raftgroup.Store{Store: s, Incarnation: incarnation}, known
 }
 
 func (e driverEnv) SendSnapshot(ctx context.Context, t *raftgroup.Transfer) (uint64, error) {

@@ -220,5 +220,3 @@ type unobserved struct{}
 func (unobserved) TenureChanged(_ *Range, _, _ *Tenure) {}
 func (unobserved) WantsWrites() bool                    { return false }
 func (unobserved) Wrote([]rangedesc.Span)               {}
-
-func (*pair) MissedBy(rangedesc.NodeID) []rangedesc.NodeID { return nil }

@@ -208,5 +208,3 @@ func (world) TenureChanged(_ *store.Range, _, _ *store.Tenure) {}
 func (world) WantsWrites() bool { return true }
 
 func (world) Wrote([]rangedesc.Span) {}
-
-func (world) MissedBy(rangedesc.NodeID) []rangedesc.NodeID { return nil }
