@@ -16,6 +16,9 @@ type election struct {
 	waited   int // Ticks since a leader was heard, a vote was given or an election began.
 	timeout  int // Drawn when it is first needed in each wait.
 	failures int // Elections begun since a leader was last known.
+	// yielded says that it has granted a pre-vote to a replica with a lower ID since its own
+	// election began. It then gives its own up, since two that went on would split the vote.
+	yielded bool
 }
 
 func (e *election) restart() { e.waited, e.timeout = 0, 0 }
@@ -39,6 +42,7 @@ func (e *election) tick(handicap bool) (due bool) {
 func (e *election) begin() {
 	e.restart()
 	e.failures++
+	e.yielded = false
 }
 
 // Electing reports whether the replica began an election in the last second, and knows

@@ -122,3 +122,27 @@ func TestReplicaWithNoLiveQuorumStaysAwakeWhileItIsBusy(t *testing.T) {
 		t.Errorf("it slept after %d ticks", got)
 	}
 }
+
+func TestRivalWithTheHigherIDGivesWay(t *testing.T) {
+	for rival, stands := range map[rangedesc.ReplicaID]bool{1: false, 3: true} {
+		f := newFollower(t, voters(3))
+		f.Driver = NewDriver(DriverConfig{Env: f, Log: f.stored, Self: f.state.Desc.Replicas[1], Applied: Checkpoint{State: f.state, Last: f.applied}})
+		next := f.hard.Term + 1
+		f.Campaign()
+		f.settle()
+		f.receive(rival, raftpb.MsgPreVote, Message{Term: next, Index: f.last, LogTerm: f.hard.Term})
+		f.receive(rival, raftpb.MsgPreVoteResp, Message{Term: next})
+		f.settle()
+		if f.sentAny(raftpb.MsgVote) != stands {
+			t.Errorf("beside replica %d, replica 2 sent %+v", rival, f.sent)
+		}
+
+		f.Campaign()
+		f.settle()
+		f.receive(rival, raftpb.MsgPreVoteResp, Message{Term: f.hard.Term + 1})
+		f.settle()
+		if !f.sentAny(raftpb.MsgVote) {
+			t.Errorf("it gave way to replica %d in its next election too", rival)
+		}
+	}
+}

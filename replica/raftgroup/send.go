@@ -30,6 +30,8 @@ func (d *Driver) send(m *raftpb.Message) {
 		d.addCondition(out)
 	case t == raftpb.MsgVoteResp && !out.Reject:
 		d.election.restart()
+	case t == raftpb.MsgPreVoteResp && !out.Reject && to.ReplicaID < d.self.ReplicaID:
+		d.election.yielded = true
 	case t == raftpb.MsgApp && d.repeats(to, out):
 		clear(out.Entries)
 		out.Entries = out.Entries[:0]

@@ -50,6 +50,8 @@ func (d *Driver) stepRaft(m *Message) error {
 	case t == raftpb.MsgTimeoutNow:
 		d.handOver.invitation = m
 		return nil
+	case t == raftpb.MsgPreVoteResp && !m.Reject && d.election.yielded:
+		return nil
 	case !isVote(t):
 		d.floor = max(d.floor, m.Floor) // The leader lowers it again once it has truncated, maybe before our tick.
 	}
