@@ -77,8 +77,8 @@ func (c *Client) Import(ctx context.Context, r io.Reader, o BulkOptions) error {
 }
 
 // ImportPairs writes pairs, which must be in key order, with no call of Apply. As they come, it splits
-// off ranges, scatters those while they are empty, and has every replica ingest tables. It gives way to
-// requests as a move does. It keeps nothing of a pair, whose memory may be used for the next.
+// off ranges, scatters those while they are empty, and has every replica ingest tables. It sends small
+// blocks to a store that has requests. It keeps nothing of a pair, whose memory may be used for the next.
 //
 // It never replaces a value: at a key that has another, it stops with [ErrConflict]. A key that has the
 // same one is accepted, so running it again finishes an import that failed. It is not atomic, and

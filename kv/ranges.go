@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"sort"
 	"sync/atomic"
+	"time"
 
 	"github.com/cockroachdb/errors"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rangekit/rangekit"
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/retry"
 )
 
 // rangesAtOnce is how many ranges one call has requests under way to.
@@ -20,7 +22,7 @@ const rangesAtOnce = 32
 // inRangeOf calls do with the part of span that is in the range of key, and again if that turns
 // out to have split. It returns the last part.
 func (c *Client) inRangeOf(ctx context.Context, key []byte, span rangedesc.Span, do func(part rangedesc.Span) error) (rangedesc.Span, error) {
-	for {
+	for range (retry.Options{ImmediateRetries: 3, InitialBackoff: time.Millisecond}).Attempts(ctx) {
 		holder, err := c.ranges.Locate(ctx, key)
 		if err != nil {
 			return rangedesc.Span{}, err
@@ -34,6 +36,7 @@ func (c *Client) inRangeOf(ctx context.Context, key []byte, span rangedesc.Span,
 			return part, err
 		}
 	}
+	return rangedesc.Span{}, ctx.Err()
 }
 
 // keyed is an item that has a key.

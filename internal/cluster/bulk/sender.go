@@ -16,6 +16,7 @@ import (
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/retry"
 )
 
 const (
@@ -90,11 +91,19 @@ func (s *sender) wait(stopped error) error {
 }
 
 // send ingests a block. If its range has split, it cuts the block to fit.
-func (s *sender) send(b *block.Block) error {
-	for b.Count() > 0 {
+func (s *sender) send(b *block.Block) (err error) {
+	for err == nil && b.Count() > 0 {
+		b, err = s.sendHead(b)
+	}
+	return err
+}
+
+// sendHead ingests the pairs of b that are in its first range, and returns the rest.
+func (s *sender) sendHead(b *block.Block) (*block.Block, error) {
+	for range (retry.Options{ImmediateRetries: 3, InitialBackoff: time.Millisecond}).Attempts(s.ctx) {
 		within, err := s.router.Locate(s.ctx, b.Span().Start)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		head, tail := cut(b, within)
 		err = s.ingest(head)
@@ -102,12 +111,12 @@ func (s *sender) send(b *block.Block) error {
 			continue // The router has learnt the range's new end.
 		}
 		if err != nil {
-			return errs.Wrapf(err, "importing %v", head.Span())
+			return nil, errs.Wrapf(err, "importing %v", head.Span())
 		}
 		s.report(head.Bytes())
-		b = tail
+		return tail, nil
 	}
-	return nil
+	return nil, s.ctx.Err()
 }
 
 // cut returns the pairs of b that are before the end of span, and the rest.
