@@ -40,11 +40,10 @@ func (c *client) db() *kv.Client { return kv.New(c.Client).From(rangekit.ReadMod
 func (e env) verb(cmd *cobra.Command, do func(ctx context.Context, c *client, args []string) error) *cobra.Command {
 	c := &client{env: e, encoding: asText}
 	var addrs []string
-	var timeout duration
 	var s security
 	f := cmd.Flags()
 	f.StringSliceVar(&addrs, "addr", fields(e.addr), "`ADDRESSES` of any nodes; RANGEKIT_ADDR sets the default")
-	f.Var(&timeout, "timeout", "give up after this long; each call also has a deadline of its own")
+	f.Var(new(duration), "timeout", "give up after this long; each call also has a deadline of its own")
 	f.BoolVar(&c.json, "json", false, "print JSON")
 	f.Var(&c.encoding, "encoding", "how keys and values are written: text, quoted, hex or base64")
 	if cmd.Annotations[reads] != "" {
@@ -58,12 +57,8 @@ func (e env) verb(cmd *cobra.Command, do func(ctx context.Context, c *client, ar
 		if err := join(c.readSpan(cmd), c.readRangeID(cmd, args)); err != nil {
 			return misuse(cmd, err)
 		}
-		ctx := cmd.Context()
-		if timeout > 0 {
-			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeout(ctx, time.Duration(timeout))
-			defer cancel()
-		}
+		ctx, cancel := withTimeout(cmd)
+		defer cancel()
 		if c.Client, err = dial(ctx, hostPorts(addrs), c.locality, s); err != nil {
 			return err
 		}
@@ -71,6 +66,14 @@ func (e env) verb(cmd *cobra.Command, do func(ctx context.Context, c *client, ar
 		return do(ctx, c, args)
 	}
 	return cmd
+}
+
+// withTimeout returns a verb's context, which also ends at its --timeout.
+func withTimeout(cmd *cobra.Command) (context.Context, context.CancelFunc) {
+	if timeout := *cmd.Flag("timeout").Value.(*duration); timeout > 0 {
+		return context.WithTimeout(cmd.Context(), time.Duration(timeout))
+	}
+	return context.WithCancel(cmd.Context())
 }
 
 func dial(ctx context.Context, addrs []string, locality string, s security) (*rangekit.Client, error) {

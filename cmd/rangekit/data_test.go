@@ -95,3 +95,25 @@ func TestExportAndImport(t *testing.T) {
 		t.Errorf("it left %v", left)
 	}
 }
+
+func TestWatchThatNeverBeganFailsAtItsTimeout(t *testing.T) {
+	sh, nodes := newShell(t).cluster(3, "")
+	sh.ok("policy wait")
+	for _, n := range nodes[1:] {
+		n.signal(syscall.SIGKILL).exits(-1)
+	}
+	p := sh.at(nodes[0]).spawn("watch", "--timeout", "2s")
+	<-p.ended
+	if p.cmd.ProcessState.Success() {
+		t.Error("it exited with 0")
+	}
+}
+
+func TestVerifyEndsAtItsTimeout(t *testing.T) {
+	pipe := filepath.Join(t.TempDir(), "pipe")
+	must(t, syscall.Mkfifo(pipe, 0o600))
+	silent, err := os.OpenFile(pipe, os.O_RDWR, 0)
+	must(t, err)
+	defer func() { must(t, silent.Close()) }()
+	newShell(t).spawn("import", "--verify", "--timeout", "50ms", pipe).exits(exitFailed, "deadline|timeout|time ran out")
+}

@@ -44,7 +44,9 @@ before any damage may be imported.`,
 			return dialAndImport(cmd, args)
 		}
 		c := &client{env: e, json: cmd.Flag("json").Value.String() == "true", encoding: encoding(cmd.Flag("encoding").Value.String())}
-		return c.describeArchive(cmd.Context(), args[0])
+		ctx, cancel := withTimeout(cmd)
+		defer cancel()
+		return c.describeArchive(ctx, args[0])
 	}
 	return cmd
 }

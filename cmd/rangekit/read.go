@@ -144,6 +144,10 @@ Of values that quickly follow each other, all but the last may be skipped.`,
 		Args:        takes(0, 0),
 		Annotations: annotated(reads),
 	}, func(ctx context.Context, c *client, _ []string) error {
+		// A watch that prints nothing must mean that nothing changed, and not that it never began.
+		if _, err := c.Ranges(ctx, c.span); err != nil {
+			return err
+		}
 		printed := uint32(0)
 		for change, err := range c.db().Watch(ctx, c.span) {
 			if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
