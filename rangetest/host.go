@@ -100,6 +100,7 @@ func (h *host) start(first bool) error {
 	env.Tuning.SegmentBytes, env.Tuning.BacklogBytes = 16<<10, 32<<20 // So that tests reach them.
 	if o.Large {
 		env.IngestBytes = 256
+		env.Tuning.BatchSnapshotBytes = 1
 		env.Tuning.SmallSnapshotBytes, env.Tuning.Retention = 1, raftgroup.Retention{MinBytes: 1, MaxBytes: 1 << 10, Entries: 1}
 	}
 	options := rangekit.Options{

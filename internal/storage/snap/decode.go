@@ -64,6 +64,11 @@ func (d *Decoder) Chunk(chunk []byte, put func(key, value []byte) error) error {
 	return nil
 }
 
+// Check is Chunk for a caller that keeps the chunk itself.
+func (d *Decoder) Check(chunk []byte) error {
+	return d.Chunk(chunk, func(_, _ []byte) error { return nil })
+}
+
 func (d *Decoder) inBounds(key []byte) bool {
 	if keys.Kind(key[0]) == keys.Data {
 		return d.bounds[1].Contains(key)

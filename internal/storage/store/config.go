@@ -89,6 +89,9 @@ type Tuning struct {
 	// SmallSnapshotBytes is the size up to which a snapshot skips the queue and
 	// joins the group commit.
 	SmallSnapshotBytes int64
+	// BatchSnapshotBytes is the size up to which one that has queued and streamed still joins the
+	// group commit. An ingest costs several syncs and a flush of the memtable, whatever its size.
+	BatchSnapshotBytes int64
 	// SnapshotRate is the most bytes a second that the store sends in snapshots.
 	SnapshotRate int64
 	// WriteBytes bounds the writes that are accepted and not yet committed.
@@ -104,6 +107,7 @@ func (t Tuning) withDefaults() Tuning {
 	return Tuning{
 		Retention:          t.Retention,
 		SmallSnapshotBytes: cmp.Or(t.SmallSnapshotBytes, 1<<20),
+		BatchSnapshotBytes: cmp.Or(t.BatchSnapshotBytes, 4<<20),
 		SnapshotRate:       cmp.Or(t.SnapshotRate, 2<<30),
 		WriteBytes:         cmp.Or(t.WriteBytes, 128<<20),
 		BacklogBytes:       cmp.Or(t.BacklogBytes, 256<<20),

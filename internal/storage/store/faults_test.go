@@ -49,7 +49,7 @@ func TestReplicaWhoseLogRaftRefusedIgnoresAppends(t *testing.T) {
 
 // The store has taken the snapshot by then, so it must stop rather than go on without it.
 func TestErrorInStagingASnapshotsRecordsStopsTheStoreAndLeavesNothing(t *testing.T) {
-	runPair(t, Tuning{SmallSnapshotBytes: 1}, func(t *testing.T, p *pair) {
+	runPair(t, ingestAll(), func(t *testing.T, p *pair) {
 		p.set("a", "1")
 		p.rest()
 		p.onLoop(1, func(l *loop) { l.store.cfg.Events.Halt = nil })
@@ -63,7 +63,7 @@ func TestErrorInStagingASnapshotsRecordsStopsTheStoreAndLeavesNothing(t *testing
 		r := p.leader("a")
 		changes := []rangedesc.Change{{Type: rangedesc.AddVoter, StoreID: 2}}
 		if _, err := learner.Change(t.Context(), r.Replica, r.Status().Desc, changes, learner.Options{}); err == nil {
-			t.Error("the snapshot did not fail")
+			t.Fatal("the snapshot did not fail")
 		}
 		p.stores[1].Wait()
 		if left, err := d.FS.List(d.Staging()); !errors.Is(d.Err(), errorfs.ErrInjected) || len(left) > 0 || err != nil {

@@ -54,6 +54,9 @@ type pair struct {
 	holds    [2]atomic.Pointer[chan struct{}]
 }
 
+// ingestAll has the smallest snapshots stream into tables.
+func ingestAll() Tuning { return Tuning{SmallSnapshotBytes: 1, BatchSnapshotBytes: 1} }
+
 func runPair(t *testing.T, tuning Tuning, test func(*testing.T, *pair)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {

@@ -18,7 +18,8 @@ import (
 type incoming struct {
 	*wire.SnapshotHeader
 	snapshot raftgroup.Snapshot
-	// tables is nil if the header has all the data. Installing them takes them from here.
+	// tables is nil if the data is in the header's Data: it came whole, or is too small to be
+	// worth an ingest. Installing the tables takes them from here.
 	tables  *snap.Tables
 	counted wire.Stats // Of its data, once all of that has come.
 }
@@ -29,6 +30,24 @@ func (in *incoming) bytes() int64 { return in.Image.Applied.Stats.Total() }
 
 func (in *incoming) decoder() *snap.Decoder {
 	return snap.NewDecoder(in.desc().Span, in.Image.Applied.Stats)
+}
+
+// add checks the next chunk, and keeps its pairs.
+func (in *incoming) add(decoder *snap.Decoder, chunk []byte) error {
+	if in.tables != nil {
+		return decoder.Chunk(chunk, in.tables.Put)
+	}
+	in.Data = append(in.Data, chunk...)
+	return decoder.Check(chunk)
+}
+
+// finish follows the last chunk.
+func (in *incoming) finish(decoder *snap.Decoder) error {
+	in.counted = decoder.Counted()
+	if err := decoder.End(); err != nil || in.tables == nil {
+		return err
+	}
+	return in.tables.Finish()
 }
 
 // historySeq returns the number that the ith history record must have.

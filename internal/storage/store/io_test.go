@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -32,7 +33,7 @@ func (p *pair) split(key string) {
 
 // Each step starts with cold caches. The pair itself checks whose goroutine uses a file.
 func TestLoopLeavesAllIOToTheEngine(t *testing.T) {
-	for name, tuning := range map[string]Tuning{"small snapshots": {}, "ingested snapshots": {SmallSnapshotBytes: 1}} {
+	for name, tuning := range map[string]Tuning{"small snapshots": {}, "streamed snapshots": {SmallSnapshotBytes: 1}, "ingested snapshots": ingestAll()} {
 		t.Run(name, func(t *testing.T) {
 			runPair(t, tuning, func(t *testing.T, p *pair) {
 				for _, step := range []func(){
@@ -127,4 +128,22 @@ func TestRecordsAreNotReadOrSentAheadOfTheirWrite(t *testing.T) {
 		release()
 		<-changed
 	})
+}
+
+func TestSnapshotIsIngestedOnlyIfItIsLarge(t *testing.T) {
+	for size, ingests := range map[int]uint64{500: 0, 2000: 0, 8000: 1} {
+		runPair(t, Tuning{SmallSnapshotBytes: 1000, BatchSnapshotBytes: 4000}, func(t *testing.T, p *pair) {
+			value := strings.Repeat("v", size)
+			p.set("a", value)
+			p.change("a", rangedesc.AddVoter)
+			p.rest()
+			d := p.stores[1].Disk()
+			if got := disktest.Dump(t, d, keys.Data.All()); got[string(keys.AppendData(nil, []byte("a")))] != value {
+				t.Errorf("a value of %d bytes did not arrive", size)
+			}
+			if got := d.Metrics().Ingest.Count; got != ingests {
+				t.Errorf("a snapshot of %d bytes took %d ingests, want %d", size, got, ingests)
+			}
+		})
+	}
 }

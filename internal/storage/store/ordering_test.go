@@ -140,7 +140,7 @@ func TestRemovedReplicaIsNotRevivedByAMessage(t *testing.T) {
 }
 
 func TestSnapshotThatWaitsForTheIngestSlotKeepsFlushesFromIt(t *testing.T) {
-	runPair(t, Tuning{SmallSnapshotBytes: 1}, func(t *testing.T, p *pair) {
+	runPair(t, ingestAll(), func(t *testing.T, p *pair) {
 		p.set("a", "1")
 		p.rest()
 		release := p.takeIngestSlot()
@@ -162,7 +162,7 @@ func TestSnapshotThatWaitsForTheIngestSlotKeepsFlushesFromIt(t *testing.T) {
 }
 
 func TestSnapshotThatWaitsForAFlushLeavesItTheIngestSlot(t *testing.T) {
-	runPair(t, Tuning{SmallSnapshotBytes: 1}, func(t *testing.T, p *pair) {
+	runPair(t, ingestAll(), func(t *testing.T, p *pair) {
 		p.set("a", "1")
 		p.rest()
 		release := p.takeIngestSlot()
@@ -183,7 +183,7 @@ func TestSnapshotThatWaitsForAFlushLeavesItTheIngestSlot(t *testing.T) {
 
 // In a table, a range tombstone does not delete the keys beside it.
 func TestPendingWriteStaysOutOfASnapshotsIngest(t *testing.T) {
-	runPair(t, Tuning{SmallSnapshotBytes: 1}, func(t *testing.T, p *pair) {
+	runPair(t, ingestAll(), func(t *testing.T, p *pair) {
 		p.set("a", "1")
 		p.rest()
 		p.onLoop(1, func(l *loop) {

@@ -58,10 +58,9 @@ func (x *receiver) receive(stream wire.Stream, h *wire.SnapshotHeader) (index ui
 		return x.receiveChunks(ctx, stream, in)
 	}
 	decoder := in.decoder()
-	if err := errs.Join(decoder.Chunk(h.Data, func(_, _ []byte) error { return nil }), decoder.End()); err != nil {
+	if err := errs.Join(decoder.Check(h.Data), in.finish(decoder)); err != nil {
 		return 0, err
 	}
-	in.counted = decoder.Counted()
 	return x.offer(ctx, in, true)
 }
 
@@ -78,7 +77,10 @@ func (x *receiver) receiveChunks(ctx context.Context, stream wire.Stream, in *in
 	if index, err := x.offer(ctx, in, false); index != 0 || err != nil {
 		return index, err
 	}
-	in.tables = snap.NewTables(x.store.Disk(), in.desc().Span)
+	in.Data = nil // Only what the decoder has checked may be installed.
+	if in.Image.Applied.Stats.Most() > x.store.cfg.BatchSnapshotBytes {
+		in.tables = snap.NewTables(x.store.Disk(), in.desc().Span)
+	}
 	defer func() { x.store.discard(in.tables) }()
 	if err := stream.Send(wire.Encode(&wire.SnapshotReply{})); err != nil {
 		return 0, err
@@ -120,17 +122,16 @@ func (x *receiver) readAhead(ctx context.Context, cancel func(), stream wire.Str
 	return chunks
 }
 
-// stage writes the chunks to the snapshot's tables.
+// stage adds the chunks to the snapshot.
 func (x *receiver) stage(ctx context.Context, stream wire.Stream, chunks <-chan []byte, in *incoming) error {
 	decoder := in.decoder()
 	for {
 		select {
 		case chunk := <-chunks:
 			if len(chunk) == 0 {
-				in.counted = decoder.Counted()
-				return errs.Join(decoder.End(), in.tables.Finish())
+				return in.finish(decoder)
 			}
-			if err := errs.Join(decoder.Chunk(chunk, in.tables.Put), x.store.budget.SpendOnSnapshot(ctx, len(chunk))); err != nil {
+			if err := errs.Join(in.add(decoder, chunk), x.store.budget.SpendOnSnapshot(ctx, len(chunk))); err != nil {
 				return err
 			}
 			if recycler, ok := stream.(wire.Recycler); ok {
