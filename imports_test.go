@@ -29,7 +29,7 @@ var layers = []string{
 	"internal/node/near", "internal/node/lead", "internal/node/feed", "internal/node/export",
 	"internal/cluster/bulk", "internal/cluster/watch", "internal/cluster/route", "internal/archive",
 	"internal/cluster", "internal/net/transport",
-	"internal/storage/store", "internal/storage/budget", "internal/storage/records", "internal/storage/snap", "internal/storage/apply", "internal/storage/engine",
+	"internal/storage/store", "internal/storage/budget", "internal/storage/load", "internal/storage/records", "internal/storage/snap", "internal/storage/apply", "internal/storage/engine",
 	"internal/storage/raftlog", "internal/testing/disktest", "internal/storage/disk", "internal/storage/lineage", "internal/wire",
 	"examples/storagenode", "replica/raftgroup/grouptest", "replica/raftgroup", "replica/raftgroup/internal/record",
 	"scatter", "internal/cluster/placement", "learner", "replica",

@@ -56,6 +56,7 @@ type StoreInfo struct {
 	Replicas, Leaders   int
 	Bytes               int64  // Of the keys and values in its replicas.
 	Capacity, Available uint64 // Of its file system.
+	Load                Load   // Of its replicas. A write counts on each store that applies it.
 }
 
 // CertificateExpiresSoon reports whether the node's certificate has two weeks left, or less.
@@ -80,7 +81,7 @@ func storeInfos(view *cluster.View, stores []cluster.Store) (infos []StoreInfo) 
 			Live: s.Live, Dead: view.Store(s.Store).Dead, Draining: s.Draining, Failure: s.Info.Failure,
 			Protocol: int(wire.Speaks(s.Host.Protocol)), MachineVersion: int(s.Host.MachineVersion),
 			Replicas: int(s.Info.Replicas), Leaders: int(s.Info.Leaders), Bytes: s.Info.Bytes,
-			Capacity: s.Info.Capacity, Available: s.Info.Available,
+			Capacity: s.Info.Capacity, Available: s.Info.Available, Load: loadOf(s.Info.Load),
 		})
 	}
 	return infos

@@ -26,6 +26,8 @@ type Policy struct {
 	// DeadAfter is the silence after which a store's replicas are replaced, and how long
 	// a replica may be stuck in Apply or a flush before it is. It defaults to five minutes.
 	DeadAfter time.Duration
+	// IgnoreLoad keeps the cluster from splitting and moving ranges to even out its stores' [Load].
+	IgnoreLoad bool
 	// Rules must not overlap. Their bounds become range boundaries. With
 	// Options.SplitKey, a bound inside a record stands for the record's start.
 	Rules []Rule
@@ -74,7 +76,7 @@ func (p Policy) stored() wire.Policy {
 	count := func(n int) int32 { return int32(max(min(n, math.MaxInt32), math.MinInt32)) }
 	stored := wire.Policy{
 		Voters: count(p.Voters), NonVoters: count(p.NonVoters),
-		MinRangeBytes: p.MinRangeBytes, MaxRangeBytes: p.MaxRangeBytes, DeadAfter: p.DeadAfter,
+		MinRangeBytes: p.MinRangeBytes, MaxRangeBytes: p.MaxRangeBytes, DeadAfter: p.DeadAfter, IgnoreLoad: p.IgnoreLoad,
 	}
 	for _, r := range p.Rules {
 		stored.Rules = append(stored.Rules, wire.Rule{
@@ -88,7 +90,7 @@ func (p Policy) stored() wire.Policy {
 func policyOf(stored wire.Policy) Policy {
 	p := Policy{
 		Voters: int(stored.Voters), NonVoters: int(stored.NonVoters),
-		MinRangeBytes: stored.MinRangeBytes, MaxRangeBytes: stored.MaxRangeBytes, DeadAfter: stored.DeadAfter,
+		MinRangeBytes: stored.MinRangeBytes, MaxRangeBytes: stored.MaxRangeBytes, DeadAfter: stored.DeadAfter, IgnoreLoad: stored.IgnoreLoad,
 	}
 	for _, r := range stored.Rules {
 		p.Rules = append(p.Rules, Rule{

@@ -30,8 +30,12 @@ type RangeStatus struct {
 	Merging         bool // It is a side of an open merge.
 	Asleep          bool // It is idle, and neither ticks nor sends.
 	Manual          bool // A caller made the boundary at its start.
-	Operation       *Operation
-	Snapshots       []SnapshotProgress
+	// Load is that of its leader, since that began to lead these keys. It leaves out reads from other replicas.
+	Load Load
+	// Indivisible says why no split would share out the load of a busy range: it is on one key, or appends.
+	Indivisible string
+	Operation   *Operation
+	Snapshots   []SnapshotProgress
 	// Trouble is why clean-up, repair or a split is failing, or why the policy cannot be met.
 	Trouble string
 	// Halted says, for each of its replicas that has halted, why.
@@ -90,6 +94,7 @@ func rangeStatus(view *cluster.View, report wire.Report, stuck []wire.Report) Ra
 		RangeInfo:   RangeInfo(route.RangeOf(report)),
 		Unavailable: !report.Serves(), UnderReplicated: view.UnderReplicated(report.Desc),
 		Merging: report.Merging, Asleep: report.Asleep, Manual: report.Manual, Trouble: report.Trouble,
+		Load: loadOf(report.Load), Indivisible: report.Indivisible,
 	}
 	if a := report.Activity; a != nil {
 		r.Operation = &Operation{Kind: a.Kind, Reason: a.Reason, Details: a.Details, Step: a.Step, Age: a.Age, Waiting: int(a.Waiting)}

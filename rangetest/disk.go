@@ -99,7 +99,12 @@ func (c *Cluster) CrashAtSync(store rangedesc.StoreID, n int) {
 // SetFreeSpace sets what each disk of a node says is free, of 1 TiB. Writes
 // succeed regardless.
 func (c *Cluster) SetFreeSpace(store rangedesc.StoreID, bytes uint64) {
-	c.host(store).life.Load().files.TestingSetDiskUsage(vfs.DiskUsage{AvailBytes: bytes, TotalBytes: diskBytes})
+	c.SetDiskSize(store, diskBytes, bytes)
+}
+
+// SetDiskSize is SetFreeSpace for disks of another size. Both last until the node next starts.
+func (c *Cluster) SetDiskSize(store rangedesc.StoreID, capacity, free uint64) {
+	c.host(store).life.Load().files.TestingSetDiskUsage(vfs.DiskUsage{AvailBytes: free, TotalBytes: capacity})
 }
 
 // inject is asked before each operation on the host's disks.

@@ -39,7 +39,8 @@ With --file, the rest comes from that file, which is as "policy --json" prints.`
 	f.Var((*size)(&given.MinRangeBytes), "min-range-size", "merge smaller ranges")
 	f.Var((*size)(&given.MaxRangeBytes), "max-range-size", "split larger ranges")
 	f.Var((*duration)(&given.DeadAfter), "dead-after", "replace the replicas of a store that is silent for this long")
-	cmd.MarkFlagsOneRequired("file", "voters", "non-voters", "min-range-size", "max-range-size", "dead-after")
+	f.BoolVar(&given.IgnoreLoad, "ignore-load", false, "split and move nothing for load; --ignore-load=false undoes it")
+	cmd.MarkFlagsOneRequired("file", "voters", "non-voters", "min-range-size", "max-range-size", "dead-after", "ignore-load")
 	return e.verb(cmd, func(ctx context.Context, c *client, _ []string) error {
 		var filed rangekit.Policy
 		if f.Changed("file") {
@@ -55,6 +56,7 @@ With --file, the rest comes from that file, which is as "policy --json" prints.`
 			setIf(f.Changed("min-range-size"), &p.MinRangeBytes, given.MinRangeBytes)
 			setIf(f.Changed("max-range-size"), &p.MaxRangeBytes, given.MaxRangeBytes)
 			setIf(f.Changed("dead-after"), &p.DeadAfter, given.DeadAfter)
+			setIf(f.Changed("ignore-load"), &p.IgnoreLoad, given.IgnoreLoad)
 			return nil
 		})
 	})

@@ -15,12 +15,13 @@ import (
 
 // policyJSON is what "policy --json" prints and "policy set --file" reads.
 type policyJSON struct {
-	Voters    int        `json:"voters"`
-	NonVoters int        `json:"non_voters"`
-	MinRange  size       `json:"min_range_size"`
-	MaxRange  size       `json:"max_range_size"`
-	DeadAfter duration   `json:"dead_after"`
-	Rules     []ruleJSON `json:"rules"`
+	Voters     int        `json:"voters"`
+	NonVoters  int        `json:"non_voters"`
+	MinRange   size       `json:"min_range_size"`
+	MaxRange   size       `json:"max_range_size"`
+	DeadAfter  duration   `json:"dead_after"`
+	IgnoreLoad bool       `json:"ignore_load,omitempty"`
+	Rules      []ruleJSON `json:"rules"`
 }
 
 type ruleJSON struct {
@@ -47,7 +48,7 @@ func (c *client) readPolicy(ctx context.Context, file string) (rangekit.Policy, 
 	}
 	policy := rangekit.Policy{
 		Voters: p.Voters, NonVoters: p.NonVoters, MinRangeBytes: int64(p.MinRange), MaxRangeBytes: int64(p.MaxRange),
-		DeadAfter: time.Duration(p.DeadAfter),
+		DeadAfter: time.Duration(p.DeadAfter), IgnoreLoad: p.IgnoreLoad,
 	}
 	for i, r := range p.Rules {
 		start, startErr := c.encoding.fromJSON(r.Start)
@@ -67,7 +68,7 @@ func (c *client) showPolicy(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	j := policyJSON{p.Voters, p.NonVoters, size(p.MinRangeBytes), size(p.MaxRangeBytes), duration(p.DeadAfter),
+	j := policyJSON{p.Voters, p.NonVoters, size(p.MinRangeBytes), size(p.MaxRangeBytes), duration(p.DeadAfter), p.IgnoreLoad,
 		each(p.Rules, func(r rangekit.Rule) ruleJSON {
 			return ruleJSON{c.encoding.json(r.Span.Start), c.encoding.json(r.Span.End), r.Voters, r.NonVoters, r.Require, r.PreferLeader}
 		})}
@@ -75,6 +76,9 @@ func (c *client) showPolicy(ctx context.Context) error {
 		row("voters", orDefault(j.Voters)), row("non-voters", j.NonVoters),
 		row("min-range-size", orDefault(j.MinRange)), row("max-range-size", orDefault(j.MaxRange)),
 		row("dead-after", orDefault(j.DeadAfter)),
+	}
+	if p.IgnoreLoad {
+		rows = append(rows, row("ignore-load", true))
 	}
 	if len(p.Rules) > 0 {
 		rows = append(rows, "", "START\tEND\tVOTERS\tNON-VOTERS\tREQUIRE\tPREFER-LEADER")

@@ -55,6 +55,7 @@ func notesOn(r rangekit.RangeStatus) (notes []string) {
 	byStore("%v: %s", r.Halted)
 	byStore("%v is stuck: %s", r.Stuck)
 	byStore("%v is behind: %s", r.Behind)
+	note(r.Indivisible != "", fmt.Sprintf("%.0f requests/s, which no split would divide: %s", r.Load.Reads+r.Load.Writes, r.Indivisible))
 	note(r.Trouble != "", r.Trouble)
 	return append(notes, underWay(r)...)
 }

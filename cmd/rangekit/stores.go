@@ -31,6 +31,7 @@ type storeJSON struct {
 	Bytes              int64             `json:"bytes"`
 	Capacity           uint64            `json:"capacity"`
 	Available          uint64            `json:"available"`
+	Load               rangekit.Load     `json:"load,omitzero"`
 }
 
 func storesCommand(e env) *cobra.Command {

@@ -12,7 +12,6 @@ import (
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/cluster/placement"
 	"github.com/rangekit/rangekit/internal/errs"
-	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -155,19 +154,6 @@ func (p Policy) Cuts(span rangedesc.Span, record func(key []byte) ([]byte, error
 		first, err := record(key)
 		return err != nil || bytes.Compare(first, span.Start) <= 0
 	})
-}
-
-// places returns the stores as placement sees them at a moment.
-func (p Policy) places(stores []Store, now time.Time) []placement.Store {
-	places := make([]placement.Store, len(stores))
-	for i, s := range stores {
-		places[i] = placement.Store{
-			ID: s.Store, Node: s.Node, Locality: s.Host.Locality, Live: s.Live && !s.Host.Closing, Dead: p.Dead(s, now),
-			Draining: s.Draining, Full: store.Full(s.Info.Capacity, s.Info.Available),
-			Replicas: int(s.Info.Replicas), Leaders: int(s.Info.Leaders),
-		}
-	}
-	return places
 }
 
 // Dead reports whether a store has been silent for DeadAfter, or is known to be lost.

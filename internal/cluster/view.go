@@ -26,11 +26,13 @@ type View struct {
 	Halted map[rangedesc.RangeID][]wire.Report
 	broken map[rangedesc.RangeID][]rangedesc.StoreID // Halted by their own disks, or long stuck.
 	stuck  map[rangedesc.RangeID][]rangedesc.StoreID // The latter.
+	by     measures
 }
 
 // NewView returns the view of stores under policy.
 func NewView(policy Policy, stores []Store, now time.Time) *View {
-	v := &View{Policy: policy, Stores: policy.places(stores, now), broken: map[rangedesc.RangeID][]rangedesc.StoreID{}}
+	by := policy.measures(stores)
+	v := &View{Policy: policy, Stores: policy.places(stores, by, now), by: by, broken: map[rangedesc.RangeID][]rangedesc.StoreID{}}
 	v.stuck = map[rangedesc.RangeID][]rangedesc.StoreID{}
 	v.Cluster = placement.NewCluster(v.Stores)
 	for _, s := range stores {
@@ -57,6 +59,17 @@ func (v *View) Store(id rangedesc.StoreID) placement.Store {
 func (v *View) Range(r scatter.Range) placement.Range {
 	id := r.Desc.RangeID
 	return placement.Range{Desc: r.Desc, Leader: r.Leader, Goal: v.Goal(r.Desc.Span), Broken: v.broken[id], Stuck: v.stuck[id]}
+}
+
+// Footprint returns what a range of this size and load puts on its stores, in the figures that placement goes by.
+func (v *View) Footprint(bytes int64, load wire.Load) (f placement.Footprint) {
+	if v.by.bytes {
+		f.Bytes = bytes
+	}
+	if v.by.load {
+		f.Reads, f.Writes = load.ReadCost(), load.WriteCost()
+	}
+	return f
 }
 
 // Sound reports whether a replica is on a live store, and has not halted.

@@ -51,6 +51,9 @@ func (n *Node) changeRecord(ctx context.Context, r *store.Range, before wire.Rec
 		if err != nil {
 			return after, err
 		}
+		if policy.IgnoreLoad && before.Protocol < 2 {
+			return after, errs.Errorf("%w: IgnoreLoad must wait until every node of the cluster has been upgraded, and load plays no part until then", base.ErrInvalidChange)
+		}
 		change.Policy = &policy
 	}
 	result, err := r.Write(ctx, &wire.Command{Record: &change})

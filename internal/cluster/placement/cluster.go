@@ -1,10 +1,10 @@
 // Package placement decides where replicas and leaders go. It does no I/O and
 // reads no clock, and the same input gives the same answer.
 //
-// Spread plans a scatter, and Cluster plans repair and balance. All of them put
+// Spread plans a scatter, and Cluster plans repair, balance and relief from load. All of them put
 // no two replicas on a node, give new replicas only to stores that are live, not
 // draining, not full and allowed by the range's goal, and care for a range's
-// spread over localities before they care for even counts.
+// spread over localities before they care for evenness.
 package placement
 
 import (
@@ -29,6 +29,28 @@ type Store struct {
 	Draining, Full bool
 	// Replicas and Leaders count all that it holds, as last reported.
 	Replicas, Leaders int
+	// Bytes is the size of its replicas, and Capacity how much its disk has room for in all.
+	// A store with no Capacity is taken to have the mean.
+	Bytes, Capacity int64
+	// Tight says that its disk has little room left, which then matters more than its load.
+	Tight bool
+	// Load is the cost of its requests each second. If no store has any, load plays no part.
+	Load float64
+}
+
+// Footprint is what a range puts on its stores.
+type Footprint struct {
+	Bytes int64
+	// Reads is the load that falls on the leader alone, and Writes that on each replica.
+	Reads, Writes float64
+}
+
+// load returns what the range adds to the load of the store of its i-th replica, the leader first.
+func (f Footprint) load(i int) float64 {
+	if i == 0 {
+		return f.Reads + f.Writes
+	}
+	return f.Writes
 }
 
 // Goal is what the policy wants of one range. Localities are in normal form,
@@ -44,9 +66,12 @@ type Range struct {
 	Desc   rangedesc.Descriptor
 	Leader rangedesc.StoreID // Zero if it has none.
 	Goal   Goal
-	Pinned bool                // It stays where it is, but counts.
-	Broken []rangedesc.StoreID // Replicas halted by their own disk or long stuck, which count as dead.
-	Stuck  []rangedesc.StoreID // Those that are only stuck. They still vote and keep their logs, so they go only if replaced.
+	Footprint
+	// Steady says that its load has lasted, and Divisible that a split would share it out.
+	Steady, Divisible bool
+	Pinned            bool                // It stays where it is, but counts.
+	Broken            []rangedesc.StoreID // Replicas halted by their own disk or long stuck, which count as dead.
+	Stuck             []rangedesc.StoreID // Those that are only stuck. They still vote and keep their logs, so they go only if replaced.
 }
 
 // maxDepth is how many tiers are told apart. Any further tiers count as part of the last.
@@ -61,8 +86,11 @@ type store struct {
 	pos   int // In Cluster.stores, or -1 if the caller did not list it.
 	// peers are the stores that share its first tier, its first two, and so on.
 	peers    [maxDepth]extent
-	siblings extent // The stores of its node.
-	share    [2]int // What a Spread has given it, by kind.
+	siblings extent  // The stores of its node.
+	share    [2]int  // What a Spread has given it, by kind.
+	weight   float64 // Of its replicas: see Cluster.weigh.
+	room     float64 // Its Capacity, as a multiple of the mean.
+	hot      bool    // Its Load was too far above the mean when the view was taken.
 }
 
 // Cluster is a view of the stores for one planning pass. It is not safe for
@@ -79,7 +107,11 @@ type Cluster struct {
 	byID   map[rangedesc.StoreID]*store
 	depth  int // The tiers in use.
 	pools  map[poolKey]*pool
-	fewest int // No store that can receive a replica has fewer than this.
+	lowest float64 // No store that can receive a replica has its space at a lower level.
+
+	smallBytes float64 // What an empty range counts as.
+	meanLoad   float64 // Zero if load plays no part.
+	roomy      bool    // Some open store is not Tight.
 
 	cuts   []int32 // Scratch space for cut.
 	pieces []extent
@@ -87,7 +119,7 @@ type Cluster struct {
 
 // NewCluster indexes stores. Of two with the same ID, the first counts.
 func NewCluster(stores []Store) *Cluster {
-	c := &Cluster{byID: make(map[rangedesc.StoreID]*store, len(stores)), pools: map[poolKey]*pool{}, fewest: math.MaxInt}
+	c := &Cluster{byID: make(map[rangedesc.StoreID]*store, len(stores)), pools: map[poolKey]*pool{}, lowest: math.Inf(1)}
 	all := make([]store, len(stores))
 	tiers := map[string][]string{"": nil}
 	for i, given := range stores {
@@ -102,8 +134,9 @@ func NewCluster(stores []Store) *Cluster {
 		s.Live = s.Live && !s.Dead
 		c.stores, c.byID[s.ID] = append(c.stores, s), s
 		c.depth = max(c.depth, min(len(s.tiers), maxDepth))
-		c.add(s, 0, 0)
 	}
+	c.measureSpace()
+	c.measureLoad()
 	slices.SortFunc(c.stores, func(a, b *store) int {
 		if a.Locality != b.Locality {
 			return slices.Compare(a.tiers, b.tiers)
@@ -139,53 +172,77 @@ func (c *Cluster) group(field func(*store) *extent, same func(a, b *store) bool)
 func (c *Cluster) storeOf(r rangedesc.Replica) *store {
 	s := c.byID[r.StoreID]
 	if s == nil {
-		s = &store{ID: r.StoreID, Node: r.NodeID, pos: -1}
+		s = &store{ID: r.StoreID, Node: r.NodeID, pos: -1, room: 1}
 		c.byID[s.ID] = s
 	}
 	return s
 }
 
-// Assume accounts for a move in this view. The first voter of each placement
-// leads. Swapping the arguments undoes it.
-func (c *Cluster) Assume(from, to rangedesc.Placement) {
-	count := func(p rangedesc.Placement, n int) {
-		for i, id := range slices.Concat(p.Voters, p.NonVoters) {
-			if s := c.byID[id]; s != nil && i == 0 && len(p.Voters) > 0 {
-				c.add(s, n, n)
-			} else if s != nil {
-				c.add(s, n, 0)
-			}
-		}
-	}
-	count(to, 1)
-	count(from, -1)
+// Assume accounts for the move of a range in this view. The first voter of each placement
+// leads. Swapping them undoes it.
+func (c *Cluster) Assume(f Footprint, from, to rangedesc.Placement) {
+	c.add(f, to, 1)
+	c.add(f, from, -1)
 	for _, p := range c.pools {
-		p.trees = [2][]census{p.trees[replicas][:0], p.trees[leaders][:0]}
+		for k := range p.trees {
+			p.trees[k] = p.trees[k][:0]
+		}
 	}
 }
 
-func (c *Cluster) add(s *store, replicas, leaders int) {
-	s.Replicas += replicas
-	s.Leaders += leaders
-	if s.open() {
-		c.fewest = min(c.fewest, s.Replicas)
+// add counts a range n more times on the stores of p.
+func (c *Cluster) add(f Footprint, p rangedesc.Placement, n int) {
+	for i, id := range slices.Concat(p.Voters, p.NonVoters) {
+		s := c.byID[id]
+		if s == nil {
+			continue
+		}
+		if i == 0 && len(p.Voters) > 0 {
+			s.Leaders += n
+		}
+		s.Replicas += n
+		s.Load += float64(n) * f.load(i)
+		c.setWeight(s, s.weight+float64(n)*c.weigh(f.Bytes, 1))
 	}
 }
 
 // open reports whether s takes new replicas.
 func (s *store) open() bool { return s.Live && !s.Draining && !s.Full }
 
-// kind is a thing that stores are to have even numbers of.
+// kind is a thing that stores are to have evenly.
 type kind int
 
 const (
-	replicas kind = iota
+	replicas kind = iota // A scatter counts these. Balancing goes by space.
 	leaders
+	space
+	load
+	kinds // How many there are.
 )
 
+// count is for replicas and leaders.
 func (s *store) count(k kind) int {
 	if k == leaders {
 		return s.Leaders
 	}
 	return s.Replicas
 }
+
+// gauge is how much of a kind some stores have, and how much room they have for it.
+type gauge struct{ amount, room float64 }
+
+// level is what is to be even.
+func (g gauge) level() float64 { return g.amount / g.room }
+
+func (s *store) gauge(k kind) gauge {
+	switch k {
+	case space:
+		return gauge{s.weight, s.room}
+	case load:
+		return gauge{s.Load, 1}
+	default:
+		return gauge{float64(s.count(k)), 1}
+	}
+}
+
+func (s *store) level(k kind) float64 { return s.gauge(k).level() }

@@ -33,9 +33,9 @@ func TestAssumeAndUndo(t *testing.T) {
 		}
 	}
 	expect("voters=[s2]")
-	c.Assume(voters(1), voters(2))
+	c.Assume(Footprint{}, voters(1), voters(2))
 	expect("voters=[]")
-	c.Assume(voters(2), voters(1))
+	c.Assume(Footprint{}, voters(2), voters(1))
 	expect("voters=[s2]")
 	if v := c.Balance(w.ranges[0], []rangedesc.StoreID{2}); len(v.To.Voters) > 0 {
 		t.Errorf("%+v uses a store to avoid", v)

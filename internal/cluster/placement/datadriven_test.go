@@ -154,7 +154,7 @@ func (w *world) runRepair(avoid []rangedesc.StoreID) string {
 			fmt.Fprintf(&b, "%v stays", r.Desc.RangeID)
 		} else {
 			fmt.Fprintf(&b, "%v %v: %s", r.Desc.RangeID, v.To, v.Reason)
-			c.Assume(r.at(), v.To)
+			c.Assume(r.Footprint, r.at(), v.To)
 			w.put(&w.ranges[i], v.To)
 		}
 		if v.Urgency != 0 {

@@ -43,6 +43,20 @@ func (l *layout) seat(s *store, voter bool) {
 // lead makes the i-th store the leader, which takes its place.
 func (l layout) lead(i int) { l.stores[0], l.stores[i] = l.stores[i], l.stores[0] }
 
+// ledBy returns a copy in which the i-th store leads.
+func (l layout) ledBy(i int) layout {
+	l = l.clone()
+	l.lead(i)
+	return l
+}
+
+// replacing returns a copy in which s has the place of the i-th store.
+func (l layout) replacing(i int, s *store) layout {
+	l = l.clone()
+	l.stores[i] = s
+	return l
+}
+
 func (l layout) placement() rangedesc.Placement {
 	var p rangedesc.Placement
 	for i, s := range l.stores {

@@ -11,7 +11,7 @@ type pool struct {
 	before []int32 // For each position in Cluster.stores, how many of these precede it.
 	// trees are segment trees over stores, by kind. One is empty until it is
 	// needed, and again when the counts change.
-	trees [2][]census
+	trees [kinds][]census
 }
 
 type poolKey struct{ require, within string }
@@ -64,15 +64,17 @@ func (p *pool) nth(pieces []extent, i int) *store {
 	return p.stores[int(pieces[0].lo)+i]
 }
 
-// census sums up some stores' counts of one kind.
+// census sums up some stores' gauges of one kind.
 type census struct {
-	n, sum            int
+	n                 int
+	sum               gauge
 	emptiest, fullest *store
 }
 
-// fuller is a total order, so that nodes with the same counts agree on it.
+// fuller is a total order, so that nodes with the same figures agree on it.
 func fuller(a, b *store, k kind) bool {
-	return a.count(k) > b.count(k) || a.count(k) == b.count(k) && a.ID < b.ID
+	x, y := a.level(k), b.level(k)
+	return x > y || x == y && a.ID < b.ID
 }
 
 func (a census) plus(b census, k kind) census {
@@ -82,7 +84,8 @@ func (a census) plus(b census, k kind) census {
 	if a.n == 0 || b.n > 0 && fuller(b.fullest, a.fullest, k) {
 		a.fullest = b.fullest
 	}
-	a.n, a.sum = a.n+b.n, a.sum+b.sum
+	a.n += b.n
+	a.sum = gauge{a.sum.amount + b.sum.amount, a.sum.room + b.sum.room}
 	return a
 }
 
@@ -92,7 +95,7 @@ func (p *pool) census(k kind, pieces ...extent) (sum census) {
 	if len(p.trees[k]) == 0 {
 		tree := slices.Grow(p.trees[k], 2*n)[:2*n]
 		for i, s := range p.stores {
-			tree[n+i] = census{1, s.count(k), s, s}
+			tree[n+i] = census{1, s.gauge(k), s, s}
 		}
 		for i := n - 1; i > 0; i-- {
 			tree[i] = tree[2*i].plus(tree[2*i+1], k)

@@ -144,7 +144,7 @@ func (r *subject) byLoad(pool *pool) order {
 		}
 		x, y := hash(r.Desc.RangeID, int(a.ID)), hash(r.Desc.RangeID, int(b.ID))
 		outside := func(h uint64) bool { return !r.now.has(a) && h%uint64(len(pool.stores)) >= sample }
-		return cmp.Or(trueLast(outside(x), outside(y)), cmp.Compare(a.Replicas, b.Replicas), cmp.Compare(x, y))
+		return cmp.Or(trueLast(outside(x), outside(y)), cmp.Compare(a.level(space), b.level(space)), cmp.Compare(x, y))
 	}
 }
 

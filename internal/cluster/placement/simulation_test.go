@@ -21,7 +21,10 @@ type upkeep struct {
 	patience int
 	check    func(r Range, to rangedesc.Placement, balancing bool)
 
+	splits []Relief // Those planned in this pass, by their ranges' places in the world.
+
 	passes, copies, transfers int
+	copiedBytes               int64
 	looks                     int           // Ranges considered.
 	planning, slowest         time.Duration // In all, and for one node's pass.
 }
@@ -36,6 +39,7 @@ func (u *upkeep) run(maxPasses int) {
 		if u.passes == maxPasses {
 			u.t.Fatalf("still moving after %d passes\n%s", maxPasses, u.counts())
 		}
+		u.split()
 		fresh, moved := slices.Equal(sent, u.stores), 0
 		for i, led := range u.byLeader() {
 			if half := (len(u.stores) + 1) / 2; i%half == 0 {
@@ -84,6 +88,11 @@ func (u *upkeep) pass(heard []Store, led []*Range, cursor *int) (moved int) {
 	if u.patience > 0 {
 		c.Pass = u.passes
 	}
+	if c.Overloaded() {
+		if moved = u.relieve(c, led); moved > 0 {
+			return moved
+		}
+	}
 	for n := 0; n < len(led) && moved < u.perPass; n++ {
 		r := led[*cursor%len(led)]
 		*cursor++
@@ -98,18 +107,25 @@ func (u *upkeep) pass(heard []Store, led []*Range, cursor *int) (moved int) {
 		if u.check != nil {
 			u.check(*r, v.To, balancing)
 		}
-		from := r.at()
-		u.copies += len(slices.DeleteFunc(members(v.To), func(id rangedesc.StoreID) bool { return slices.Contains(members(from), id) }))
-		if from.SameStores(v.To) {
-			u.transfers++
-		}
-		c.Assume(from, v.To)
-		u.put(r, v.To)
+		c.Assume(r.Footprint, r.at(), v.To)
+		u.move(r, v.To)
 		moved++
 	}
 	took := time.Since(start)
 	u.planning, u.slowest = u.planning+took, max(u.slowest, took)
 	return moved
+}
+
+// move carries a move out, and counts it.
+func (u *upkeep) move(r *Range, to rangedesc.Placement) {
+	from := r.at()
+	copies := len(slices.DeleteFunc(members(to), func(id rangedesc.StoreID) bool { return slices.Contains(members(from), id) }))
+	u.copies += copies
+	u.copiedBytes += int64(copies) * r.Bytes
+	if from.SameStores(to) {
+		u.transfers++
+	}
+	u.put(r, to)
 }
 
 // settle runs upkeep, and returns the copies made over the fewest that could

@@ -48,6 +48,15 @@ func (w *world) addRanges(n int, p rangedesc.Placement, g Goal) {
 	}
 }
 
+// resize gives r another footprint.
+func (w *world) resize(r *Range, f Footprint) {
+	for i, id := range members(r.at()) {
+		w.store(id).Bytes += f.Bytes - r.Bytes
+		w.store(id).Load += f.load(i) - r.load(i)
+	}
+	r.Footprint = f
+}
+
 func voters(ids ...rangedesc.StoreID) rangedesc.Placement { return rangedesc.Placement{Voters: ids} }
 
 func (r Range) at() rangedesc.Placement { return r.Desc.Placement(r.Leader) }
@@ -58,9 +67,13 @@ func members(p rangedesc.Placement) []rangedesc.StoreID { return slices.Concat(p
 func (w *world) put(r *Range, p rangedesc.Placement) {
 	w.t.Helper()
 	count := func(n int) {
-		for _, id := range members(r.at()) {
-			if w.store(id).Replicas += n; id == r.Leader {
-				w.store(id).Leaders += n
+		for i, id := range members(r.at()) {
+			s := w.store(id)
+			s.Replicas += n
+			s.Bytes += int64(n) * r.Bytes
+			s.Load += float64(n) * r.load(i)
+			if id == r.Leader {
+				s.Leaders += n
 			}
 		}
 	}

@@ -20,65 +20,67 @@ import (
 const backoffResetAfter = 5 * time.Minute
 
 // balance plans one pass of moves. Those of the last pass that have not started
-// are dropped, as their counts are stale.
+// are dropped, as their figures are stale.
 func (p *planner) balance() {
 	p.consider(p.drop(balancing))
-	if p.manual || p.view.Directed || p.running[repairing] > 0 || p.quiet >= quietPasses {
+	if p.manual || p.view.Directed || p.running[repairing] > 0 {
 		return
 	}
-	p.quiet++
-	now := time.Now()
-	stores := p.recipients()
-	type move struct{ from, to rangedesc.Placement }
-	var planned []move
-	for _, r := range p.led() {
-		state := p.states[r]
-		if !p.free(r) || state != nil && now.Before(state.retryAt) {
-			continue
-		}
-		if state != nil && now.Before(state.stayUntil) {
-			p.quiet = 0
-			continue
-		}
-		if p.view.AllSound(r.Status().Desc) && len(p.shunned(r)) > len(p.shaky) { // It waits for a replica to catch up.
-			p.quiet = 0
-			continue
-		}
-		current := describe(r)
-		verdict := stores.Balance(p.view.Range(current), p.shaky)
-		if len(verdict.To.Voters) == 0 {
-			continue
-		}
-		from := current.Desc.Placement(current.Leader)
-		planned = append(planned, move{from, verdict.To})
-		stores.Assume(from, verdict.To)
-		p.enqueue(p.rebalance(r, current, verdict))
-		p.quiet = 0
-		if len(planned) == balanceMoves {
-			break
-		}
-	}
-	for _, move := range planned { // Undo the counts, since each counts again when it starts.
-		stores.Assume(move.to, move.from)
+	if !p.relieve() && p.quiet < quietPasses {
+		p.even()
 	}
 	p.dispatch()
 }
 
-// recipients returns the stores that balancing plans over. Those that are shaky or in backoff
+// even queues moves that even out the stores' disks and leaders.
+func (p *planner) even() {
+	p.quiet++
+	stores, planned := p.recipients(), 0
+	for _, r := range p.movable() {
+		current := describe(r)
+		subject := p.subject(r, current)
+		verdict := stores.Balance(subject, p.shaky)
+		if len(verdict.To.Voters) == 0 {
+			continue
+		}
+		stores.Assume(subject.Footprint, current.Desc.Placement(current.Leader), verdict.To)
+		p.enqueue(p.rebalance(r, current, verdict, "balance"))
+		p.quiet = 0
+		planned++
+		if planned == balanceMoves {
+			return
+		}
+	}
+}
+
+// movable returns the ranges that the node leads, and that are ready for moves that can wait. Balancing
+// does not pause while any other soon will be.
+func (p *planner) movable() []*store.Range {
+	now := time.Now()
+	return slices.DeleteFunc(p.led(), func(r *store.Range) bool {
+		state := p.states[r]
+		if !p.free(r) || state != nil && now.Before(state.retryAt) {
+			return true
+		}
+		catchingUp := p.view.AllSound(r.Status().Desc) && len(p.shunned(r)) > len(p.shaky)
+		waits := catchingUp || state != nil && now.Before(state.stayUntil)
+		if waits {
+			p.quiet = 0
+		}
+		return waits
+	})
+}
+
+// recipients returns the stores for one plan to work on. Those that are shaky or in backoff
 // count as full, so that the others even out among themselves.
 func (p *planner) recipients() *placement.Cluster {
 	stores := slices.Clone(p.view.Stores)
-	anyBackoff := false
 	for i, s := range stores {
 		if time.Now().Before(p.backoffs[s.ID].until) || slices.Contains(p.shaky, s.ID) {
 			stores[i].Full = true
-			anyBackoff = true
+			p.quiet = 0 // Balancing goes on while it has a store to try again.
 		}
 	}
-	if !anyBackoff {
-		return p.view.Cluster
-	}
-	p.quiet = 0 // Balancing goes on while it has a store to try again.
 	c := placement.NewCluster(stores)
 	c.Pass = p.passes
 	p.assumeRunning(c)
@@ -87,9 +89,9 @@ func (p *planner) recipients() *placement.Cluster {
 
 // rebalance returns the task for one balancing move. The task makes a single attempt,
 // and yields the range to any other operation.
-func (p *planner) rebalance(r *store.Range, from scatter.Range, verdict placement.Verdict) *task {
+func (p *planner) rebalance(r *store.Range, from scatter.Range, verdict placement.Verdict, reason string) *task {
 	t := &task{r: r, kind: balancing}
-	mover := route.Mover{Router: p.router, Reason: "balance", Details: verdict.Reason, Yield: true}
+	mover := route.Mover{Router: p.router, Reason: reason, Details: verdict.Reason, Yield: true}
 	t.run = func(ctx context.Context) error {
 		if err := p.checkHalts(ctx, from.Desc.Span); err != nil {
 			return err

@@ -2,6 +2,7 @@ package upkeep
 
 import (
 	"context"
+	"math"
 	"slices"
 	"time"
 
@@ -21,11 +22,24 @@ func describe(r *store.Range) scatter.Range {
 	return scatter.Range{Desc: r.Status().Desc, Leader: r.Store().ID(), Bytes: r.Bytes(), ResultBytes: r.ResultBytes()}
 }
 
-// sameHealth reports whether a and b differ in nothing but their counts.
+// sameHealth reports whether a and b differ in nothing but their figures.
 func sameHealth(a, b placement.Store) bool {
-	a.Replicas, a.Leaders = 0, 0
-	b.Replicas, b.Leaders = 0, 0
-	return a == b
+	return a.ID == b.ID && a.Locality == b.Locality && a.Live == b.Live && a.Dead == b.Dead && a.Draining == b.Draining && a.Full == b.Full
+}
+
+// sameFigures reports whether a and b are too alike for balancing to plan differently. Bytes and load never stand still.
+func sameFigures(a, b placement.Store) bool {
+	near := func(x, y, share float64) bool { return math.Abs(x-y) <= share*max(x, y) }
+	return sameHealth(a, b) && a.Replicas == b.Replicas && a.Leaders == b.Leaders && a.Tight == b.Tight &&
+		near(float64(a.Bytes), float64(b.Bytes), 0.01) && near(float64(a.Capacity), float64(b.Capacity), 0.01) && near(a.Load, b.Load, 0.1)
+}
+
+// subject returns r as placement sees it, with its size and load.
+func (p *planner) subject(r *store.Range, now scatter.Range) placement.Range {
+	subject := p.view.Range(now)
+	rate, steady := r.Meter.Rate()
+	subject.Footprint, subject.Steady = p.view.Footprint(now.Bytes, rate), steady
+	return subject
 }
 
 // need returns the most pressing thing that r needs, or nil. Balancing is not a need.
@@ -122,12 +136,13 @@ func (p *planner) move(
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if len(t.to.Voters) > 0 && !now.At(t.to) {
-			p.view.Assume(t.to, t.from)
+			p.view.Assume(t.footprint, t.to, t.from)
 		}
 		t.from = now.Desc.Placement(now.Leader)
 		t.to = plan(now, avoid)
 		if len(t.to.Voters) > 0 {
-			p.view.Assume(t.from, t.to)
+			t.footprint = p.subject(t.r, now).Footprint
+			p.view.Assume(t.footprint, t.from, t.to)
 		}
 		return t.to, nil
 	}

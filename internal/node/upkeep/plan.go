@@ -47,7 +47,8 @@ type task struct {
 	run     func(context.Context) error // Called on a goroutine of its own, without the planner's lock.
 	// from and to are the move that it is making, if it is making one. The planner's
 	// lock guards them.
-	from, to rangedesc.Placement
+	from, to  rangedesc.Placement
+	footprint placement.Footprint // What that move was assumed to carry.
 }
 
 // rangeState is what the planner remembers of a range that it leads. The planner's lock
@@ -65,6 +66,7 @@ type rangeState struct {
 	manualEndAt  int64     // One more than the generation at which its end was found to be a manual split.
 	looks        int       // How many times in a row a merge with its right neighbour was put off.
 	lookAt       time.Time // When to look at that neighbour again.
+	coolSince    time.Time // Since when each look has found little load on the two. Zero if the last did not.
 }
 
 // storeBackoff keeps balancing away from a store that has failed the moves sent to it.
@@ -85,17 +87,20 @@ type planner struct {
 	ctx    context.Context
 
 	// mu guards the fields below.
-	mu       sync.Mutex
-	view     *cluster.View       // As of the last pass, with the running moves counted as done.
-	shaky    []rangedesc.StoreID // Likewise as of the last pass.
-	detour   detour              // Likewise.
-	states   map[*store.Range]*rangeState
-	waiting  map[*store.Range]time.Time         // When to consider each again.
-	backoffs map[rangedesc.StoreID]storeBackoff // The stores that balancing backs off from.
-	queues   [taskKinds][]*task
-	running  [taskKinds]int // Never more than the kind's slots.
-	passes   int
-	quiet    int // The passes in a row in which balancing has found nothing.
+	mu        sync.Mutex
+	view      *cluster.View       // As of the last pass, with the running moves counted as done.
+	shaky     []rangedesc.StoreID // Likewise as of the last pass.
+	detour    detour              // Likewise.
+	states    map[*store.Range]*rangeState
+	waiting   map[*store.Range]time.Time         // When to consider each again.
+	backoffs  map[rangedesc.StoreID]storeBackoff // The stores that balancing backs off from.
+	queues    [taskKinds][]*task
+	running   [taskKinds]int // Never more than the kind's slots.
+	passes    int
+	quiet     int               // The passes in a row in which balancing has found nothing.
+	quietOver []placement.Store // The stores as they were when they last changed enough to plan again.
+	hot       int               // The passes in a row, since the last relief, in which some store was overloaded.
+	loadedAt  time.Time         // The last pass at which load played a part.
 }
 
 func (p *planner) run() {
@@ -135,8 +140,11 @@ func (p *planner) pass(timed bool) {
 	p.passes++
 	view.Pass = p.passes
 	p.assumeRunning(view.Cluster)
-	if old == nil || old.Directed != view.Directed || !slices.Equal(old.Stores, view.Stores) || news {
-		p.quiet = 0
+	if old == nil || old.Directed != view.Directed || !slices.EqualFunc(p.quietOver, view.Stores, sameFigures) || news {
+		p.quiet, p.quietOver = 0, view.Stores
+	}
+	if view.Loaded() {
+		p.loadedAt = now
 	}
 	if news || !slices.EqualFunc(old.Stores, view.Stores, sameHealth) {
 		// What failed or had to wait may work now, and what is queued may be less
@@ -167,7 +175,7 @@ func (p *planner) pass(timed bool) {
 func (p *planner) assumeRunning(c *placement.Cluster) {
 	for _, state := range p.states {
 		if state.running && len(state.task.to.Voters) > 0 {
-			c.Assume(state.task.from, state.task.to)
+			c.Assume(state.task.footprint, state.task.from, state.task.to)
 		}
 	}
 }

@@ -104,14 +104,17 @@ func (p *planner) merge(ctx context.Context, r *store.Range, left rangedesc.Desc
 	wait := view.Directed || right.Merging || size > view.MaxRangeBytes/4*3 || !view.AllSound(left) ||
 		r.ResultBytes()+right.ResultBytes > maxResultBytes/2 ||
 		len(view.Cuts(both, p.operator.Record)) > 0
+	own, _ := r.Meter.Rate()
 	switch {
 	case right.Manual:
 		state.manualEndAt = left.Generation + 1
+	case !wait && !p.cooled(state, own.Plus(right.Load)):
+		wait, state.lookAt = true, time.Now().Add(coolLookEvery)
 	case wait:
 		state.looks++
 		state.lookAt = time.Now().Add(retry.Options{InitialBackoff: passEvery, MaxBackoff: 5 * time.Minute}.Backoff(state.looks))
 	default:
-		state.looks = 0
+		state.looks, state.coolSince = 0, time.Time{}
 	}
 	p.mu.Unlock()
 	if right.Manual || wait {

@@ -118,6 +118,7 @@ func (u *Upkeep) Annotate(r *store.Range, report *wire.Report) {
 	if len(cluster.Effective(record.Policy).Cuts(report.Desc.Span, u.operator.Record)) == 0 {
 		report.Cut = record.Version
 	}
+	report.Indivisible = u.requestKeys(r).Obstacle()
 	report.Unmanaged, report.Trouble = u.planner.manual, u.planner.trouble(r)
 	if err := r.Trouble(); err != nil {
 		report.Trouble = "clean-up keeps failing: " + err.Error()

@@ -95,6 +95,7 @@ func (m *member) endRun(x *applyRun) {
 	}
 	if x.commands > 0 {
 		m.loop.store.budget.Note(budget.Apply, x.given.Add(x.took))
+		m.handle.Meter.Applied(x.commands, x.bytes())
 	}
 	m.applied = x.data.Applied
 	m.handle.writes.admission.noteRun(x.commands, x.took)
@@ -135,6 +136,14 @@ func (x *applyRun) apply(a *apply.Applier) (err error) {
 	}
 	x.answer(x.applied, nil)
 	return nil
+}
+
+// bytes returns the size of the entries that it got through.
+func (x *applyRun) bytes() (sum int) {
+	for _, e := range x.entries[:x.applied] {
+		sum += len(e.GetData())
+	}
+	return sum
 }
 
 // haltedOn is the error for the callers of entries that a replica has failed to apply. Those are

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"context"
 
 	"github.com/cockroachdb/errors"
@@ -84,7 +85,12 @@ func (m *member) setStored(applied wire.Applied) {
 }
 
 // publishEnd follows each change of the descriptor, so that the index has the new span.
-func (m *member) publishEnd() { m.handle.end.Store(new(m.desc().Span.End)) }
+func (m *member) publishEnd() {
+	end := m.desc().Span.End
+	if was := m.handle.end.Swap(&end); was != nil && !bytes.Equal(*was, end) {
+		m.handle.Meter.Reset()
+	}
+}
 
 // awaitWrite keeps the replica from reading the disk until the pending write is made.
 func (m *member) awaitWrite() {
@@ -149,6 +155,7 @@ func (m *member) wrapUp() {
 	m.handle.localReads.close()
 	m.dropRequests(m.driver.Stopped())
 	m.handle.health.Store(nil)
+	m.handle.Meter.Reset()
 	m.account()
 }
 

@@ -27,6 +27,7 @@ func (r *Range) Read(ctx context.Context, basis Basis, span rangedesc.Span, quer
 	}
 	defer cohort.leave()
 	value, err = view.data.Query(r.store.cfg.Machine, query)
+	r.Meter.Read(span.Start, len(query)+len(value))
 	return value, view.Rest, r.failRead(err)
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/apply"
+	"github.com/rangekit/rangekit/internal/storage/load"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
@@ -19,6 +20,9 @@ type Range struct {
 	store *Store
 	id    rangedesc.RangeID
 	tasks driverTasks
+
+	// Meter measures the replica since it last changed its span, or began or ceased to lead.
+	Meter load.Meter
 
 	writes     writeQueue
 	reads      readQueue
@@ -44,7 +48,7 @@ type driverTasks interface {
 }
 
 func newRange(s *Store, id rangedesc.RangeID) *Range {
-	r := &Range{store: s, id: id}
+	r := &Range{store: s, id: id, Meter: load.Meter{Tracker: s.load}}
 	r.writes.admission.init(s.cfg.rangeWriteBytes(), s.writeRoom, s.budget)
 	r.writes.stalled = s.engine.Stalled
 	for _, q := range [...]*readQueue{&r.reads, &r.localReads} {

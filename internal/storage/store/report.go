@@ -19,7 +19,7 @@ func (s *Store) Info() wire.StoreInfo {
 	info := wire.StoreInfo{
 		Store: s.ID(), Capacity: space.Capacity, Available: space.Available,
 		Replicas: s.totals.replicas.Load(), Leaders: s.totals.leaders.Load(), Bytes: s.totals.bytes.Load(),
-		Syncs: s.engine.Syncs(), Stale: s.Disowned() != nil, Broken: broken, Stuck: stuck,
+		Syncs: s.engine.Syncs(), Stale: s.Disowned() != nil, Broken: broken, Stuck: stuck, Load: s.load.Total(),
 	}
 	if err := cmp.Or(s.Disowned(), s.Disk().Err()); err != nil {
 		info.Failure = err.Error()
@@ -38,6 +38,7 @@ func (r *Range) Report() wire.Report {
 		ResultBytes: r.ResultBytes(), Stuck: r.Stuck(), Hung: r.queries.hung(), Blocked: r.blocked(),
 		Down: st.Stopped != nil || r.store.engine.Stalled(),
 	}
+	report.Load, _ = r.Meter.Rate()
 	if errors.Is(st.Stopped, base.ErrHalt) {
 		report.Halted = st.Stopped.Error()
 	}

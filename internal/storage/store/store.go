@@ -18,6 +18,7 @@ import (
 	"github.com/rangekit/rangekit/internal/storage/disk"
 	"github.com/rangekit/rangekit/internal/storage/engine"
 	"github.com/rangekit/rangekit/internal/storage/keys"
+	"github.com/rangekit/rangekit/internal/storage/load"
 	"github.com/rangekit/rangekit/internal/storage/records"
 	"github.com/rangekit/rangekit/internal/storage/snap"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -46,6 +47,7 @@ type Store struct {
 	unsaved   unsaved
 
 	budget   *budget.Budget
+	load     *load.Tracker
 	sender   *sender
 	receiver *receiver
 	mender   *mender
@@ -74,17 +76,18 @@ func Open(cfg Config) (*Store, error) {
 	s.ctx, s.stop = context.WithCancelCause(context.Background())
 	s.inbox.bell = base.NewBell()
 	s.budget = budget.New(cfg.SnapshotRate)
+	s.load = load.NewTracker()
 	s.sender = &sender{store: s, slots: snap.NewSlots(snapshotSlots)}
 	s.receiver = &receiver{store: s, slots: snap.NewSlots(snapshotSlots)}
 	s.mender = &mender{store: s}
 	s.counter = &counter{store: s, bell: base.NewBell()}
-	if err := s.load(); err != nil {
+	if err := s.loadReplicas(); err != nil {
 		return nil, errs.Wrapf(err, "loading %v from %q", cfg.Ident.Store, cfg.Disk.Dir)
 	}
 	return s, nil
 }
 
-func (s *Store) load() error {
+func (s *Store) loadReplicas() error {
 	d := s.cfg.Disk
 	run, err := records.BeginRun(d, s.ID(), s.cfg.Token, s.cfg.SegmentBytes)
 	if err != nil {
@@ -116,6 +119,7 @@ func (s *Store) Start() {
 	s.tasks.Go(s.runLoop)
 	s.tasks.Go(s.mender.run)
 	s.tasks.Go(s.counter.run)
+	s.tasks.Go(func() { s.load.Run(s.ctx) })
 	s.closer.Go(func() {
 		<-s.ended
 		s.tasks.Close()

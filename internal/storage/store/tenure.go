@@ -32,6 +32,7 @@ func (m *member) publishTenure() {
 		now = &Tenure{Desc: st.Desc, Term: st.Term}
 	}
 	r.tenure.Store(now)
+	r.Meter.Reset()
 	s.cfg.Observer.TenureChanged(r, was, now)
 }
 

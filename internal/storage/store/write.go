@@ -16,6 +16,7 @@ func (r *Range) Write(ctx context.Context, cmd *wire.Command) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	r.Meter.Proposed(cmd.Start)
 	b, i, first := r.writes.add(cmd, cost)
 	if b == nil {
 		r.writes.admission.release(cost)
