@@ -31,7 +31,10 @@ func runPlaced(t *testing.T, o rangetest.Options, test func(*testing.T, *placed)
 	}
 	p := &placed{}
 	o.Machine = kv.Machine{}
-	o.Events.Operation = func(rangekit.OperationEvent) { p.operations.Add(1) }
+	o.Events.Operation = func(e rangekit.OperationEvent) {
+		p.operations.Add(1)
+		t.Log(time.Now().Format("04:05.0"), e.Kind, "by", e.Reason, e.After, e.Err)
+	}
 	rangetest.Run(t, o, func(t *testing.T, c *rangetest.Cluster) {
 		p.guest = &guest{Cluster: c, t: t}
 		test(t, p)
@@ -141,7 +144,7 @@ func TestSmallDiskAndNearlyFullDiskHoldLess(t *testing.T) {
 func TestHotRangeIsSpreadAndLaterMerged(t *testing.T) {
 	wholeHundreds := func(key []byte) []byte { return key[:min(len(key), 4)] }
 	runPlaced(t, rangetest.Options{Nodes: 6, SplitKey: wholeHundreds}, func(t *testing.T, p *placed) {
-		stop := p.read(func() []byte { return numbered(rand.IntN(20_000)) })
+		stop := p.read(func() []byte { return numbered(rand.IntN(100_000)) })
 		defer stop()
 		time.Sleep(10 * time.Second)
 		if got := p.status().Ranges[0].Load; got.Reads < 1100 || got.Reads > 1300 || got.Writes != 0 {
@@ -149,7 +152,7 @@ func TestHotRangeIsSpreadAndLaterMerged(t *testing.T) {
 		}
 		time.Sleep(50 * time.Second)
 		settled, ranges := p.operations.Load(), p.status().Ranges
-		if busiest := p.highest(cost); busiest > 1.25 || len(ranges) > 36 {
+		if busiest := p.highest(cost); busiest > 1.25 || len(ranges) > 60 {
 			t.Errorf("after a minute the busiest store has %.2f of the mean, in %d ranges", busiest, len(ranges))
 		}
 		if slices.ContainsFunc(ranges, func(r rangekit.RangeStatus) bool { return len(r.Desc.Span.Start) > 4 }) {

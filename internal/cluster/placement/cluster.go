@@ -90,7 +90,7 @@ type store struct {
 	share    [2]int  // What a Spread has given it, by kind.
 	weight   float64 // Of its replicas: see Cluster.weigh.
 	room     float64 // Its Capacity, as a multiple of the mean.
-	hot      bool    // Its Load was too far above the mean when the view was taken.
+	reported float64 // Its Load before any move was assumed.
 }
 
 // Cluster is a view of the stores for one planning pass. It is not safe for
@@ -100,6 +100,8 @@ type Cluster struct {
 	// every gap that can be closed is closed in the end. If it does not, a small
 	// one may stay where rules keep the fullest store from giving.
 	Pass int
+	// Unsettled says that ranges have lately moved or split, which lowers the load that a store gets relief from.
+	Unsettled bool
 
 	// stores are sorted by locality and then by node, so that each region, zone
 	// or node is one extent.

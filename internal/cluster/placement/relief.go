@@ -12,8 +12,9 @@ import (
 // These are multiples of the stores' mean load.
 const (
 	// A store above hotAbove sheds load until it is below calmBelow. Balancing takes none above
-	// calmBelow, so it cannot undo that, and noise between the two moves nothing.
-	hotAbove, calmBelow = 1.2, 1.1
+	// calmBelow, so it cannot undo that. While the cluster is unsettled, one above warmAbove sheds
+	// too. So none comes to rest so near to hotAbove that noise would later move something.
+	hotAbove, warmAbove, calmBelow = 1.2, 1.12, 1.06
 	// leastGain is by how much a move must lower the higher of its two stores' loads. A lighter
 	// range need only lower it by its own load.
 	leastGain = 0.05
@@ -21,22 +22,23 @@ const (
 	slight = 0.02
 	// A range above splitAbove is cut into parts of partLoad. A lighter one is halved only
 	// if nothing else relieves its store, and none below leastHalved is.
-	splitAbove, partLoad, leastHalved = 0.75, 0.5, 0.125
+	splitAbove, partLoad, leastHalved = 0.75, 0.125, 0.25
 )
 
 const (
 	// leastMeanLoad stands in for a lower mean. No store is hot with a load that any can bear.
 	leastMeanLoad = 100
 	// mostParts bounds one split.
-	mostParts = 32
+	mostParts = 64
 )
 
-// measureLoad finds the mean load, and the stores that are hot.
+// measureLoad finds the mean load.
 func (c *Cluster) measureLoad() {
 	var sum, n float64
 	for _, s := range c.stores {
 		if s.Live {
 			sum += s.Load
+			s.reported = s.Load
 		}
 		if s.Live && !s.Draining {
 			n++
@@ -46,9 +48,6 @@ func (c *Cluster) measureLoad() {
 		return
 	}
 	c.meanLoad = max(sum/n, leastMeanLoad)
-	for _, s := range c.stores {
-		s.hot = s.Live && s.Load > hotAbove*c.meanLoad
-	}
 }
 
 // Loaded reports whether load plays a part.
@@ -56,11 +55,11 @@ func (c *Cluster) Loaded() bool { return c.meanLoad > 0 }
 
 // Overloaded reports whether any store needs relief.
 func (c *Cluster) Overloaded() bool {
-	return slices.ContainsFunc(c.stores, func(s *store) bool { return s.hot })
+	return slices.ContainsFunc(c.stores, c.sheds)
 }
 
 // Cool reports whether a range with this load would never be split for it, so that it may be made by a merge.
-func (c *Cluster) Cool(load float64) bool { return load < leastHalved/2*max(c.meanLoad, leastMeanLoad) }
+func (c *Cluster) Cool(load float64) bool { return load < partLoad/2*max(c.meanLoad, leastMeanLoad) }
 
 // Relief is a move or a split that takes load off a store.
 type Relief struct {
@@ -110,7 +109,11 @@ func (c *Cluster) Relieve(ranges []Range, avoid []rangedesc.StoreID) (plan []Rel
 }
 
 // sheds reports whether a store is still to give load away.
-func (c *Cluster) sheds(s *store) bool { return s.hot && s.Load > calmBelow*c.meanLoad }
+func (c *Cluster) sheds(s *store) bool {
+	return (c.hot(s) || c.Unsettled && s.reported > warmAbove*c.meanLoad) && s.Load > calmBelow*c.meanLoad
+}
+
+func (c *Cluster) hot(s *store) bool { return s.reported > hotAbove*c.meanLoad }
 
 // eases reports whether it is worth moving a load between two stores.
 func (c *Cluster) eases(from, to *store, load float64) bool {
@@ -138,11 +141,11 @@ func (r *subject) halveIfStuck(helped map[*store]bool) Relief {
 // worthSplitting reports whether the i-th replica is on a hot store with at least so many times the mean
 // load, and a store below the mean could take a part of it.
 func (r *subject) worthSplitting(i int, least float64) bool {
-	if !r.Divisible || !r.c.sheds(r.now.stores[i]) || r.load(i) < least*r.c.meanLoad {
+	if s := r.now.stores[i]; !r.Divisible || !r.c.hot(s) || !r.c.sheds(s) || r.load(i) < least*r.c.meanLoad {
 		return false
 	}
 	spare := func(s *store) bool { return s.Load < r.c.meanLoad }
-	byLeading := i == 0 && r.Reads >= leastHalved*r.c.meanLoad && spare(r.now.stores[r.lightestVoter()])
+	byLeading := i == 0 && r.Reads >= partLoad*r.c.meanLoad && spare(r.now.stores[r.lightestVoter()])
 	return byLeading || r.lightTaker(i, spare) != nil
 }
 

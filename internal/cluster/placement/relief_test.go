@@ -69,7 +69,7 @@ func TestHotRangeIsSplitAndSpread(t *testing.T) {
 			u.run(300) // It fails unless the moves come to an end.
 			added := len(u.ranges) - c.ranges
 			t.Logf("%.2f of the mean after %d passes, with %d more ranges, %d copies and %d transfers", u.busiest(), u.passes, added, u.copies, u.transfers)
-			if u.busiest() > 1.25 || added > 6*c.stores {
+			if u.busiest() > 1.25 || added > 10*c.stores {
 				t.Error("too uneven, or too many ranges")
 			}
 		})

@@ -23,6 +23,7 @@ type upkeep struct {
 
 	splits []Relief // Those planned in this pass, by their ranges' places in the world.
 
+	movedIn                   int // The pass of the last move.
 	passes, copies, transfers int
 	copiedBytes               int64
 	looks                     int           // Ranges considered.
@@ -85,6 +86,7 @@ func (u *upkeep) byLeader() [][]*Range {
 func (u *upkeep) pass(heard []Store, led []*Range, cursor *int) (moved int) {
 	start := time.Now()
 	c := NewCluster(heard)
+	c.Unsettled = u.passes < u.movedIn+4
 	if u.patience > 0 {
 		c.Pass = u.passes
 	}
@@ -126,6 +128,7 @@ func (u *upkeep) move(r *Range, to rangedesc.Placement) {
 		u.transfers++
 	}
 	u.put(r, to)
+	u.movedIn = u.passes
 }
 
 // settle runs upkeep, and returns the copies made over the fewest that could

@@ -82,7 +82,7 @@ func (p *planner) recipients() *placement.Cluster {
 		}
 	}
 	c := placement.NewCluster(stores)
-	c.Pass = p.passes
+	c.Pass, c.Unsettled = p.view.Pass, p.view.Unsettled
 	p.assumeRunning(c)
 	return c
 }

@@ -27,10 +27,12 @@ func sameHealth(a, b placement.Store) bool {
 	return a.ID == b.ID && a.Locality == b.Locality && a.Live == b.Live && a.Dead == b.Dead && a.Draining == b.Draining && a.Full == b.Full
 }
 
+func sameCounts(a, b placement.Store) bool { return a.Replicas == b.Replicas && a.Leaders == b.Leaders }
+
 // sameFigures reports whether a and b are too alike for balancing to plan differently. Bytes and load never stand still.
 func sameFigures(a, b placement.Store) bool {
 	near := func(x, y, share float64) bool { return math.Abs(x-y) <= share*max(x, y) }
-	return sameHealth(a, b) && a.Replicas == b.Replicas && a.Leaders == b.Leaders && a.Tight == b.Tight &&
+	return sameHealth(a, b) && sameCounts(a, b) && a.Tight == b.Tight &&
 		near(float64(a.Bytes), float64(b.Bytes), 0.01) && near(float64(a.Capacity), float64(b.Capacity), 0.01) && near(a.Load, b.Load, 0.1)
 }
 

@@ -101,6 +101,7 @@ type planner struct {
 	quietOver []placement.Store // The stores as they were when they last changed enough to plan again.
 	hot       int               // The passes in a row, since the last relief, in which some store was overloaded.
 	loadedAt  time.Time         // The last pass at which load played a part.
+	movedAt   time.Time         // The last at which some store had other counts.
 }
 
 func (p *planner) run() {
@@ -115,9 +116,9 @@ func (p *planner) run() {
 			p.pass(false)
 		case <-ticker.C:
 			p.pass(true)
-		case <-p.changed.bell:
+		case <-p.changed.Bell:
 			p.mu.Lock()
-			p.consider(p.changed.take())
+			p.consider(p.changed.Take())
 			p.mu.Unlock()
 		case <-p.ctx.Done():
 			return
@@ -139,6 +140,10 @@ func (p *planner) pass(timed bool) {
 	news := !timed || !slices.Equal(wereShaky, p.shaky) || !slices.Equal(oldDetour.via, p.detour.via)
 	p.passes++
 	view.Pass = p.passes
+	if old != nil && !slices.EqualFunc(old.Stores, view.Stores, sameCounts) {
+		p.movedAt = now
+	}
+	view.Unsettled = now.Sub(p.movedAt) < unsettledFor
 	p.assumeRunning(view.Cluster)
 	if old == nil || old.Directed != view.Directed || !slices.EqualFunc(p.quietOver, view.Stores, sameFigures) || news {
 		p.quiet, p.quietOver = 0, view.Stores

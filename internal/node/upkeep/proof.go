@@ -10,7 +10,7 @@ import (
 )
 
 // Doubted implements store.Watcher.
-func (u *Upkeep) Doubted(r *store.Range) { u.doubted.add(r) }
+func (u *Upkeep) Doubted(r *store.Range) { u.doubted.Add(r) }
 
 // seekProof checks the replicas that their stores suspect have been removed from their
 // ranges. It asks every node for the descriptors that hold their start keys, and passes
@@ -20,11 +20,11 @@ func (u *Upkeep) seekProof() {
 	const perQuestion, rest = 256, 100 * time.Millisecond
 	for {
 		select {
-		case <-u.doubted.bell:
+		case <-u.doubted.Bell:
 		case <-u.ctx.Done():
 			return
 		}
-		for ranges := range slices.Chunk(u.doubted.take(), perQuestion) {
+		for ranges := range slices.Chunk(u.doubted.Take(), perQuestion) {
 			keys := make([][]byte, len(ranges))
 			stores := map[*store.Store]bool{}
 			for i, r := range ranges {

@@ -15,6 +15,8 @@ const (
 	// hotPasses is for how many passes a store must be overloaded. That is long enough for the
 	// last moves to be measured on their new stores, and heard of.
 	hotPasses = 4
+	// unsettledFor is long enough after a move for the range to be steady again, and to be planned for.
+	unsettledFor = 2 * load.Window
 	// Two ranges merge only once they have been cool for coolFor, or the whole cluster has.
 	coolFor = time.Minute
 	// coolLookEvery is how often a range that waits for that looks at its neighbour.

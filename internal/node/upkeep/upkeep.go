@@ -6,9 +6,6 @@ package upkeep
 import (
 	"context"
 	"log/slog"
-	"maps"
-	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -30,8 +27,8 @@ type Upkeep struct {
 	ctx          context.Context
 	stop         context.CancelFunc
 	tasks        base.Tasks
-	doubted      *rangeSet
-	changed      *rangeSet
+	doubted      *store.RangeSet
+	changed      *store.RangeSet
 	planner      *planner
 	stopPlanning context.CancelFunc
 
@@ -40,7 +37,7 @@ type Upkeep struct {
 
 // New returns a node's upkeep, which cleans up at once but does no more until Start.
 func New(router *route.Router, operator *admin.Operator, manual bool, log *slog.Logger) *Upkeep {
-	u := &Upkeep{router: router, operator: operator, log: log, doubted: newRangeSet(), changed: newRangeSet()}
+	u := &Upkeep{router: router, operator: operator, log: log, doubted: store.NewRangeSet(), changed: store.NewRangeSet()}
 	u.ctx, u.stop = context.WithCancel(context.Background())
 	u.planner = &planner{
 		Upkeep: u, manual: manual,
@@ -79,13 +76,13 @@ func (u *Upkeep) CleanUp(ctx context.Context, r *store.Range) error {
 	if err != nil && ctx.Err() == nil && r.Abandoned() {
 		u.log.Warn("clean-up failed", "range", r.ID(), errs.Attr(err))
 	}
-	u.changed.add(r) // The planner passed it over while it had an owner.
+	u.changed.Add(r) // The planner passed it over while it had an owner.
 	return err
 }
 
 // Changed implements store.Watcher. It is also called when an operation ends.
 func (u *Upkeep) Changed(r *store.Range) {
-	u.changed.add(r)
+	u.changed.Add(r)
 	st := r.Status()
 	if r.ID() != 1 || !st.Leading {
 		return
@@ -123,31 +120,4 @@ func (u *Upkeep) Annotate(r *store.Range, report *wire.Report) {
 	if err := r.Trouble(); err != nil {
 		report.Trouble = "clean-up keeps failing: " + err.Error()
 	}
-}
-
-// rangeSet is replicas that wait for a worker. It is bounded by their number.
-type rangeSet struct {
-	bell   base.Bell
-	mu     sync.Mutex
-	ranges map[*store.Range]struct{}
-}
-
-func newRangeSet() *rangeSet { return &rangeSet{bell: base.NewBell()} }
-
-func (s *rangeSet) add(r *store.Range) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.ranges == nil {
-		s.ranges = map[*store.Range]struct{}{}
-	}
-	s.ranges[r] = struct{}{}
-	s.bell.Ring()
-}
-
-func (s *rangeSet) take() []*store.Range {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	taken := slices.Collect(maps.Keys(s.ranges))
-	s.ranges = nil
-	return taken
 }
