@@ -26,7 +26,7 @@ const modulePath = "github.com/rangekit/rangekit"
 var layers = []string{
 	"e2e", "examples/jobqueue", "cmd/rangekit", "statuspage", "kv", "rangetest", "recovery", ".",
 	"internal/testing/memnet", "internal/node", "internal/node/metrics", "internal/node/upkeep", "internal/node/admin",
-	"internal/node/near", "internal/node/lead", "internal/node/feed", "internal/node/export",
+	"internal/node/near", "internal/node/lead", "internal/node/feed", "internal/node/export", "internal/node/publish",
 	"internal/cluster/bulk", "internal/cluster/watch", "internal/cluster/route", "internal/archive",
 	"internal/cluster", "internal/net/transport",
 	"internal/storage/store", "internal/storage/budget", "internal/storage/load", "internal/storage/records", "internal/storage/snap", "internal/storage/apply", "internal/storage/engine",

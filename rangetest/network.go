@@ -158,7 +158,7 @@ func (c *Cluster) onSnapshotData(to rangedesc.StoreID, act func(*Gate, *memnet.F
 		}
 		var h wire.SnapshotHeader
 		isData := streamed[f.Stream]
-		if f.Seq == headerSeq && h.Unmarshal(transport.PlainFrame(f.Data)) == nil && h.To.StoreID == to {
+		if f.Seq == headerSeq && h.Unmarshal(transport.PlainFrame(f.Data)) == nil && h.To.StoreID == to && h.Delegation == nil {
 			isData, streamed[f.Stream] = h.Whole, true
 		}
 		if isData && g.reach() {

@@ -33,6 +33,8 @@ func (e *storyEvents) callbacks() rangekit.Events {
 		Snapshot: func(snapshot rangekit.SnapshotEvent) {
 			if snapshot.Sent {
 				e.add(fmt.Sprint("snapshot to ", snapshot.To), snapshot.Err)
+			} else if snapshot.Err == nil {
+				e.add(fmt.Sprint("received from ", snapshot.From), nil)
 			}
 		},
 	}

@@ -68,13 +68,16 @@ func (s *story) scatter(l *line) string {
 		ChangeTimeout: l.duration("change-timeout", 0), RollbackTimeout: l.duration("rollback-timeout", 0),
 		MaxAttempts: l.number("attempts", 0), Concurrency: l.number("concurrency", 0), KeepLeaders: l.flag("keep-leaders"),
 	}
-	client, restless := l.client(), l.flag("restless")
+	client, restless, brief := l.client(), l.flag("restless"), l.flag("brief")
 	return s.call(l, func(ctx context.Context) (_ string, err error) {
 		var report scatter.Report
 		if restless {
 			report, err = s.scatterRestlessly(ctx, o)
 		} else {
 			report, err = client.Scatter(ctx, rangedesc.Span{}, o)
+		}
+		if brief {
+			return "ended", nil
 		}
 		var out []string
 		for _, r := range report.Ranges {

@@ -88,6 +88,9 @@ func torment(t *testing.T, seed uint64) {
 		Events: rangekit.Events{Halt: x.noteHalt},
 		Logger: slog.New(slog.NewTextHandler(x, &slog.HandlerOptions{Level: slog.LevelWarn})),
 	}
+	if seed%7 < 3 { // So that followers send snapshots.
+		o.Localities = []string{"region=a", "region=b", "region=a", "region=b", "region=b"}
+	}
 	if seed%4 == 1 || seed%4 == 2 {
 		x.features = &features{torture: x, marks: map[string]*mark{}}
 		o.Lead = x.features.lead

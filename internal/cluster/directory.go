@@ -7,11 +7,13 @@ import (
 	"encoding/binary"
 	"hash/fnv"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/cluster/placement"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/learner"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -97,6 +99,38 @@ func (d *Directory) Misses() (nodes []rangedesc.NodeID) {
 		}
 	}
 	slices.Sort(nodes)
+	return nodes
+}
+
+// Nearness is how many tiers of locality two nodes share. It is greatest for a node and itself.
+func (d *Directory) Nearness(a, b rangedesc.NodeID) int {
+	if a == b {
+		return math.MaxInt
+	}
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return placement.SharedTiers(d.nodes[a].Locality, d.nodes[b].Locality)
+}
+
+// IndexNodes returns the nodes that keep the index of ranges: the first few to have joined of those that are
+// live and staying. There are none while a node of protocol 1, which publishes nothing, may lead.
+func (d *Directory) IndexNodes() (nodes []wire.NodeInfo) {
+	const copies = 3
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	if d.record.Protocol < 2 {
+		return nil
+	}
+	for _, m := range d.record.Stores {
+		node := d.nodes[m.Node]
+		listed := slices.ContainsFunc(nodes, func(other wire.NodeInfo) bool { return other.Node == m.Node })
+		if node.Live && !node.Closing && !m.Draining && !m.Barred && !listed {
+			nodes = append(nodes, node)
+		}
+		if len(nodes) == copies {
+			break
+		}
+	}
 	return nodes
 }
 

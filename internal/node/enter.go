@@ -13,6 +13,7 @@ import (
 	"github.com/rangekit/rangekit/internal/cluster"
 	"github.com/rangekit/rangekit/internal/cluster/route"
 	"github.com/rangekit/rangekit/internal/errs"
+	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -32,6 +33,7 @@ func (n *Node) enter(parent context.Context) error {
 	close(n.vetted)
 	n.tasks.Go(func() { n.monitor.Run(n.ctx, n.links) })
 	n.upkeep.Start(n.Stores)
+	n.tasks.Go(func() { n.publisher.Run(n.ctx, func() []*store.Range { return n.overlapping(rangedesc.Span{}) }) })
 
 	ctx, cancel := context.WithTimeout(parent, meetTimeout)
 	defer cancel()

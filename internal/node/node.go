@@ -27,6 +27,7 @@ import (
 	"github.com/rangekit/rangekit/internal/node/lead"
 	"github.com/rangekit/rangekit/internal/node/metrics"
 	"github.com/rangekit/rangekit/internal/node/near"
+	"github.com/rangekit/rangekit/internal/node/publish"
 	"github.com/rangekit/rangekit/internal/node/upkeep"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/storage/store"
@@ -52,6 +53,7 @@ type Node struct {
 	server      *transport.Server
 	operator    *admin.Operator
 	upkeep      *upkeep.Upkeep
+	publisher   *publish.Publisher
 	near        *near.Reads
 	feed        *feed.Feed
 	lead        *lead.Runner
@@ -210,6 +212,7 @@ func (n *Node) assemble(c Config, env Env, volumes []*volume) (err error) {
 	c.Events = meter.Observe(c.Events)
 	n.operator = &admin.Operator{Router: n.Router, SplitKey: c.SplitKey, Events: c.Events, OnStep: env.OnStep, Logger: n.log}
 	n.upkeep = upkeep.New(n.Router, n.operator, c.Manual, n.log)
+	n.publisher = publish.New(n.Router)
 	n.near, n.feed, n.lead = near.New(n.Router), feed.New(), lead.New(c.Lead, n.log)
 	env.Tuning.SnapshotRate = cmp.Or(c.SnapshotRate, env.Tuning.SnapshotRate)
 	var maxRangeBytes func() int64
@@ -219,8 +222,8 @@ func (n *Node) assemble(c Config, env Env, volumes []*volume) (err error) {
 	for _, v := range volumes {
 		s, err := store.Open(store.Config{
 			Disk: v.Disk, Ident: v.ident, Machine: c.Machine, Peers: n.links.Sender(), Liveness: directory,
-			Watcher: n.upkeep, Observer: observer{n.feed, n.lead}, Events: c.Events, Logger: n.log, Tuning: env.Tuning,
-			Token: hello.Token, Vetted: n.vetted, SlowestClock: n.monitor.SlowestClock,
+			Watcher: watcher{n.upkeep, n.publisher}, Observer: observer{n.feed, n.lead}, Events: c.Events, Logger: n.log, Tuning: env.Tuning,
+			Token: hello.Token, Vetted: n.vetted, SlowestClock: n.monitor.SlowestClock, Nearness: directory.Nearness,
 			Protocol:      func() uint32 { return directory.Record().Protocol },
 			MaxRangeBytes: maxRangeBytes,
 			DeadAfter:     func() time.Duration { return cluster.Effective(directory.Record().Policy).DeadAfter },

@@ -36,12 +36,16 @@ func (n *Node) Raft(peer *wire.Hello, frame *wire.RaftFrame, size int) error {
 
 // Snapshot implements transport.Handler.
 func (n *Node) Snapshot(stream wire.Stream, h *wire.SnapshotHeader) {
-	s, err := n.store(h.To.StoreID)
+	id, serve := h.To.StoreID, (*store.Store).ReceiveSnapshot
+	if h.Delegation != nil {
+		id, serve = h.Sender, (*store.Store).SendSnapshotFor
+	}
+	s, err := n.store(id)
 	if err != nil {
 		_ = stream.Send(wire.Encode(&wire.SnapshotReply{Error: wire.EncodeError(err)})) // The sender may have left.
 		return
 	}
-	s.ReceiveSnapshot(stream, h)
+	serve(s, stream, h)
 }
 
 func (n *Node) store(id rangedesc.StoreID) (*store.Store, error) {

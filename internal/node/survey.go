@@ -30,6 +30,11 @@ func (n *Node) survey(ctx context.Context, req *wire.Request) (wire.Response, er
 		return wire.Response{Directory: n.directory(), Digest: digest}, nil
 	case wire.KindLookup:
 		return n.page(n.holding(req.Admin.Keys)), nil
+	case wire.KindIndex:
+		return wire.Response{Reports: n.Router.Index(req.Span, req.Admin.Keys[0], int(req.Admin.Limit))}, nil
+	case wire.KindPublish:
+		n.Router.AddToIndex(req.Admin.Reports)
+		return wire.Response{}, nil
 	case wire.KindReplicas:
 		return n.page(n.overlapping(req.Span)), nil
 	case wire.KindLeaders:

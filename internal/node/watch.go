@@ -7,11 +7,24 @@ import (
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/node/feed"
 	"github.com/rangekit/rangekit/internal/node/lead"
+	"github.com/rangekit/rangekit/internal/node/publish"
+	"github.com/rangekit/rangekit/internal/node/upkeep"
 	"github.com/rangekit/rangekit/internal/spanset"
 	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
+
+// watcher passes the changes of the stores' ranges to upkeep, and to the index. It implements store.Watcher.
+type watcher struct {
+	*upkeep.Upkeep
+	publisher *publish.Publisher
+}
+
+func (w watcher) Changed(r *store.Range) {
+	w.Upkeep.Changed(r)
+	w.publisher.Changed(r)
+}
 
 // observer passes what the stores' leaders do to watches, and to the host's work. It
 // implements store.Observer.

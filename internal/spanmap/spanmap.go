@@ -3,6 +3,8 @@ package spanmap
 
 import (
 	"bytes"
+	"iter"
+	"slices"
 
 	"github.com/google/btree"
 
@@ -86,21 +88,18 @@ func (m *Map[V]) Before(key []byte) (item V, found bool) {
 
 // Overlapping returns the items that share a key with span, in key order. The
 // slice is the caller's, who may change the map while ranging over it.
-func (m *Map[V]) Overlapping(span rangedesc.Span) []V {
-	if span.IsEmpty() {
-		return nil
-	}
-	from := span.Start
-	if first, found := m.find(span.Start); found {
-		from = first.start
-	}
-	var items []V
-	m.tree.AscendGreaterOrEqual(entry[V]{start: from}, func(e entry[V]) bool {
-		if !span.EndsAfter(e.start) {
-			return false
+func (m *Map[V]) Overlapping(span rangedesc.Span) []V { return slices.Collect(m.Ascend(span)) }
+
+// Ascend yields the same items one by one. The map must not change meanwhile.
+func (m *Map[V]) Ascend(span rangedesc.Span) iter.Seq[V] {
+	return func(yield func(V) bool) {
+		if span.IsEmpty() {
+			return
 		}
-		items = append(items, e.item)
-		return true
-	})
-	return items
+		from := span.Start
+		if first, found := m.find(span.Start); found {
+			from = first.start
+		}
+		m.tree.AscendGreaterOrEqual(entry[V]{start: from}, func(e entry[V]) bool { return span.EndsAfter(e.start) && yield(e.item) })
+	}
 }

@@ -56,6 +56,8 @@ const (
 	KindExportMore // For a node: give the page of the view Admin.Op that begins at Span.Start.
 	KindSubscribe  // For a node: take Admin.Subscription. With a Store, that must lead Span.Start.
 	KindPoll       // For a node: answer Admin.Poll.
+	KindPublish    // For a node: add Admin.Reports to its index.
+	KindIndex      // For a node: what its index has in Span, from Admin.Keys[0] on and then from the start.
 )
 
 // PollWait is the longest that a node holds a KindPoll.
@@ -91,7 +93,7 @@ func (k Kind) Addressee() Addressee {
 	switch k {
 	case KindPing, KindCancel:
 		return ToTransport
-	case KindDirectory, KindLookup, KindLeaders, KindReplicas, KindExportMore, KindSubscribe, KindPoll:
+	case KindDirectory, KindLookup, KindLeaders, KindReplicas, KindExportMore, KindSubscribe, KindPoll, KindPublish, KindIndex:
 		return ToNode
 	case KindAwaitMerge, KindChecksum, KindExport:
 		return ToReplica
@@ -105,7 +107,7 @@ func (k Kind) Addressee() Addressee {
 }
 
 // NodesOnly reports whether the kind is refused to clients.
-func (k Kind) NodesOnly() bool { return k == KindTxn || k == KindAwaitMerge }
+func (k Kind) NodesOnly() bool { return k == KindTxn || k == KindAwaitMerge || k == KindPublish }
 
 // Operation reports whether the kind takes its turn as a range's owner.
 func (k Kind) Operation() bool { return k.Addressee() == ToOwner }
@@ -140,6 +142,11 @@ func (r *Request) Validate() error {
 		return base.CheckSpan(r.Admin.Subscription.Span)
 	case KindPoll:
 		if r.Admin == nil || r.Admin.Poll == nil {
+			return errNoArguments
+		}
+		return nil
+	case KindIndex:
+		if r.Admin == nil || len(r.Admin.Keys) != 1 {
 			return errNoArguments
 		}
 		return nil

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/rangekit/rangekit/internal/spanmap"
+	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
@@ -50,28 +51,49 @@ func (c *cache) get(key []byte) *entry {
 
 func (c *cache) find(key []byte) (p piece, known bool) { return c.published.Load().Find(key) }
 
+// gap returns the keys around key that the cache knows nothing of. It must not know key.
+func (c *cache) gap(key []byte) (gap rangedesc.Span) {
+	pieces := c.published.Load()
+	if before, found := pieces.Before(key); found {
+		gap.Start = before.span.End
+	}
+	for after := range pieces.Ascend(rangedesc.Span{Start: key}) {
+		gap.End = after.span.Start
+		break
+	}
+	return gap
+}
+
 // learn caches a copy of desc, wherever nothing as new is cached. leader may be zero.
 func (c *cache) learn(desc rangedesc.Descriptor, leader rangedesc.StoreID) {
-	if e := c.get(desc.Span.Start); e != nil && e.desc.RangeID == desc.RangeID && e.desc.Generation == desc.Generation {
-		if _, member := e.desc.OnStore(leader); member {
-			e.target.Store(int32(leader))
-		}
-		return
-	}
-	if desc.Validate() != nil {
-		return
-	}
-	e := &entry{desc: desc.Clone()}
-	e.target.Store(int32(cmp.Or(leader, desc.Replicas[0].StoreID)))
-	span := e.desc.Span
+	c.learnAll([]wire.Report{{Desc: desc, Leader: leader}})
+}
 
+// learnAll is learn for many. Publishing them together costs far less.
+func (c *cache) learnAll(reports []wire.Report) {
+	var news []*entry
+	for i := range reports {
+		desc, leader := &reports[i].Desc, reports[i].Leader
+		if e := c.get(desc.Span.Start); e != nil && e.desc.RangeID == desc.RangeID && e.desc.Generation == desc.Generation {
+			e.follow(leader)
+		} else if desc.Validate() == nil {
+			e := &entry{desc: desc.Clone()}
+			e.target.Store(int32(cmp.Or(leader, desc.Replicas[0].StoreID)))
+			news = append(news, e)
+		}
+	}
+	if len(news) == 0 {
+		return
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	overlapped := c.pieces.Overlapping(span)
-	c.put(piece{span, e})
-	for _, p := range overlapped {
-		if p.desc.Generation >= desc.Generation {
-			c.put(p)
+	for _, e := range news {
+		overlapped := c.pieces.Overlapping(e.desc.Span)
+		c.put(piece{e.desc.Span, e})
+		for _, p := range overlapped {
+			if p.desc.Generation >= e.desc.Generation {
+				c.put(p)
+			}
 		}
 	}
 	c.published.Store(c.pieces.Clone())
@@ -90,6 +112,13 @@ func (c *cache) put(p piece) {
 		}
 	}
 	c.pieces.Set(p.span.Start, p)
+}
+
+// follow makes a store the target, if it has a replica.
+func (e *entry) follow(leader rangedesc.StoreID) {
+	if _, member := e.desc.OnStore(leader); member {
+		e.target.Store(int32(leader))
+	}
 }
 
 // pass moves the target on from a store that could not serve, unless another

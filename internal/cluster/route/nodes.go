@@ -71,8 +71,8 @@ func (r *Router) vouchedFor(node wire.NodeInfo) bool {
 	return node.Live || len(r.directory.Relays(node.Node)) > 0
 }
 
-// lookUp fills the cache for key: from this node if it can, or else from all. again
-// says that an earlier try has failed, so what this node knows is not trusted.
+// lookUp fills the cache for key: from this node if it can, then from the index, and as a last resort from
+// all. again says that an earlier try has failed, so only the replicas themselves are trusted.
 func (r *Router) lookUp(ctx context.Context, key []byte, again bool) {
 	req := wire.Request{Kind: wire.KindLookup, Admin: &wire.Admin{Keys: [][]byte{key}}}
 	if r.local != nil && !again {
@@ -84,14 +84,16 @@ func (r *Router) lookUp(ctx context.Context, key []byte, again bool) {
 	}
 	if again {
 		r.refresh(ctx)
+	} else if r.askIndex(ctx, key) {
+		return
 	}
 	r.AskAll(ctx, req, func(resp wire.Response) bool { return r.learn(resp.Reports) })
 }
 
 // learn caches reports, and says whether one was a leader's.
 func (r *Router) learn(reports []wire.Report) (led bool) {
+	r.cache.learnAll(reports)
 	for i := range reports {
-		r.cache.learn(reports[i].Desc, reports[i].Leader)
 		led = led || reports[i].Leader == reports[i].Store
 	}
 	return led

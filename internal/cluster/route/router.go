@@ -1,8 +1,8 @@
 // Package route takes requests to the leaders of their ranges, and tries again
 // wherever that is safe. It serves nodes and dialled clients alike.
 //
-// There is no index of ranges. A replica checks each request against its own
-// descriptor and answers a stale one with what it knows, and on a miss every
+// The cache and the index of ranges are only hints. A replica checks each request against its own
+// descriptor and answers a stale one with what it knows, and if all else fails every
 // node is asked. So stale routing costs a retry, never a wrong answer.
 package route
 
@@ -47,6 +47,7 @@ type Router struct {
 	self      rangedesc.NodeID // Zero in a dialled client.
 	local     Local            // Nil in a dialled client.
 	cache     *cache
+	index     indexAsker
 
 	// Locality is where the caller is. It must be set before the first request.
 	Locality string
@@ -74,6 +75,7 @@ func New(net transport.Network, self transport.Identity, directory *cluster.Dire
 		self:      directory.Hello().From,
 		local:     local,
 		cache:     newCache(),
+		index:     newIndexAsker(),
 		drained:   base.NewBell(),
 	}
 }

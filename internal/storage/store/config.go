@@ -78,6 +78,9 @@ type Config struct {
 	// MaxRangeBytes gives the size past which the Watcher splits a range, or zero if it does
 	// not. Nil gives zero. It is called on the loop.
 	MaxRangeBytes func() int64
+	// Nearness is greater for two nodes that are nearer to each other. With nil, a leader sends
+	// each of its snapshots itself.
+	Nearness func(a, b rangedesc.NodeID) int
 	// Protocol gives the cluster's. Nil is the newest.
 	Protocol func() uint32
 	Tuning

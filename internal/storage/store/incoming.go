@@ -21,6 +21,7 @@ type incoming struct {
 	// tables is nil if the data is in the header's Data: it came whole, or is too small to be
 	// worth an ingest. Installing the tables takes them from here.
 	tables  *snap.Tables
+	cancel  func()     // Ends it, if it has a reservation. It is for any goroutine.
 	counted wire.Stats // Of its data, once all of that has come.
 }
 

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -27,7 +28,7 @@ type receiver struct {
 func (s *Store) ReceiveSnapshot(stream wire.Stream, h *wire.SnapshotHeader) {
 	began := time.Now()
 	index, err := s.receiver.receive(stream, h)
-	event := base.SnapshotEvent{Range: h.Range, From: h.From.StoreID, To: s.ID(), Duration: time.Since(began), Err: err}
+	event := base.SnapshotEvent{Range: h.Range, From: cmp.Or(h.Sender, h.From.StoreID), To: s.ID(), Duration: time.Since(began), Err: err}
 	if err == nil {
 		event.Bytes = h.Image.Applied.Stats.Total()
 	}
@@ -70,6 +71,7 @@ func (x *receiver) receiveChunks(ctx context.Context, stream wire.Stream, in *in
 	defer cancel()
 	defer context.AfterFunc(ctx, stream.Close)()
 	chunks := x.readAhead(ctx, cancel, stream)
+	in.cancel = cancel
 	if err := x.reserve(ctx, in); err != nil {
 		return 0, err
 	}
@@ -179,6 +181,9 @@ func (x *receiver) reserve(ctx context.Context, in *incoming) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	for _, other := range x.reserved {
+		if other.Range == in.Range && other.Term <= in.Term {
+			other.cancel() // A leader has one under way at most, so it has given that up. Its sender may have died in silence.
+		}
 		if other.desc().Span.Overlaps(in.desc().Span) {
 			x.slots.Release()
 			return errs.Mark(errs.Errorf("declined: %v is receiving %v, which overlaps it", x.store.ID(), other.Range), base.ErrBusy)

@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/errors"
@@ -11,6 +12,7 @@ import (
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/storage/snap"
 	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
@@ -26,21 +28,53 @@ var errSnapshotStalled = errs.Errorf("the snapshot made no progress for %v", sna
 
 // sender sends a store's snapshots. It is for any goroutine.
 type sender struct {
-	store *Store
-	slots *snap.Slots
+	store   *Store
+	slots   *snap.Slots
+	shunned shunnedDelegates
 }
 
 // outgoing is a snapshot that is being sent. It belongs to the goroutine that sends it.
 type outgoing struct {
-	*raftgroup.Transfer
+	// begin is called once the snapshot has a slot. It returns whose name it goes in.
+	begin func(context.Context) (raftgroup.Header, error)
+	// opened is given the snapshot's image before any of it is sent, and may refuse it.
+	opened func(*wire.Image) error
+	to     rangedesc.Replica
+	urgent bool
+	sent   *atomic.Int64 // Counts its bytes.
+
+	// transmit sets the rest.
 	store  *Store
 	header *wire.SnapshotHeader
 	source *snap.Source
 	cancel context.CancelCauseFunc
 }
 
-// send sends one snapshot of r, and returns the index that the recipient has reached.
-func (x *sender) send(ctx context.Context, r *Range, t *raftgroup.Transfer) (index uint64, err error) {
+// send gets one snapshot of r, which leads, to its recipient. It returns the index that the recipient has reached.
+func (x *sender) send(ctx context.Context, r *Range, t *raftgroup.Transfer) (uint64, error) {
+	if follower, found := x.chooseDelegate(r, t.To); found {
+		index, err := x.delegate(ctx, r, t, follower)
+		if err == nil || errors.Is(err, base.ErrBusy) || errors.Is(ctx.Err(), context.Canceled) {
+			return index, err
+		}
+		x.shunned.add(follower.StoreID)
+		if ctx.Err() != nil {
+			return 0, err
+		}
+		x.store.log.Debug("a follower failed to send a snapshot", "range", r.id, "from", follower.StoreID, errs.Attr(err))
+	}
+	return x.transmit(ctx, r, &outgoing{to: t.To, urgent: t.Urgent, sent: &t.Sent, begin: t.Begin, opened: func(image *wire.Image) error {
+		t.At(image.Applied.Last.Index)
+		t.Total.Store(image.Applied.Stats.Total())
+		return nil
+	}})
+}
+
+// large reports whether a snapshot of r must wait for a slot.
+func (x *sender) large(r *Range) bool { return r.size.Load().Most() > x.store.cfg.SmallSnapshotBytes }
+
+// transmit sends this store's own replica.
+func (x *sender) transmit(ctx context.Context, r *Range, out *outgoing) (index uint64, err error) {
 	s := x.store
 	if !s.tasks.Enter() {
 		return 0, s.errStopped()
@@ -49,13 +83,13 @@ func (x *sender) send(ctx context.Context, r *Range, t *raftgroup.Transfer) (ind
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(s.ctx, func() { cancel(s.errStopped()) })()
-	if r.size.Load().Most() > s.cfg.SmallSnapshotBytes {
-		if err := x.slots.Acquire(ctx, t.Urgent); err != nil {
+	if x.large(r) {
+		if err := x.slots.Acquire(ctx, out.urgent); err != nil {
 			return 0, err
 		}
 		defer x.slots.Release()
 	}
-	out := &outgoing{Transfer: t, store: s, cancel: cancel}
+	out.store, out.cancel = s, cancel
 	if err := out.open(ctx); err != nil {
 		return 0, r.failRead(err)
 	}
@@ -67,17 +101,17 @@ func (x *sender) send(ctx context.Context, r *Range, t *raftgroup.Transfer) (ind
 		err = context.Cause(ctx)
 	}
 	if err != nil {
-		s.log.Debug("a snapshot failed", "range", r.id, "to", t.To.StoreID, errs.Attr(err))
+		s.log.Debug("a snapshot failed", "range", r.id, "to", out.to.StoreID, errs.Attr(err))
 	}
 	base.Emit(s.cfg.Events.Snapshot, base.SnapshotEvent{
-		Range: r.id, From: s.ID(), To: t.To.StoreID, Sent: true, Bytes: t.Sent.Load(), Duration: time.Since(began), Err: err,
+		Range: r.id, From: s.ID(), To: out.to.StoreID, Sent: true, Bytes: out.sent.Load(), Duration: time.Since(began), Err: err,
 	})
 	return index, r.failRead(err)
 }
 
-// open pins the log, and takes a view of the replica from which the log goes on.
+// open takes a view of the replica from which the leader's log goes on.
 func (o *outgoing) open(ctx context.Context) error {
-	h, err := o.Begin(ctx)
+	h, err := o.begin(ctx)
 	if err != nil {
 		return err
 	}
@@ -89,24 +123,33 @@ func (o *outgoing) open(ctx context.Context) error {
 		return err
 	}
 	if o.store.cfg.Protocol() < 2 {
-		if err := o.source.MakeExact(o.store.pacing(ctx)); err != nil {
-			o.source.Close()
-			return err
-		}
+		err = o.source.MakeExact(o.store.pacing(ctx))
 	}
-	o.At(o.source.Image.Applied.Last.Index)
-	deadline, _ := ctx.Deadline()
-	o.header = &wire.SnapshotHeader{
-		Range: h.Range, From: h.From, To: h.To, Term: h.Term, Image: o.source.Image, Urgent: o.Urgent, Timeout: time.Until(deadline),
+	if err == nil {
+		err = o.opened(&o.source.Image)
 	}
-	o.Sent.Store(0)
-	o.Total.Store(o.source.Image.Applied.Stats.Total())
+	if err != nil {
+		o.source.Close()
+		return err
+	}
+	o.header = snapshotHeader(ctx, h, o.urgent)
+	o.header.Image = o.source.Image
+	if h.From.StoreID != o.store.ID() {
+		o.header.Sender = o.store.ID()
+	}
+	o.sent.Store(0)
 	return nil
+}
+
+// snapshotHeader passes ctx's deadline on.
+func snapshotHeader(ctx context.Context, h raftgroup.Header, urgent bool) *wire.SnapshotHeader {
+	deadline, _ := ctx.Deadline()
+	return &wire.SnapshotHeader{Range: h.Range, From: h.From, To: h.To, Term: h.Term, Urgent: urgent, Timeout: time.Until(deadline)}
 }
 
 // exchange speaks the sender's side of the stream.
 func (o *outgoing) exchange(ctx context.Context) (uint64, error) {
-	stream, err := o.store.cfg.Peers.Snapshot(ctx, o.To.NodeID)
+	stream, err := o.store.cfg.Peers.Snapshot(ctx, o.to.NodeID)
 	if err != nil {
 		return 0, remote(err)
 	}
@@ -131,7 +174,7 @@ func (o *outgoing) exchange(ctx context.Context) (uint64, error) {
 		return o.sendChunks(ctx, stream)
 	}
 	if o.header.Whole {
-		o.Sent.Store(o.Total.Load())
+		o.sent.Store(o.header.Image.Applied.Stats.Total())
 	}
 	return index, nil
 }
@@ -150,7 +193,7 @@ func (o *outgoing) sendChunks(ctx context.Context, stream wire.Stream) (uint64, 
 			return nil, err
 		}
 		stall.Reset(snapshotStall)
-		o.Sent.Add(adds.Total())
+		o.sent.Add(adds.Total())
 		sendErr = stream.Send(chunk)
 		return nil, sendErr
 	})
