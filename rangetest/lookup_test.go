@@ -7,7 +7,9 @@ import (
 	"time"
 
 	"github.com/rangekit/rangekit/kv"
+	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/rangetest"
+	"github.com/rangekit/rangekit/scatter"
 )
 
 // readEach has a new client read a key in each range twice, in an order. It returns how many questions it asked
@@ -40,6 +42,31 @@ func TestNewClientFindsManyRangesInFewQuestions(t *testing.T) {
 			if asks, slower := p.readEach(order); asks == 0 || asks > 8 || slower > 1.5 {
 				t.Errorf("in %s order it asked %d times, and took %.2f times as long as a warm one", name, asks, slower)
 			}
+		}
+	})
+}
+
+func TestClientWhoseRangesHaveAllMovedFindsThemInFewQuestions(t *testing.T) {
+	runPlaced(t, rangetest.Options{Nodes: 12, Manual: true}, func(t *testing.T, p *placed) {
+		const ranges = 100
+		var keys [][]byte
+		for i := range ranges {
+			keys = append(keys, numbered(i))
+		}
+		p.must(p.Client().Split(t.Context(), keys...))
+		client := p.Dial("")
+		_, err := client.Ranges(t.Context(), rangedesc.Span{})
+		p.must(err)
+		_, err = p.Node(1).Scatter(t.Context(), rangedesc.Span{}, scatter.Options{})
+		p.must(err)
+		time.Sleep(time.Second)
+		asks := p.CountLookups()
+		for _, key := range keys {
+			_, _, err := kv.New(client).Get(t.Context(), key)
+			p.must(err)
+		}
+		if n := asks.Load(); n == 0 || n > 8 {
+			t.Errorf("it asked %d times", n)
 		}
 	})
 }

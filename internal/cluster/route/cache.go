@@ -69,8 +69,8 @@ func (c *cache) learn(desc rangedesc.Descriptor, leader rangedesc.StoreID) {
 	c.learnAll([]wire.Report{{Desc: desc, Leader: leader}})
 }
 
-// learnAll is learn for many. Publishing them together costs far less.
-func (c *cache) learnAll(reports []wire.Report) {
+// learnAll is learn for many. Publishing them together costs far less. It returns how many it lacked.
+func (c *cache) learnAll(reports []wire.Report) int {
 	var news []*entry
 	for i := range reports {
 		desc, leader := &reports[i].Desc, reports[i].Leader
@@ -83,7 +83,7 @@ func (c *cache) learnAll(reports []wire.Report) {
 		}
 	}
 	if len(news) == 0 {
-		return
+		return 0
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -97,6 +97,7 @@ func (c *cache) learnAll(reports []wire.Report) {
 		}
 	}
 	c.published.Store(c.pieces.Clone())
+	return len(news)
 }
 
 // put gives p its span, and trims the pieces that had it. The caller holds mu.

@@ -48,15 +48,27 @@ func (r *Router) refresh(ctx context.Context) {
 	// listen until the nodes that answered, or were vouched for, are most of them.
 	live := map[rangedesc.NodeID]bool{}
 	var infos []wire.NodeInfo
-	_ = r.fetchDirectory(ctx, targets, func(d *wire.Directory) bool { // With no answer, the old one stands.
+	enough := func() bool { return 2*len(live) > len(expected) }
+	take := func(d *wire.Directory) bool {
 		for _, node := range d.Nodes {
 			if node.Live {
 				live[node.Node] = true
 				infos = append(infos, node)
 			}
 		}
-		return 2*len(live) > len(expected)
-	})
+		return enough()
+	}
+	// Each answer lists the whole cluster, so in a large one a few nodes get the first chance.
+	const many, few = 16, 3
+	if len(targets) > many {
+		rand.Shuffle(len(targets), func(i, j int) { targets[i], targets[j] = targets[j], targets[i] })
+		brief, cancel := context.WithTimeout(ctx, indexPatience)
+		_ = r.fetchDirectory(brief, targets[:few], take) // With no answer, all are asked.
+		cancel()
+	}
+	if !enough() {
+		_ = r.fetchDirectory(ctx, targets, take) // With no answer, the old directory stands.
+	}
 	r.directory.Learn(wire.Directory{Nodes: infos})
 	if len(infos) == 0 {
 		r.Search(ctx)

@@ -17,24 +17,25 @@ import (
 const (
 	// indexPatience is how long a miss waits for the index before it asks every node.
 	indexPatience = 300 * time.Millisecond
-	// A router's first miss asks for firstIndexPage ranges, and each further one for indexPageGrowth times
-	// as many. So a caller with one key pays little, and one with many soon has them all.
-	firstIndexPage, indexPageGrowth, mostIndexPage = 16, 8, 4096
+	// A miss asks for indexPageGrowth times as many ranges as were news in the last answer. So a caller that
+	// lacks one range pays little, and one that lacks many soon has them all.
+	leastIndexPage, indexPageGrowth, mostIndexPage = 16, 8, 4096
 	indexPageBytes                                 = 1 << 20
 )
 
 // indexAsker has a router's misses take turns, since the answer to one is likely to cover the next.
 type indexAsker struct {
 	turn chan struct{} // Holding it guards page.
-	page int32
+	page int
 }
 
 func newIndexAsker() indexAsker {
-	return indexAsker{turn: make(chan struct{}, 1), page: firstIndexPage}
+	return indexAsker{turn: make(chan struct{}, 1), page: leastIndexPage}
 }
 
-// askIndex fills the cache around key from one node, and reports whether it now has key.
-func (r *Router) askIndex(ctx context.Context, key []byte) bool {
+// askIndex fills the cache around key from one node. stale is the entry that the caller has
+// for key, or nil. It reports whether the cache now has another.
+func (r *Router) askIndex(ctx context.Context, key []byte, stale *entry) bool {
 	ctx, cancel := context.WithTimeout(ctx, indexPatience)
 	defer cancel()
 	select {
@@ -44,14 +45,17 @@ func (r *Router) askIndex(ctx context.Context, key []byte) bool {
 		return false
 	}
 	node, found := r.nearestIndexNode()
-	if found && r.cache.get(key) == nil {
-		req := wire.Request{Kind: wire.KindIndex, Span: r.cache.gap(key), Admin: &wire.Admin{Keys: [][]byte{key}, Limit: r.index.page}}
+	if found && r.cache.get(key) == stale {
+		req := wire.Request{Kind: wire.KindIndex, Admin: &wire.Admin{Keys: [][]byte{key}, Limit: int32(r.index.page)}}
+		if stale == nil {
+			req.Span = r.cache.gap(key)
+		}
 		if resp, err := r.callNode(ctx, node, &req); err == nil { // Otherwise the caller asks all.
-			r.learn(resp.Reports)
-			r.index.page = min(r.index.page*indexPageGrowth, mostIndexPage)
+			news := r.cache.learnAll(resp.Reports)
+			r.index.page = min(max(news*indexPageGrowth, leastIndexPage), mostIndexPage)
 		}
 	}
-	return r.cache.get(key) != nil
+	return r.cache.get(key) != stale
 }
 
 // nearestIndexNode passes over those that the router has been failing to reach.

@@ -84,7 +84,7 @@ func (r *Router) lookUp(ctx context.Context, key []byte, again bool) {
 	}
 	if again {
 		r.refresh(ctx)
-	} else if r.askIndex(ctx, key) {
+	} else if r.askIndex(ctx, key, nil) {
 		return
 	}
 	r.AskAll(ctx, req, func(resp wire.Response) bool { return r.learn(resp.Reports) })

@@ -63,7 +63,10 @@ func (r *Router) try(ctx context.Context, req *wire.Request, try int) (wire.Resp
 	}
 	// Once every replica has been tried, the descriptor itself may be stale.
 	if e == nil || try > 0 && try%(len(e.desc.Replicas)+1) == 0 {
-		r.lookUp(ctx, key, try > 0)
+		firstDoubt := e != nil && try == len(e.desc.Replicas)+1
+		if !firstDoubt || !r.askIndex(ctx, key, e) {
+			r.lookUp(ctx, key, try > 0)
+		}
 		e = r.cache.get(key)
 	}
 	if e == nil {
