@@ -12,7 +12,7 @@ each_module = status=0; for m in $(MODULES); do echo "$$m: $(1)"; (cd $$m && $(1
 # Generates the code for the .proto files under a root.
 protogen = cd internal/protogen && for f in $(PROTOS); do go run . $(1) $$f || exit; done
 
-.PHONY: test test-upgrade test-bench race test-chromium screenshot lint vet check-tidy generate check-generated demo torture bench
+.PHONY: test test-upgrade test-bench race test-chromium screenshot lint vet check-tidy generate check-generated demo torture scale bench
 
 test:
 	go test ./...
@@ -67,6 +67,10 @@ demo:
 
 torture:
 	go test ./rangetest -run 'Torture$$' -timeout 0 -seeds 10000
+
+# It needs about 16 GiB of memory.
+scale:
+	go test ./rangetest -run 'TestScale$$' -v -timeout 0 -nodes 300 -ranges 3000
 
 bench:
 	cd bench && go run .

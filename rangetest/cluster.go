@@ -242,8 +242,11 @@ func (c *Cluster) all() []*host {
 	return slices.Clone(c.hosts)
 }
 
+// addrs returns the seeds of a node or a client: the newest few nodes, as a real cluster's would be some of them.
 func (c *Cluster) addrs() (addrs []string) {
-	for _, h := range c.all() {
+	const most = 10
+	hosts := c.all()
+	for _, h := range hosts[max(len(hosts)-most, 0):] {
 		addrs = append(addrs, h.addr())
 	}
 	return addrs

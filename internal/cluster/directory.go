@@ -32,6 +32,16 @@ type Directory struct {
 	record wire.Record
 	nodes  map[rangedesc.NodeID]wire.NodeInfo
 	stores map[rangedesc.StoreID]storeState
+	// These follow from record and nodes. update replaces them.
+	order  []memberState // By ID.
+	digest uint64
+}
+
+// memberState is the part of a node's report that changes seldom.
+type memberState struct {
+	id          rangedesc.NodeID
+	incarnation uint64
+	live        bool
 }
 
 type storeState struct {
@@ -71,8 +81,18 @@ func (d *Directory) Record() wire.Record {
 func (d *Directory) Snapshot() wire.Directory {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	nodes := slices.SortedFunc(maps.Values(d.nodes), func(a, b wire.NodeInfo) int { return cmp.Compare(a.Node, b.Node) })
+	nodes := make([]wire.NodeInfo, len(d.order))
+	for i, node := range d.order {
+		nodes[i] = d.nodes[node.id]
+	}
 	return wire.Directory{Nodes: nodes, Record: d.record}
+}
+
+// members returns the nodes in order. The slice is read-only.
+func (d *Directory) members() []memberState {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return d.order
 }
 
 // Node returns what a node last said of itself.
@@ -91,14 +111,11 @@ func (d *Directory) Addr(id rangedesc.NodeID) (string, bool) {
 
 // Misses returns the nodes that are not live, in order.
 func (d *Directory) Misses() (nodes []rangedesc.NodeID) {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	for id, node := range d.nodes {
-		if !node.Live {
-			nodes = append(nodes, id)
+	for _, node := range d.members() {
+		if !node.live {
+			nodes = append(nodes, node.id)
 		}
 	}
-	slices.Sort(nodes)
 	return nodes
 }
 
@@ -242,9 +259,9 @@ func (d *Directory) Report(info wire.NodeInfo) (changed bool) {
 			return false
 		}
 		d.nodes[info.Node] = info
-		changed = info.Incarnation != old.Incarnation || info.Protocol != old.Protocol || info.Live != old.Live || info.Closing != old.Closing || info.Directed != old.Directed ||
+		changed = !known || info.Incarnation != old.Incarnation || info.Protocol != old.Protocol || info.Live != old.Live || info.Closing != old.Closing || info.Directed != old.Directed ||
 			!slices.EqualFunc(info.Stores, old.Stores, func(a, b wire.StoreInfo) bool {
-				return a.Store == b.Store && a.Failure == b.Failure && slices.Equal(a.Broken, b.Broken) && slices.Equal(a.Stuck, b.Stuck)
+				return a.Store == b.Store && a.Failure == b.Failure && a.Stale == b.Stale && slices.Equal(a.Broken, b.Broken) && slices.Equal(a.Stuck, b.Stuck)
 			})
 		return changed
 	})
@@ -275,6 +292,7 @@ func (d *Directory) update(change func() bool) {
 		stores[m.Store] = state
 	}
 	d.stores = stores
+	d.summarise()
 	d.Changed.Raise()
 }
 
@@ -318,10 +336,20 @@ func (d *Directory) Stores() []Store {
 }
 
 // Digest is equal for two directories that have nothing to teach each other.
-func Digest(d wire.Directory) uint64 {
-	buf := binary.AppendUvarint(nil, d.Record.Version)
-	for _, n := range d.Nodes {
-		buf = binary.AppendUvarint(binary.AppendVarint(buf, int64(n.Node)), n.Incarnation)
+func (d *Directory) Digest() uint64 {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return d.digest
+}
+
+// summarise sets order and digest. The caller holds mu.
+func (d *Directory) summarise() {
+	d.order = make([]memberState, 0, len(d.nodes))
+	buf := binary.AppendUvarint(nil, d.record.Version)
+	for _, id := range slices.Sorted(maps.Keys(d.nodes)) {
+		n := d.nodes[id]
+		d.order = append(d.order, memberState{id: id, incarnation: n.Incarnation, live: n.Live})
+		buf = binary.AppendUvarint(binary.AppendVarint(buf, int64(id)), n.Incarnation)
 		for _, s := range n.Stores {
 			if s.Stale {
 				buf = binary.AppendVarint(buf, -int64(s.Store)) // Negative, so that it cannot pass for a node.
@@ -330,5 +358,5 @@ func Digest(d wire.Directory) uint64 {
 	}
 	hash := fnv.New64a()
 	hash.Write(buf)
-	return hash.Sum64()
+	d.digest = hash.Sum64()
 }

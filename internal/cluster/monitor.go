@@ -15,7 +15,7 @@ import (
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
-// Each node sends each other a heartbeat every heartbeatEvery. A node is live
+// A node sends each peer that it watches a heartbeat every heartbeatEvery. Such a peer is live
 // while it echoes one that is less than LiveFor old, so a link that works in
 // only one direction counts as dead at both ends.
 const (
@@ -29,6 +29,8 @@ const (
 type Links interface {
 	Heartbeat(to rangedesc.NodeID, h *wire.Heartbeat)
 	Revive(node rangedesc.NodeID, retryNow bool)
+	// Used reports whether Raft has sent a node anything since the last call.
+	Used(node rangedesc.NodeID) bool
 }
 
 // Host is the node that a Monitor speaks for.
@@ -61,6 +63,8 @@ type Monitor struct {
 	mu    sync.Mutex
 	last  time.Duration // What stamp last returned.
 	peers map[rangedesc.NodeID]*peer
+	// shared is the newest version of the record that has come in a heartbeat, or been sent to all.
+	shared uint64
 }
 
 // peer is the state of the heartbeats with one other node. Each duration but stamp and
@@ -72,13 +76,14 @@ type peer struct {
 	stamp       time.Duration // The stamp of the peer's last heartbeat, which this node echoes.
 	echo        time.Duration // The latest of this node's stamps that the peer has echoed.
 	lostAt      time.Duration // When the link last broke. Echoes of earlier stamps prove nothing.
-	heardAt     time.Duration // When the peer's last heartbeat arrived.
+	heardAt     time.Duration // When the peer's last heartbeat arrived, or else its rest ended.
 	behind      time.Duration // How far the peer's clock was behind this node's, at clockAt.
 	clockAt     time.Time     // When the peer last gave its clock.
-	digest      uint64        // Of the peer's directory.
+	differs     bool          // The peer's directory was not this node's, when it was last heard.
 	hears       bool          // The peer says that it finds this node live.
 	owed        bool          // The peer should be sent a heartbeat before the next is due.
 	lost        error         // Why the link last failed, until the peer is live again.
+	watch
 }
 
 // NewMonitor returns a monitor that is not yet running. seen is what the host was
@@ -105,14 +110,15 @@ func (m *Monitor) peer(id rangedesc.NodeID) *peer {
 }
 
 func (m *Monitor) live(p *peer) bool {
-	return p.echo > p.lostAt && time.Since(m.started)-p.echo < LiveFor
+	return p.echo > p.lostAt && (p.resting || time.Since(m.started)-max(p.echo, p.trustedTo) < LiveFor)
 }
 
 // Run sends heartbeats until ctx ends.
 func (m *Monitor) Run(ctx context.Context, links Links) {
 	ticker := time.NewTicker(heartbeatEvery)
 	defer ticker.Stop()
-	var persisted, announced uint64
+	var persisted uint64
+	var rota rota
 	for due := true; ctx.Err() == nil; {
 		changed := m.Changed.Next()
 		self := m.host.Info()
@@ -121,17 +127,18 @@ func (m *Monitor) Run(ctx context.Context, links Links) {
 			m.host.PeerChanged(self.Node)
 			due = true
 		}
-		directory := m.Snapshot()
-		sum := Digest(directory)
-		for _, node := range directory.Nodes {
-			if node.Node != self.Node {
-				m.beat(links, node, wire.Heartbeat{Info: self, Digest: sum, Directory: &directory, Clock: time.Now().UnixNano()}, due, sum != announced)
+		members, round := m.members(), m.newRound(self, due)
+		if due {
+			round.tellAll = m.plan(&rota, links, members, self, selfChanged)
+		}
+		for _, node := range members {
+			if node.id != self.Node {
+				m.beat(links, node, round)
 			}
 		}
-		announced = sum
-		if sum != persisted {
-			m.host.Persist(directory)
-			persisted = sum
+		if due && round.heartbeat.Digest != persisted {
+			m.host.Persist(*round.directory())
+			persisted = round.heartbeat.Digest
 		}
 		m.remember()
 		due = false
@@ -143,6 +150,33 @@ func (m *Monitor) Run(ctx context.Context, links Links) {
 		case <-ctx.Done():
 		}
 	}
+}
+
+// round is one pass of Run over the peers.
+type round struct {
+	heartbeat wire.Heartbeat // All that is the same for each peer.
+	directory func() *wire.Directory
+	// news has a record that this node is the first to learn of, or is nil. Only that node sends it
+	// to all, or each change would cost the square of the cluster's size.
+	news    *wire.Directory
+	due     bool // The peers that are watched get a heartbeat.
+	tellAll bool // So do the rest.
+}
+
+func (m *Monitor) newRound(self wire.NodeInfo, due bool) *round {
+	r := &round{
+		heartbeat: wire.Heartbeat{Info: self, Digest: m.Digest(), Clock: time.Now().UnixNano()},
+		directory: sync.OnceValue(func() *wire.Directory { return new(m.Snapshot()) }),
+		due:       due,
+	}
+	record := m.Record()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if record.Version > m.shared {
+		m.shared = record.Version
+		r.news = &wire.Directory{Record: record}
+	}
+	return r
 }
 
 func (m *Monitor) remember() {
@@ -174,36 +208,48 @@ func (m *Monitor) SlowestClock() time.Time {
 // Announce has the node's report sent at once, if it has changed.
 func (m *Monitor) Announce() { m.bell.Ring() }
 
-// beat completes h and sends it to node, if a heartbeat is due or owed, or if news says
-// that the directory has changed and the node lacks it. Only Run calls it.
-func (m *Monitor) beat(links Links, node wire.NodeInfo, h wire.Heartbeat, due, news bool) {
+// beat sends a node the round's heartbeat, if it is to have one. Only Run calls it.
+func (m *Monitor) beat(links Links, node memberState, r *round) {
 	m.mu.Lock()
-	p := m.peer(node.Node)
+	p := m.peer(node.id)
 	owed, live := p.owed, m.live(p)
-	h.Stamp = m.stamp()
-	h.Echo = p.stamp
-	h.EchoOf = p.incarnation
-	h.Hears = live
-	p.owed = false
-	if p.digest == h.Digest {
-		h.Directory = nil
-	}
-	if node.Live && !live {
-		m.down(node.Node)
+	if node.live && !live {
+		m.down(node.id)
 	}
 	// A restart may be known only from a third node. The peer is then already not
 	// live, so nothing else would tell the host.
-	if p.notified != node.Incarnation {
-		p.notified = node.Incarnation
-		m.host.PeerChanged(node.Node)
+	if p.notified != node.incarnation {
+		p.notified = node.incarnation
+		m.wake(p, LiveFor)
+		m.host.PeerChanged(node.id)
+	}
+	var h *wire.Heartbeat
+	if owed || r.tellAll || r.news != nil || r.due && !p.resting {
+		h = m.heartbeatTo(p, r)
 	}
 	m.mu.Unlock()
-	if !live && (due || owed) {
-		links.Revive(node.Node, owed)
+	if !live && (r.due || owed) {
+		links.Revive(node.id, owed)
 	}
-	if due || owed || news && h.Directory != nil {
-		links.Heartbeat(node.Node, &h)
+	if h != nil {
+		links.Heartbeat(node.id, h)
 	}
+}
+
+// heartbeatTo returns a heartbeat that must be sent. The caller holds mu.
+func (m *Monitor) heartbeatTo(p *peer, r *round) *wire.Heartbeat {
+	h := r.heartbeat
+	h.Stamp = m.stamp()
+	h.Echo = p.stamp
+	h.EchoOf = p.incarnation
+	h.Hears = m.live(p)
+	h.Watching = !p.resting
+	h.Directory = r.news
+	if p.differs {
+		h.Directory = r.directory()
+	}
+	p.owed, p.differs = false, false
+	return &h
 }
 
 // down marks a node as not live. The caller holds mu.
@@ -225,11 +271,12 @@ func (m *Monitor) receive(sender *wire.Hello, h *wire.Heartbeat) {
 	if h.Info.Node != from || from == self.Node {
 		return
 	}
-	if h.Directory != nil {
-		m.Learn(*h.Directory)
-	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if h.Directory != nil {
+		m.shared = max(m.shared, h.Directory.Record.Version)
+		m.Learn(*h.Directory)
+	}
 	p := m.peer(from)
 	if h.Info.Incarnation > p.incarnation {
 		*p = peer{incarnation: h.Info.Incarnation, notified: p.notified, lostAt: p.lostAt}
@@ -241,11 +288,10 @@ func (m *Monitor) receive(sender *wire.Hello, h *wire.Heartbeat) {
 	if h.EchoOf == self.Incarnation && h.Echo <= m.last {
 		p.echo = max(p.echo, h.Echo)
 	}
-	if m.live(p) && time.Since(m.started)-p.heardAt >= lapseAfter {
+	if m.live(p) && !p.resting && time.Since(m.started)-p.heardAt >= lapseAfter {
 		m.noteLapse(from)
 	}
 	p.stamp = h.Stamp
-	p.digest = h.Digest
 	p.hears = h.Hears
 	p.heardAt = time.Since(m.started)
 	p.token = sender.Token
@@ -258,7 +304,7 @@ func (m *Monitor) receive(sender *wire.Hello, h *wire.Heartbeat) {
 	}
 	// Answering at once brings a link up in two round trips. Each answer needs a
 	// step forward, so a link that works one way does not chatter.
-	if h.Info.Live && (!wasLive || !h.Hears) || !h.Info.Live && !hadStamp {
+	if h.Info.Live && (!wasLive || !h.Hears) || !h.Info.Live && !hadStamp || p.resting && h.Watching {
 		p.owed = true
 		m.bell.Ring()
 	}
@@ -266,6 +312,8 @@ func (m *Monitor) receive(sender *wire.Hello, h *wire.Heartbeat) {
 	if changed {
 		m.host.PeerChanged(from)
 	}
+	p.differs = h.Digest != m.Digest()
+	m.heed(p, h)
 }
 
 // Lost implements transport.Roster.
@@ -276,6 +324,7 @@ func (m *Monitor) Lost(node rangedesc.NodeID, why error) {
 	p.lostAt = m.stamp()
 	p.lost = why
 	p.hears = false
+	p.resting = false
 	p.heardAt = -LiveFor
 	m.down(node)
 	m.Heard.Raise()
@@ -287,12 +336,12 @@ func (m *Monitor) Meet(ctx context.Context) error {
 	for {
 		heard, met := m.Heard.Next(), true
 		var refusal error
-		nodes := m.Snapshot().Nodes
+		nodes, self := m.members(), m.Hello().From
 		m.mu.Lock()
 		for _, node := range nodes {
-			p := m.peer(node.Node)
-			met = met && (node.Node == m.Hello().From || p.lost != nil || m.live(p) && p.hears)
-			if errors.Is(p.lost, base.ErrBarred) && !m.barred(node) {
+			p := m.peer(node.id)
+			met = met && (node.id == self || p.lost != nil || m.live(p) && p.hears)
+			if p.lost != nil && errors.Is(p.lost, base.ErrBarred) && !m.barred(node.id) {
 				refusal = p.lost
 			}
 		}
@@ -308,7 +357,8 @@ func (m *Monitor) Meet(ctx context.Context) error {
 	}
 }
 
-func (m *Monitor) barred(node wire.NodeInfo) bool {
+func (m *Monitor) barred(id rangedesc.NodeID) bool {
+	node, _ := m.Node(id)
 	record := m.Record()
 	return slices.ContainsFunc(node.Stores, func(s wire.StoreInfo) bool {
 		member, _ := record.Member(s.Store)

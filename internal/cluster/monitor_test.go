@@ -27,6 +27,7 @@ type mesh struct {
 	mu      sync.Mutex
 	members map[rangedesc.NodeID]*member
 	cut     map[hop]bool
+	used    map[hop]bool // Those that Raft keeps sending on.
 	sent    int
 }
 
@@ -41,7 +42,7 @@ type member struct {
 
 func inMesh(t *testing.T, nodes int, test func(*testing.T, *mesh)) {
 	synctest.Test(t, func(t *testing.T) {
-		m := &mesh{t: t, record: wire.Record{Version: 1}, members: map[rangedesc.NodeID]*member{}, cut: map[hop]bool{}}
+		m := &mesh{t: t, record: wire.Record{Version: 1, Protocol: 2}, used: map[hop]bool{}, members: map[rangedesc.NodeID]*member{}, cut: map[hop]bool{}}
 		for i := 1; i <= nodes; i++ {
 			m.record.Stores = append(m.record.Stores, wire.Member{Node: rangedesc.NodeID(i), Store: rangedesc.StoreID(i)})
 		}
@@ -76,12 +77,22 @@ func (m *mesh) locked(do func()) {
 	do()
 }
 
-func (n *member) Info() wire.NodeInfo             { return n.info }
+func (n *member) Info() (info wire.NodeInfo) {
+	n.mesh.locked(func() { info = n.info })
+	info.Misses = n.Misses()
+	return info
+}
+
 func (n *member) Remember([]wire.Sighting)        {}
 func (n *member) Lineages() []wire.Lineage        { return nil }
 func (n *member) Disown(rangedesc.StoreID, error) {}
 func (n *member) Persist(wire.Directory)          {}
 func (n *member) Revive(rangedesc.NodeID, bool)   {}
+
+func (n *member) Used(to rangedesc.NodeID) (used bool) {
+	n.mesh.locked(func() { used = n.mesh.used[hop{n.info.Node, to}] })
+	return used
+}
 
 func (n *member) Lineage(rangedesc.StoreID) (wire.Lineage, bool) { return wire.Lineage{}, false }
 
@@ -99,7 +110,7 @@ func (n *member) Heartbeat(to rangedesc.NodeID, h *wire.Heartbeat) {
 	m.locked(func() {
 		if m.sent++; m.members[to] != nil && !m.cut[hop{n.info.Node, to}] {
 			far := m.members[to]
-			time.AfterFunc(time.Millisecond, func() { far.receive(&wire.Hello{From: n.info.Node}, h) })
+			time.AfterFunc(time.Millisecond, func() { far.receive(&wire.Hello{From: h.Info.Node}, new(*h)) })
 		}
 	})
 }

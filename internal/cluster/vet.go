@@ -156,6 +156,7 @@ func (m *Monitor) stillRuns(ctx context.Context, newcomer *wire.Hello) bool {
 		rival := m.live(p) && p.token != newcomer.Token
 		answered := p.echo > asked
 		if rival && first {
+			m.wake(p, LiveFor)
 			p.owed = true
 			m.bell.Ring()
 		}
@@ -184,7 +185,18 @@ func (m *Monitor) noteStale(node rangedesc.NodeID, store rangedesc.StoreID, why 
 	})
 	if marked {
 		m.log.Warn("a peer's store is stale", "store", store, errs.Attr(why))
+		m.shareDirectory()
 	}
+}
+
+// shareDirectory has the whole directory sent to every peer at once.
+func (m *Monitor) shareDirectory() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, p := range m.peers {
+		p.differs, p.owed = true, true
+	}
+	m.bell.Ring()
 }
 
 // Hear takes a frame from the stream that began with peer, before any of it counts.

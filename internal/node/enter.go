@@ -193,7 +193,7 @@ func (g *greeter) wait() (failures []failure) {
 func (n *Node) seekPeers() {
 	for n.ctx.Err() == nil {
 		changed := n.monitor.Changed.Next()
-		if slices.ContainsFunc(n.monitor.Snapshot().Nodes, func(peer wire.NodeInfo) bool { return !peer.Live }) {
+		if len(n.monitor.Misses()) > 0 {
 			select {
 			case <-time.After(cluster.LiveFor):
 				_ = n.Router.AskSeeds(n.ctx) // Those that fail are asked again.

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rangekit/rangekit/internal/cluster"
 	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -26,7 +25,7 @@ func (n *Node) survey(ctx context.Context, req *wire.Request) (wire.Response, er
 		if req.Admin != nil {
 			n.awaitNews(ctx, req.Admin.Digest)
 		}
-		digest := cluster.Digest(n.monitor.Snapshot()) // Taken first, so that no news is missed.
+		digest := n.monitor.Digest() // Taken first, so that no news is missed.
 		return wire.Response{Directory: n.directory(), Digest: digest}, nil
 	case wire.KindLookup:
 		return n.page(n.holding(req.Admin.Keys)), nil
@@ -60,7 +59,7 @@ func (n *Node) awaitNews(ctx context.Context, digest uint64) {
 	defer cancel()
 	for ctx.Err() == nil {
 		changed := n.monitor.Changed.Next()
-		if cluster.Digest(n.monitor.Snapshot()) != digest {
+		if n.monitor.Digest() != digest {
 			return
 		}
 		select {

@@ -45,7 +45,7 @@ type RaftFrame struct {
 	Heartbeat *Heartbeat
 }
 
-// Heartbeat goes from each node to each other.
+// Heartbeat goes from a node to each that it watches, and now and then to the rest.
 type Heartbeat struct {
 	Info NodeInfo
 	// Stamp is the sender's time since it started. Echo is the last stamp that it
@@ -60,6 +60,8 @@ type Heartbeat struct {
 	Directory *Directory
 	// Clock is the sender's, in Unix nanoseconds.
 	Clock int64
+	// Watching says that the sender needs heartbeats back. A recipient that sends it none by itself answers at once.
+	Watching bool
 }
 
 // SnapshotHeader opens a snapshot. Chunks follow it, and then an empty frame.
@@ -498,6 +500,16 @@ func (m *Heartbeat) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if m.Watching {
+		i--
+		if m.Watching {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x48
+	}
 	if m.Clock != 0 {
 		i = encodeVarintNet(dAtA, i, uint64(m.Clock))
 		i--
@@ -2140,6 +2152,9 @@ func (m *Heartbeat) Size() (n int) {
 	if m.Clock != 0 {
 		n += 1 + sovNet(uint64(m.Clock))
 	}
+	if m.Watching {
+		n += 2
+	}
 	return n
 }
 
@@ -3455,6 +3470,26 @@ func (m *Heartbeat) Unmarshal(dAtA []byte) error {
 					break
 				}
 			}
+		case 9:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Watching", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowNet
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Watching = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := skipNet(dAtA[iNdEx:])

@@ -42,7 +42,8 @@ type link struct {
 	// control has the heartbeats and all else that is small and may overtake. Its stream
 	// decides whether the link is up. data has the entries, and lives only while that does.
 	control, data *outbox
-	retry         base.Bell // Cuts the backoff short.
+	retry         base.Bell   // Cuts the backoff short.
+	used          atomic.Bool // Raft has sent on it since Used last asked.
 
 	// mu guards the fields below. Only the link's goroutine replaces the stream, but
 	// any may close it.
@@ -217,6 +218,12 @@ func (l *Links) Heartbeat(to rangedesc.NodeID, h *wire.Heartbeat) {
 	}
 }
 
+// Used reports whether Raft has sent a node anything since the last call.
+func (l *Links) Used(node rangedesc.NodeID) bool {
+	k := l.link(node)
+	return k != nil && k.used.Swap(false)
+}
+
 // Revive is for a node that is not heard from in both directions. With retryNow,
 // a link that is down dials at once. Without it, one that has been up for long enough
 // to have worked is made anew, since its connection may be dead without knowing it.
@@ -275,6 +282,7 @@ func (s *Sender) Send(m *raftgroup.Message) {
 // Flush sends what is queued.
 func (s *Sender) Flush() {
 	for _, u := range s.used {
+		u.link.used.Store(true)
 		if u.control {
 			u.link.control.bell.Ring()
 		}

@@ -22,6 +22,8 @@ const (
 	// Balancing pauses after quietPasses in a row have found no move. One is not enough,
 	// since its choices are random.
 	quietPasses = 5
+	// A pass costs a look at each store, and the more stores there are, the more often one changes.
+	restPerStore = time.Millisecond
 	// balanceMoves is the most that one pass plans.
 	balanceMoves = 128
 )
@@ -109,11 +111,19 @@ func (p *planner) run() {
 	defer ticker.Stop()
 	changed := p.router.Directory().Changed.Next()
 	p.pass(false)
+	var rested <-chan time.Time // Unless it is nil, changes gather until it fires.
 	for {
+		news := changed
+		if rested != nil {
+			news = nil
+		}
 		select {
-		case <-changed:
+		case <-rested:
+			rested = nil
+		case <-news:
 			changed = p.router.Directory().Changed.Next()
 			p.pass(false)
+			rested = time.After(restPerStore * time.Duration(len(p.router.Directory().Record().Stores)))
 		case <-ticker.C:
 			p.pass(true)
 		case <-p.changed.Bell:

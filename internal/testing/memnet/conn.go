@@ -7,6 +7,7 @@ import (
 
 	"github.com/cockroachdb/errors"
 
+	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/net/transport"
 	"github.com/rangekit/rangekit/internal/wire"
 )
@@ -24,7 +25,7 @@ func (h *Host) Connect(ctx context.Context, addr string) (transport.Conn, error)
 	if err != nil {
 		return nil, errors.Wrapf(err, "looking up %s", name)
 	}
-	c := &conn{host: h, addr: addr, name: name}
+	c := &conn{host: h, addr: addr, name: name, streams: map[*stream]struct{}{}}
 	h.net.mu.Lock()
 	defer h.net.mu.Unlock()
 	h.net.serial++
@@ -59,6 +60,8 @@ type conn struct {
 	lane    transport.Lane // Of that stream.
 	closed  bool
 	severed bool
+	streams map[*stream]struct{} // The ends that it dialled, until they close.
+	changed base.Signal
 }
 
 // await waits until ready, which it calls with the net's lock held. It returns false if ctx
@@ -66,10 +69,11 @@ type conn struct {
 func (c *conn) await(ctx context.Context, ready func() bool) bool {
 	n := c.host.net
 	for !c.closed && ctx.Err() == nil && !ready() {
-		changed := n.changed.Next()
+		changed, own := n.changed.Next(), c.changed.Next()
 		n.mu.Unlock()
 		select {
 		case <-changed:
+		case <-own:
 		case <-ctx.Done():
 		}
 		n.mu.Lock()
@@ -93,7 +97,7 @@ func (c *conn) Open(ctx context.Context, lane transport.Lane) (wire.Stream, erro
 	c.far, c.lane = l.host, lane
 	near, far := &stream{host: c.host, conn: c, lane: lane, id: n.serial}, &stream{host: l.host, listener: l, lane: lane, id: n.serial}
 	near.peer, far.peer = far, near
-	n.streams[near], n.streams[far] = struct{}{}, struct{}{}
+	c.streams[near], c.host.streams[near], l.host.streams[far] = struct{}{}, struct{}{}, struct{}{}
 	handle := l.handle
 	l.tasks.Go(func() {
 		handle(lane, far, true)
@@ -137,10 +141,8 @@ func (c *conn) Close() {
 	defer n.mu.Unlock()
 	c.closed = true
 	delete(n.conns, c)
-	n.changed.Raise()
-	for s := range n.streams {
-		if s.conn == c {
-			s.close(false)
-		}
+	c.changed.Raise()
+	for s := range c.streams {
+		s.close(false)
 	}
 }

@@ -60,7 +60,7 @@ type Net struct {
 	regions   map[string]string // By host.
 	filters   map[int]Filter
 	listeners map[string]*listener
-	streams   map[*stream]struct{}
+	lives     map[string][]*Host // By name.
 	conns     map[*conn]struct{}
 	serial    int
 	changed   base.Signal // Raised with each stream's.
@@ -70,7 +70,7 @@ type Net struct {
 func New(seed uint64) *Net {
 	return &Net{
 		rand: rand.New(rand.NewPCG(seed, 0)), cut: map[[2]string]bool{}, regions: map[string]string{}, filters: map[int]Filter{},
-		listeners: map[string]*listener{}, streams: map[*stream]struct{}{}, conns: map[*conn]struct{}{},
+		listeners: map[string]*listener{}, lives: map[string][]*Host{}, conns: map[*conn]struct{}{},
 	}
 }
 
@@ -80,8 +80,25 @@ func (n *Net) change(do func()) {
 	defer n.mu.Unlock()
 	do()
 	n.changed.Raise()
-	for s := range n.streams {
-		s.changed.Raise()
+	for _, lives := range n.lives {
+		for _, h := range lives {
+			for s := range h.streams {
+				s.changed.Raise()
+			}
+		}
+	}
+}
+
+// change is Net.change for what matters only to the host's own streams, in any of its lives.
+func (h *Host) change(do func()) {
+	h.net.mu.Lock()
+	defer h.net.mu.Unlock()
+	do()
+	for _, life := range h.net.lives[h.name] {
+		for s := range life.streams {
+			s.changed.Raise()
+			s.peer.changed.Raise()
+		}
 	}
 }
 
@@ -89,7 +106,11 @@ func (n *Net) change(do func()) {
 func (n *Net) SetWeather(w Weather) { n.change(func() { n.weather = w }) }
 
 // SetRegion puts a host in a region.
-func (n *Net) SetRegion(host, region string) { n.change(func() { n.regions[host] = region }) }
+func (n *Net) SetRegion(host, region string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.regions[host] = region
+}
 
 // delay returns the one-way time between two hosts, without jitter. The caller holds mu.
 func (n *Net) delay(from, to string) time.Duration {
@@ -134,29 +155,38 @@ func (n *Net) AddFilter(f Filter) (remove func()) {
 type Host struct {
 	net  *Net
 	name string
-	dead bool // Guarded by net.mu.
+
+	// These are guarded by net.mu.
+	dead    bool
+	streams map[*stream]struct{} // Its ends, until both ends have closed.
 }
 
 // Host returns a new life of the host with this name. Its addresses are name:port.
-func (n *Net) Host(name string) *Host { return &Host{net: n, name: name} }
+func (n *Net) Host(name string) *Host {
+	h := &Host{net: n, name: name, streams: map[*stream]struct{}{}}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.lives[name] = append(n.lives[name], h)
+	return h
+}
 
 // Unplug ends the host's life without a word to its peers, as a power cut does.
 // They find out if another life of it listens.
-func (h *Host) Unplug() { h.net.change(func() { h.dead = true }) }
+func (h *Host) Unplug() { h.change(func() { h.dead = true }) }
 
 // Listen implements transport.Network.
 func (h *Host) Listen(_ context.Context, addr string) (transport.Listener, error) {
 	l := &listener{host: h, addr: addr}
 	var err error
-	h.net.change(func() {
+	h.change(func() {
 		if old := h.net.listeners[addr]; old != nil && !old.host.dead {
 			err = errors.Newf("%s is in use", addr)
 			return
 		}
 		h.net.listeners[addr] = l
-		for s := range h.net.streams {
-			if s.host.name == h.name && s.host.dead {
-				s.peer.broken = true
+		for _, life := range h.net.lives[h.name] {
+			for s := range life.streams {
+				s.peer.broken = s.peer.broken || life.dead
 			}
 		}
 	})
@@ -173,16 +203,16 @@ type listener struct {
 func (l *listener) Addr() string { return l.addr }
 
 func (l *listener) Serve(handle func(transport.Lane, wire.Stream, bool)) {
-	l.host.net.change(func() { l.handle = handle })
+	l.host.change(func() { l.handle = handle })
 }
 
 func (l *listener) Close() {
 	n := l.host.net
-	n.change(func() {
+	l.host.change(func() {
 		if l.handle = nil; n.listeners[l.addr] == l && !l.host.dead {
 			delete(n.listeners, l.addr)
 		}
-		for s := range n.streams {
+		for s := range l.host.streams {
 			if s.listener == l {
 				s.close(false)
 			}

@@ -104,8 +104,8 @@ func (s *stream) transmit(size int) time.Time {
 		return now
 	}
 	sharers := 1
-	for other := range n.streams {
-		if other != s && other.host == s.host && other.peer.host == s.peer.host && other.busyTo.After(now) {
+	for other := range s.host.streams {
+		if other != s && other.peer.host == s.peer.host && other.busyTo.After(now) {
 			sharers++
 		}
 	}
@@ -181,8 +181,11 @@ func (s *stream) close(graceful bool) {
 		s.post(parcel{end: true}, false)
 	}
 	s.changed.Raise()
+	if s.conn != nil {
+		delete(s.conn.streams, s)
+	}
 	if s.peer.closed {
-		delete(s.host.net.streams, s)
-		delete(s.host.net.streams, s.peer)
+		delete(s.host.streams, s)
+		delete(s.peer.host.streams, s.peer)
 	}
 }
