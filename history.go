@@ -15,7 +15,7 @@ type HistoryRecord struct {
 	// Kind is init, split, merge, thaw (a merge that was aborted), recover, or a step
 	// of a replica change: add, swap, leave or remove.
 	Kind string
-	// Reason says who wanted it: caller, scatter, repair, balance, size, policy,
+	// Reason says who wanted it: caller, scatter, repair, balance, size, load, policy,
 	// clean-up and so on. Details says what they asked for.
 	Reason, Details string
 	// Before and After are the descriptors. A range that was split off begins with

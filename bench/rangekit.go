@@ -82,7 +82,7 @@ func (c *rangekitCluster) options(host int) rangekit.Options {
 
 // allowHugeRanges raises the size at which ranges split beyond that of any workload's.
 func (c *rangekitCluster) allowHugeRanges() error {
-	return c.client(0).SetPolicy(background, rangekit.Policy{MaxRangeBytes: 4096 * mib})
+	return c.client(0).SetPolicy(background, rangekit.Policy{MaxRangeBytes: 4096 * mib, IgnoreLoad: true})
 }
 
 // start opens the nodes: new ones in turn, and closed ones together, at their old addresses.

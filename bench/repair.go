@@ -58,7 +58,7 @@ func repairStore(t *trial) error {
 
 // stopLast closes the last node for good, and returns once its store is dead.
 func (c *rangekitCluster) stopLast() error {
-	if err := c.client(0).SetPolicy(background, rangekit.Policy{DeadAfter: 3 * time.Second}); err != nil {
+	if err := c.client(0).SetPolicy(background, rangekit.Policy{DeadAfter: 3 * time.Second, IgnoreLoad: true}); err != nil {
 		return err
 	}
 	if err := c.nodes[len(c.nodes)-1].Close(); err != nil {

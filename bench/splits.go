@@ -114,7 +114,7 @@ func flood(order func(keys int) []int) func(*trial) error {
 	const maxRangeBytes, valueBytes = 8 * mib, 80 * kib
 	return func(t *trial) error {
 		keys := order(t.scale(6400, 300))
-		if err := t.rangekit.client(0).SetPolicy(background, rangekit.Policy{MaxRangeBytes: maxRangeBytes}); err != nil {
+		if err := t.rangekit.client(0).SetPolicy(background, rangekit.Policy{MaxRangeBytes: maxRangeBytes, IgnoreLoad: true}); err != nil {
 			return err
 		}
 		if err := t.prepare(shape{ranges: 1, keys: len(keys), valueBytes: valueBytes}); err != nil {

@@ -85,10 +85,11 @@ func (r *Router) try(ctx context.Context, req *wire.Request, try int) (wire.Resp
 		e.noteFailure(req, err)
 	}
 	if err != nil && unserved(err) {
-		e.pass(req.Store)
 		if redirect, ok := errs.As[*base.NotLeaderError](err); ok && redirect.Leader != req.Store {
 			r.cache.learn(redirect.Desc, redirect.Leader)
+			e = r.cache.get(key) // A newer descriptor with no leader must not lead straight back to this store.
 		}
+		e.pass(req.Store)
 	}
 	return resp, err
 }

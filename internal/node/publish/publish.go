@@ -3,6 +3,7 @@ package publish
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -41,6 +42,8 @@ type run struct {
 	incarnation uint64
 }
 
+func runOf(node wire.NodeInfo) run { return run{node.Node, node.Incarnation} }
+
 // Run publishes until ctx ends. all returns the node's replicas.
 func (p *Publisher) Run(ctx context.Context, all func() []*store.Range) {
 	var current map[run]bool // The index nodes. True says that one has had all but the latest changes.
@@ -72,16 +75,22 @@ func (p *Publisher) Run(ctx context.Context, all func() []*store.Range) {
 func (p *Publisher) round(ctx context.Context, was map[run]bool, all func() []*store.Range) (now map[run]bool, complete bool) {
 	changes := led(p.changed.Take())
 	everything := sync.OnceValue(func() []wire.Report { return led(all()) })
-	now, complete = map[run]bool{}, true
-	for _, node := range p.router.Directory().IndexNodes() {
-		to, reports := run{node.Node, node.Incarnation}, changes
-		if !was[to] {
+	nodes := p.router.Directory().IndexNodes()
+	failures := make([]error, len(nodes))
+	var sends sync.WaitGroup // One that does not answer must not make the others' news old.
+	for i, node := range nodes {
+		reports := changes
+		if !was[runOf(node)] {
 			reports = everything()
 		}
-		now[to] = p.send(ctx, node.Node, reports) == nil
-		complete = complete && now[to]
+		sends.Go(func() { failures[i] = p.send(ctx, node.Node, reports) })
 	}
-	return now, complete
+	sends.Wait()
+	now = map[run]bool{}
+	for i, node := range nodes {
+		now[runOf(node)] = failures[i] == nil
+	}
+	return now, errors.Join(failures...) == nil
 }
 
 func led(ranges []*store.Range) (reports []wire.Report) {

@@ -23,7 +23,8 @@ const (
 	// since its choices are random.
 	quietPasses = 5
 	// A pass costs a look at each store, and the more stores there are, the more often one changes.
-	restPerStore = time.Millisecond
+	// So among manyStores, the planner rests between the passes that changes call for.
+	manyStores, restPerStore = 16, time.Millisecond
 	// balanceMoves is the most that one pass plans.
 	balanceMoves = 128
 )
@@ -123,7 +124,9 @@ func (p *planner) run() {
 		case <-news:
 			changed = p.router.Directory().Changed.Next()
 			p.pass(false)
-			rested = time.After(restPerStore * time.Duration(len(p.router.Directory().Record().Stores)))
+			if n := len(p.router.Directory().Record().Stores); n >= manyStores {
+				rested = time.After(restPerStore * time.Duration(n))
+			}
 		case <-ticker.C:
 			p.pass(true)
 		case <-p.changed.Bell:
