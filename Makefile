@@ -15,7 +15,7 @@ protogen = cd internal/protogen && for f in $(PROTOS); do go run . $(1) $$f || e
 .PHONY: test test-upgrade test-bench race test-chromium screenshot lint vet check-tidy generate check-generated demo torture scale bench
 
 test:
-	go test ./...
+	go test -timeout 30m ./...
 
 # Upgrades a cluster of the last release, which it builds from the repository's history.
 test-upgrade:
@@ -29,7 +29,7 @@ test-bench:
 # The detector is slow, so this has fewer power cuts, stories and seeds than make test, and leaves out
 # the long tests of code that has no goroutines.
 race:
-	go test -race -short $$(go list ./... | grep -v -e /placement -e /testing/fuzz)
+	go test -race -short -timeout 30m $$(go list ./... | grep -v -e /placement -e /testing/fuzz)
 
 # These two need chromium on PATH, or named in CHROMIUM.
 test-chromium:

@@ -30,7 +30,7 @@ type RangeStatus struct {
 	Merging         bool // It is a side of an open merge.
 	Asleep          bool // It is idle, and neither ticks nor sends.
 	Manual          bool // A caller made the boundary at its start.
-	// Load is that of its leader, since that began to lead these keys. It leaves out reads from other replicas.
+	// Load is that of its leader, since that began to lead these keys. It leaves out reads from nearby.
 	Load Load
 	// Indivisible says why no split would share out the load of a busy range: it is on one key, or appends.
 	Indivisible string

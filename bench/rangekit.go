@@ -80,7 +80,7 @@ func (c *rangekitCluster) options(host int) rangekit.Options {
 	return o
 }
 
-// allowHugeRanges raises the size at which ranges split beyond that of any workload's.
+// allowHugeRanges raises the size at which ranges split beyond that of any workload's, and splits none for load.
 func (c *rangekitCluster) allowHugeRanges() error {
 	return c.client(0).SetPolicy(background, rangekit.Policy{MaxRangeBytes: 4096 * mib, IgnoreLoad: true})
 }

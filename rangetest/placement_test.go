@@ -170,6 +170,19 @@ func TestHotRangeIsSpreadAndLaterMerged(t *testing.T) {
 	})
 }
 
+// Most of the ranges that balancing could move for their counts are idle, so it takes moves for load.
+func TestHotRangeAmongIdleOnesIsSpread(t *testing.T) {
+	runPlaced(t, rangetest.Options{Nodes: 6}, func(t *testing.T, p *placed) {
+		p.spreadRanges(120)
+		time.Sleep(15 * time.Second)
+		defer p.read(func() []byte { return fmt.Append(numbered(7), rand.IntN(5000)) })()
+		time.Sleep(time.Minute)
+		if busiest := p.highest(cost); busiest > 1.25 {
+			t.Errorf("after a minute the busiest store has %.2f of the mean", busiest)
+		}
+	})
+}
+
 func TestLoadThatCausesNoOperation(t *testing.T) {
 	anyKey := func(p *placed) func() { return p.read(func() []byte { return numbered(rand.IntN(5000)) }) }
 	for name, c := range map[string]struct {
@@ -181,6 +194,12 @@ func TestLoadThatCausesNoOperation(t *testing.T) {
 		"one hot key": {named: `one key, "000007"`, start: func(p *placed) func() { return p.read(func() []byte { return numbered(7) }) }},
 		"appends": {named: "append", start: func(p *placed) func() {
 			return p.offer(func(ctx context.Context, db *kv.Client, n int) error { return db.Put(ctx, numbered(n), nil) })
+		}},
+		"reads from nearby": {start: func(p *placed) func() {
+			return p.offer(func(ctx context.Context, db *kv.Client, _ int) error {
+				_, _, err := db.From(rangekit.FromNearest).Get(ctx, numbered(rand.IntN(5000)))
+				return err
+			})
 		}},
 		"the policy ignores it": {policy: rangekit.Policy{IgnoreLoad: true}, start: anyKey},
 		"it shifts every 3 s": {ranges: 8, start: func(p *placed) func() {

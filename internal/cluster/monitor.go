@@ -220,7 +220,7 @@ func (m *Monitor) beat(links Links, node memberState, r *round) {
 	// live, so nothing else would tell the host.
 	if p.notified != node.incarnation {
 		p.notified = node.incarnation
-		m.wake(p, LiveFor)
+		m.wake(p)
 		m.host.PeerChanged(node.id)
 	}
 	var h *wire.Heartbeat

@@ -156,7 +156,7 @@ func (m *Monitor) stillRuns(ctx context.Context, newcomer *wire.Hello) bool {
 		rival := m.live(p) && p.token != newcomer.Token
 		answered := p.echo > asked
 		if rival && first {
-			m.wake(p, LiveFor)
+			m.wake(p)
 			p.owed = true
 			m.bell.Ring()
 		}

@@ -26,12 +26,16 @@ type View struct {
 	Halted map[rangedesc.RangeID][]wire.Report
 	broken map[rangedesc.RangeID][]rangedesc.StoreID // Halted by their own disks, or long stuck.
 	stuck  map[rangedesc.RangeID][]rangedesc.StoreID // The latter.
-	by     measures
+	by     Measures
 }
 
-// NewView returns the view of stores under policy.
+// NewView returns the view of stores under policy, in which placement goes by counts alone.
 func NewView(policy Policy, stores []Store, now time.Time) *View {
-	by := policy.measures(stores)
+	return NewMeasuredView(policy, stores, Measures{}, now)
+}
+
+// NewMeasuredView is NewView for whoever balances.
+func NewMeasuredView(policy Policy, stores []Store, by Measures, now time.Time) *View {
 	v := &View{Policy: policy, Stores: policy.places(stores, by, now), by: by, broken: map[rangedesc.RangeID][]rangedesc.StoreID{}}
 	v.stuck = map[rangedesc.RangeID][]rangedesc.StoreID{}
 	v.Cluster = placement.NewCluster(v.Stores)
@@ -63,10 +67,10 @@ func (v *View) Range(r scatter.Range) placement.Range {
 
 // Footprint returns what a range of this size and load puts on its stores, in the figures that placement goes by.
 func (v *View) Footprint(bytes int64, load wire.Load) (f placement.Footprint) {
-	if v.by.bytes {
+	if v.by.Bytes {
 		f.Bytes = bytes
 	}
-	if v.by.load {
+	if v.by.Load {
 		f.Reads, f.Writes = load.ReadCost(), load.WriteCost()
 	}
 	return f

@@ -31,27 +31,27 @@ type watch struct {
 	trustedTo time.Duration // It is live as if it had echoed this.
 }
 
-// wake has a peer watched until it has answered, which it has so long to do if it was resting. The caller holds mu.
-func (m *Monitor) wake(p *peer, within time.Duration) {
+// wake has a peer watched until it has answered, for which one that was resting has LiveFor. The caller holds mu.
+func (m *Monitor) wake(p *peer) {
 	p.wokeAt = m.stamp()
 	if p.resting {
 		p.resting = false
 		p.heardAt = p.wokeAt // Its silence until now was no lapse.
-		p.trustedTo = p.wokeAt + within - LiveFor
+		p.trustedTo = p.wokeAt
 	}
 }
 
 // heed wakes the peers that a heartbeat from p casts doubt on. The caller holds mu.
 func (m *Monitor) heed(p *peer, h *wire.Heartbeat) {
 	if p.resting && !h.Hears {
-		m.wake(p, LiveFor)
+		m.wake(p)
 	}
 	if h.Stamp < LiveFor { // It has just started, and misses all that it has yet to meet.
 		return
 	}
 	for _, id := range h.Info.Misses {
 		if missed := m.peers[id]; missed != nil && missed.resting {
-			m.wake(missed, rivalWait) // It has been silent to another for LiveFor already.
+			m.wake(missed)
 			missed.owed = true
 			m.bell.Ring()
 		}
@@ -87,7 +87,7 @@ func (m *Monitor) plan(r *rota, links Links, members []memberState, self wire.No
 		neighbour := min(steps, len(ring)-steps) <= neighboursEachSide
 		turn := (r.beats+int(node.id))%rotaBeats == 0
 		if used := links.Used(node.id); used || neighbour || turn || wakeAll {
-			m.wake(p, LiveFor)
+			m.wake(p)
 		} else if m.live(p) && p.hears && p.echo > p.wokeAt {
 			p.resting = true
 		}

@@ -44,7 +44,7 @@ func TestIdleNodeWatchesOnlyItsNeighbours(t *testing.T) {
 func TestDeathIsSoonKnownToThoseWhoDidNotWatch(t *testing.T) {
 	inLargeMesh(t, func(t *testing.T, m *mesh) {
 		m.members[21].stop()
-		pass(LiveFor + rivalWait + 3*heartbeatEvery)
+		pass(2*LiveFor + 3*heartbeatEvery)
 		if n := m.seenBy(21); n != 1 {
 			t.Errorf("%d other nodes find it live", n-1)
 		}

@@ -20,6 +20,7 @@ func (n *Node) readNearby(ctx context.Context, s *store.Store, req *wire.Request
 	if err != nil {
 		return resp, err
 	}
+	basis.Nearby = true
 	if req.Kind == wire.KindExport {
 		resp, err = n.export(ctx, r, basis, req)
 	} else {

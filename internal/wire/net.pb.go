@@ -110,6 +110,8 @@ type SnapshotReply struct {
 	// Pending says that a snapshot which was delegated is still under way, and Sent how far it has got.
 	Pending bool
 	Sent    int64
+	// Begun says that it no longer waits for anything on its sender.
+	Begun bool
 }
 
 // CallFrame is one frame of the call lane. Two frames joined are one frame.
@@ -794,6 +796,16 @@ func (m *SnapshotReply) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if m.Begun {
+		i--
+		if m.Begun {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x28
+	}
 	if m.Sent != 0 {
 		i = encodeVarintNet(dAtA, i, uint64(m.Sent))
 		i--
@@ -2258,6 +2270,9 @@ func (m *SnapshotReply) Size() (n int) {
 	}
 	if m.Sent != 0 {
 		n += 1 + sovNet(uint64(m.Sent))
+	}
+	if m.Begun {
+		n += 2
 	}
 	return n
 }
@@ -4255,6 +4270,26 @@ func (m *SnapshotReply) Unmarshal(dAtA []byte) error {
 					break
 				}
 			}
+		case 5:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Begun", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowNet
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Begun = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := skipNet(dAtA[iNdEx:])

@@ -93,7 +93,8 @@ func (r *subject) outlet(i int) *store {
 		return nil
 	}
 	fits := func(s *store) bool {
-		return apart(from.gauge(space), s.gauge(space), r.c.weigh(r.Bytes, 1)) && r.mayReplace(from, s)
+		weight := r.c.weigh(r.Bytes, 1) * max(from.leverage(), s.leverage())
+		return apart(from.gauge(space), s.gauge(space), weight) && r.mayReplace(from, s)
 	}
 	if to := peers.emptiest; !fuller(peers.fullest, from, space) && fits(to) && r.onDuty() &&
 		(i == 0 || from.Leaders <= 0 && !r.now.stores[0].Full && r.leadsMost(r.c.pool(&Goal{}, ""))) {

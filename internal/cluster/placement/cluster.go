@@ -29,11 +29,9 @@ type Store struct {
 	Draining, Full bool
 	// Replicas and Leaders count all that it holds, as last reported.
 	Replicas, Leaders int
-	// Bytes is the size of its replicas, and Capacity how much its disk has room for in all.
-	// A store with no Capacity is taken to have the mean.
-	Bytes, Capacity int64
-	// Tight says that its disk has little room left, which then matters more than its load.
-	Tight bool
+	// Bytes is the size of its replicas. Capacity is that of its disk, and Used how much of that is
+	// taken, by anything. A store with no Capacity is taken to have the mean.
+	Bytes, Capacity, Used int64
 	// Load is the cost of its requests each second. If no store has any, load plays no part.
 	Load float64
 }
@@ -89,7 +87,7 @@ type store struct {
 	siblings extent  // The stores of its node.
 	share    [2]int  // What a Spread has given it, by kind.
 	weight   float64 // Of its replicas: see Cluster.weigh.
-	room     float64 // Its Capacity, as a multiple of the mean.
+	room     float64 // What it can count on of its disk, as a multiple of the mean.
 	reported float64 // Its Load before any move was assumed.
 }
 
@@ -113,7 +111,7 @@ type Cluster struct {
 
 	smallBytes float64 // What an empty range counts as.
 	meanLoad   float64 // Zero if load plays no part.
-	roomy      bool    // Some open store is not Tight.
+	roomy      bool    // Some open store is not tight.
 
 	cuts   []int32 // Scratch space for cut.
 	pieces []extent

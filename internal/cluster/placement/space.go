@@ -8,6 +8,32 @@ const (
 	leastSmallBytes = 4 << 10
 )
 
+const (
+	// A store counts on no more room than freeFactor times what is free. So it sheds replicas as
+	// its disk fills, even with what is not its own, and yet is not upset by each change in that.
+	freeFactor = 3
+	// On a disk with less than tightShare free, space matters more than load.
+	tightShare = 0.15
+)
+
+func (s *store) free() float64 { return float64(max(s.Capacity-s.Used, 1)) }
+
+func (s *store) tight() bool { return s.free() < tightShare*float64(s.Capacity) }
+
+// usable returns how many bytes of its disk the store can count on.
+func (s *store) usable() float64 {
+	return min(float64(s.Capacity), float64(s.Bytes)+freeFactor*s.free())
+}
+
+// leverage returns by how many times its weight a move changes the store's level. That is above one
+// if the store's room follows what is free, since the move changes that too.
+func (s *store) leverage() float64 {
+	if s.usable() >= float64(s.Capacity) {
+		return 1
+	}
+	return freeFactor * (float64(s.Bytes) + s.free()) / s.usable()
+}
+
 // measureSpace sets each store's weight and room.
 func (c *Cluster) measureSpace() {
 	var bytes, count, capacity, sized float64
@@ -18,7 +44,7 @@ func (c *Cluster) measureSpace() {
 		bytes += float64(s.Bytes)
 		count += float64(s.Replicas)
 		if s.Capacity > 0 {
-			capacity += float64(s.Capacity)
+			capacity += s.usable()
 			sized++
 		}
 	}
@@ -26,10 +52,10 @@ func (c *Cluster) measureSpace() {
 	for _, s := range c.stores {
 		s.room = 1
 		if s.Capacity > 0 && sized > 0 {
-			s.room = float64(s.Capacity) / (capacity / sized)
+			s.room = s.usable() / (capacity / sized)
 		}
 		c.setWeight(s, c.weigh(s.Bytes, s.Replicas))
-		c.roomy = c.roomy || s.open() && !s.Tight
+		c.roomy = c.roomy || s.open() && !s.tight()
 	}
 }
 
@@ -46,4 +72,4 @@ func (c *Cluster) setWeight(s *store, weight float64) {
 }
 
 // pressed reports whether a store is short of space while another is not.
-func (c *Cluster) pressed(s *store) bool { return s.Tight && c.roomy }
+func (c *Cluster) pressed(s *store) bool { return s.tight() && c.roomy }

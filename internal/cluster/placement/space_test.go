@@ -106,6 +106,22 @@ func TestRangesOfNearlyOneSizeDoNotChaseSmallGaps(t *testing.T) {
 	}
 }
 
+func TestDisksThatAreMostlyOtherDataComeToRest(t *testing.T) {
+	for extra := range int64(8) {
+		w := scattered(t, 4, 41)
+		for i := range w.ranges {
+			w.resize(&w.ranges[i], Footprint{Bytes: 1000 * mib})
+		}
+		for i := range w.stores {
+			w.stores[i].Capacity = 100_000 * mib
+			w.stores[i].Used += 60_000 * mib
+		}
+		w.stores[0].Used += extra * 100 * mib
+		u := upkeep{world: w, perPass: 4, patience: 10}
+		u.run(100) // It fails unless the moves come to an end.
+	}
+}
+
 // BenchmarkSimulationOfBytes is the last case of TestDisksEndEvenlyUsed at ten times the size, with a hot range besides.
 func BenchmarkSimulationOfBytes(b *testing.B) {
 	for b.Loop() {

@@ -52,6 +52,7 @@ func (w *world) addRanges(n int, p rangedesc.Placement, g Goal) {
 func (w *world) resize(r *Range, f Footprint) {
 	for i, id := range members(r.at()) {
 		w.store(id).Bytes += f.Bytes - r.Bytes
+		w.store(id).Used += f.Bytes - r.Bytes
 		w.store(id).Load += f.load(i) - r.load(i)
 	}
 	r.Footprint = f
@@ -71,6 +72,7 @@ func (w *world) put(r *Range, p rangedesc.Placement) {
 			s := w.store(id)
 			s.Replicas += n
 			s.Bytes += int64(n) * r.Bytes
+			s.Used += int64(n) * r.Bytes
 			s.Load += float64(n) * r.load(i)
 			if id == r.Leader {
 				s.Leaders += n

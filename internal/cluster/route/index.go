@@ -25,8 +25,11 @@ const (
 
 // indexAsker has a router's misses take turns, since the answer to one is likely to cover the next.
 type indexAsker struct {
-	turn chan struct{} // Holding it guards page.
+	turn chan struct{} // Holding it guards the rest.
 	page int
+	// shunned is the last node that failed to answer, which is not asked again before shunnedUntil.
+	shunned      rangedesc.NodeID
+	shunnedUntil time.Time
 }
 
 func newIndexAsker() indexAsker {
@@ -34,9 +37,10 @@ func newIndexAsker() indexAsker {
 }
 
 // askIndex fills the cache around key from one node. stale is the entry that the caller has
-// for key, or nil. It reports whether the cache now has another.
+// for key, or nil. It reports whether the cache now has another. ctx must have a deadline.
 func (r *Router) askIndex(ctx context.Context, key []byte, stale *entry) bool {
-	ctx, cancel := context.WithTimeout(ctx, indexPatience)
+	deadline, _ := ctx.Deadline()
+	ctx, cancel := context.WithTimeout(ctx, min(indexPatience, time.Until(deadline)/2))
 	defer cancel()
 	select {
 	case r.index.turn <- struct{}{}:
@@ -50,17 +54,22 @@ func (r *Router) askIndex(ctx context.Context, key []byte, stale *entry) bool {
 		if stale == nil {
 			req.Span = r.cache.gap(key)
 		}
-		if resp, err := r.callNode(ctx, node, &req); err == nil { // Otherwise the caller asks all.
-			news := r.cache.learnAll(resp.Reports)
-			r.index.page = min(max(news*indexPageGrowth, leastIndexPage), mostIndexPage)
+		resp, err := r.callNode(ctx, node, &req)
+		if err != nil { // The caller asks all.
+			r.index.shunned, r.index.shunnedUntil = node, time.Now().Add(shunFor)
 		}
+		news := r.cache.learnAll(resp.Reports)
+		r.index.page = min(max(news*indexPageGrowth, leastIndexPage), mostIndexPage)
 	}
 	return r.cache.get(key) != stale
 }
 
-// nearestIndexNode passes over those that the router has been failing to reach.
+// nearestIndexNode passes over those that the router has been failing to reach. The caller has the turn.
 func (r *Router) nearestIndexNode() (_ rangedesc.NodeID, found bool) {
-	nodes := slices.DeleteFunc(r.directory.IndexNodes(), func(node wire.NodeInfo) bool { return r.caller.Reach(targetOf(node)) == transport.Failing })
+	nodes := slices.DeleteFunc(r.directory.IndexNodes(), func(node wire.NodeInfo) bool {
+		shunned := node.Node == r.index.shunned && time.Now().Before(r.index.shunnedUntil)
+		return shunned || r.caller.Reach(targetOf(node)) == transport.Failing
+	})
 	if len(nodes) == 0 {
 		return 0, false
 	}

@@ -3,7 +3,6 @@ package publish
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"time"
 
@@ -24,17 +23,11 @@ const (
 
 // Publisher is one node's. It is safe for concurrent use.
 type Publisher struct {
-	router  *route.Router
-	changed *store.RangeSet
-}
+	router *route.Router
 
-// New returns a publisher, which gathers changes at once and sends them once it is Run.
-func New(router *route.Router) *Publisher {
-	return &Publisher{router: router, changed: store.NewRangeSet()}
+	mu    sync.RWMutex
+	feeds map[run]*feed // One for each index node, so that none waits for another.
 }
-
-// Changed says that a range may have a new leader or descriptor. It does not block.
-func (p *Publisher) Changed(r *store.Range) { p.changed.Add(r) }
 
 // run is one start of a node, which begins with an empty index.
 type run struct {
@@ -42,55 +35,84 @@ type run struct {
 	incarnation uint64
 }
 
-func runOf(node wire.NodeInfo) run { return run{node.Node, node.Incarnation} }
+// feed is what one index node has yet to be told. A goroutine sends it until stop is called.
+type feed struct {
+	unsent *store.RangeSet
+	stop   context.CancelFunc
+}
+
+// New returns a publisher, which does nothing until it is Run.
+func New(router *route.Router) *Publisher { return &Publisher{router: router, feeds: map[run]*feed{}} }
+
+// Changed says that a range may have a new leader or descriptor. It does not block.
+func (p *Publisher) Changed(r *store.Range) {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	for _, f := range p.feeds {
+		f.unsent.Add(r)
+	}
+}
 
 // Run publishes until ctx ends. all returns the node's replicas.
 func (p *Publisher) Run(ctx context.Context, all func() []*store.Range) {
-	var current map[run]bool // The index nodes. True says that one has had all but the latest changes.
-	for failures := 0; ctx.Err() == nil; {
-		members := p.router.Directory().Changed.Next()
-		var complete bool
-		current, complete = p.round(ctx, current, all)
-		pause := gatherFor
-		if complete {
-			failures = 0
-			select {
-			case <-p.changed.Bell:
-			case <-members:
-			case <-ctx.Done():
-			}
-		} else {
-			failures++
-			pause = retry.Options{InitialBackoff: gatherFor, MaxBackoff: callTimeout}.Backoff(failures)
-		}
+	var senders sync.WaitGroup
+	defer senders.Wait()
+	for ctx.Err() == nil {
+		changed := p.router.Directory().Changed.Next()
+		p.follow(p.router.Directory().IndexNodes(), func(to rangedesc.NodeID) *feed {
+			life, stop := context.WithCancel(ctx)
+			f := &feed{unsent: store.NewRangeSet(), stop: stop}
+			senders.Go(func() { p.serve(life, to, f.unsent, all) })
+			return f
+		})
 		select {
-		case <-time.After(pause):
+		case <-changed:
 		case <-ctx.Done():
 		}
 	}
 }
 
-// round sends the changes to each index node that was current, and everything to any other. It
-// returns which are current now, and whether all are.
-func (p *Publisher) round(ctx context.Context, was map[run]bool, all func() []*store.Range) (now map[run]bool, complete bool) {
-	changes := led(p.changed.Take())
-	everything := sync.OnceValue(func() []wire.Report { return led(all()) })
-	nodes := p.router.Directory().IndexNodes()
-	failures := make([]error, len(nodes))
-	var sends sync.WaitGroup // One that does not answer must not make the others' news old.
-	for i, node := range nodes {
-		reports := changes
-		if !was[runOf(node)] {
-			reports = everything()
+// follow starts a feed for each of nodes that has none, and stops the others.
+func (p *Publisher) follow(nodes []wire.NodeInfo, start func(rangedesc.NodeID) *feed) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	kept := map[run]*feed{}
+	for _, node := range nodes {
+		to := run{node.Node, node.Incarnation}
+		kept[to] = p.feeds[to]
+		if kept[to] == nil {
+			kept[to] = start(node.Node)
 		}
-		sends.Go(func() { failures[i] = p.send(ctx, node.Node, reports) })
 	}
-	sends.Wait()
-	now = map[run]bool{}
-	for i, node := range nodes {
-		now[runOf(node)] = failures[i] == nil
+	for to, f := range p.feeds {
+		if kept[to] == nil {
+			f.stop()
+		}
 	}
-	return now, errors.Join(failures...) == nil
+	p.feeds = kept
+}
+
+// serve tells one node of all the ranges, and then of each change, until ctx ends.
+func (p *Publisher) serve(ctx context.Context, to rangedesc.NodeID, unsent *store.RangeSet, all func() []*store.Range) {
+	backoff := retry.Options{InitialBackoff: gatherFor, MaxBackoff: callTimeout}
+	if backoff.Wait(ctx, 1) != nil {
+		return
+	}
+	unsent.Add(all()...)
+	for failures := 0; ctx.Err() == nil; {
+		ranges := unsent.Take()
+		if p.send(ctx, to, led(ranges)) == nil {
+			failures = 0
+		} else {
+			failures++
+			unsent.Add(ranges...)
+		}
+		select {
+		case <-unsent.Bell:
+			_ = backoff.Wait(ctx, 1+failures) // It fails only once ctx has ended.
+		case <-ctx.Done():
+		}
+	}
 }
 
 func led(ranges []*store.Range) (reports []wire.Report) {

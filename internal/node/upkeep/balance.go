@@ -37,6 +37,10 @@ func (p *planner) even() {
 	p.quiet++
 	stores, planned := p.recipients(), 0
 	for _, r := range p.movable() {
+		if p.latelyLoaded() && r.Meter.Fresh() { // It may have just been moved for a load that has yet to show.
+			p.quiet = 0
+			continue
+		}
 		current := describe(r)
 		subject := p.subject(r, current)
 		verdict := stores.Balance(subject, p.shaky)

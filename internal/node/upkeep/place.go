@@ -32,8 +32,8 @@ func sameCounts(a, b placement.Store) bool { return a.Replicas == b.Replicas && 
 // sameFigures reports whether a and b are too alike for balancing to plan differently. Bytes and load never stand still.
 func sameFigures(a, b placement.Store) bool {
 	near := func(x, y, share float64) bool { return math.Abs(x-y) <= share*max(x, y) }
-	return sameHealth(a, b) && sameCounts(a, b) && a.Tight == b.Tight &&
-		near(float64(a.Bytes), float64(b.Bytes), 0.01) && near(float64(a.Capacity), float64(b.Capacity), 0.01) && near(a.Load, b.Load, 0.1)
+	return sameHealth(a, b) && sameCounts(a, b) &&
+		near(float64(a.Bytes), float64(b.Bytes), 0.01) && near(float64(a.Capacity-a.Used), float64(b.Capacity-b.Used), 0.01) && near(a.Load, b.Load, 0.1)
 }
 
 // subject returns r as placement sees it, with its size and load.

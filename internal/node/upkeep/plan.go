@@ -144,10 +144,15 @@ func (p *planner) run() {
 func (p *planner) pass(timed bool) {
 	directory, now := p.router.Directory(), time.Now()
 	record := directory.Record()
-	view := cluster.NewView(cluster.Effective(record.Policy), directory.Stores(), now)
+	policy, stores := cluster.Effective(record.Policy), directory.Stores()
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	var by cluster.Measures
+	if record.Protocol >= 2 { // A node of protocol 1 would move replicas back to even their counts.
+		by = cluster.Measures{Bytes: true, Load: policy.Busy(stores, p.latelyLoaded())}
+	}
+	view := cluster.NewMeasuredView(policy, stores, by, now)
 	old, wereShaky, oldDetour := p.view, p.shaky, p.detour
 	p.view, p.shaky, p.detour = view, directory.Shaky(), findDetour(directory, view.Policy, now)
 	news := !timed || !slices.Equal(wereShaky, p.shaky) || !slices.Equal(oldDetour.via, p.detour.via)

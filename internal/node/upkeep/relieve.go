@@ -23,6 +23,9 @@ const (
 	coolLookEvery = load.Window
 )
 
+// latelyLoaded reports whether load plays a part, or did a moment ago. Moves and splits reset meters, which hides it briefly.
+func (p *planner) latelyLoaded() bool { return time.Since(p.loadedAt) < load.Window }
+
 // relieve queues splits and moves that take load off hot stores, and reports whether there were any.
 func (p *planner) relieve() bool {
 	p.hot++

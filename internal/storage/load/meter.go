@@ -28,6 +28,7 @@ const (
 type Meter struct {
 	Tracker *Tracker               // Set before the first use.
 	active  atomic.Pointer[window] // Nil while the replica is idle.
+	resetAt atomic.Int64           // In Unix nanoseconds.
 }
 
 // window is a meter's state, from its first request until it is reset or has long had none.
@@ -97,7 +98,13 @@ func (w *window) sample(key []byte) {
 }
 
 // Reset forgets the past, which says nothing once the replica has another span or role.
-func (m *Meter) Reset() { m.active.Store(nil) }
+func (m *Meter) Reset() {
+	m.active.Store(nil)
+	m.resetAt.Store(time.Now().UnixNano())
+}
+
+// Fresh reports whether the meter was reset too lately for its rate to be trusted.
+func (m *Meter) Fresh() bool { return time.Since(time.Unix(0, m.resetAt.Load())).Abs() < 2*tickEvery }
 
 // Rate returns the replica's load. steady says that it has lasted for a whole Window, and is no burst.
 func (m *Meter) Rate() (rate wire.Load, steady bool) {

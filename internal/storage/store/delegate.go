@@ -122,7 +122,7 @@ func (x *sender) delegate(ctx context.Context, r *Range, t *raftgroup.Transfer, 
 }
 
 // superviseDelegate speaks the leader's side of a delegation. It gives up on a delegate that falls silent, or that
-// has sent nothing by half of the time, so that the leader has the other half.
+// has not begun by half of the time, so that the leader has the other half.
 func superviseDelegate(ctx context.Context, stream wire.Stream, request *wire.SnapshotHeader, sent *atomic.Int64) (uint64, error) {
 	startBy := time.Now().Add(request.Timeout / 2)
 	silence := time.AfterFunc(delegateSilence, stream.Close)
@@ -152,7 +152,7 @@ func superviseDelegate(ctx context.Context, stream wire.Stream, request *wire.Sn
 			return m.Index, nil
 		case !m.Pending:
 			return 0, errors.New("its snapshot was too old")
-		case m.Sent == 0 && time.Now().After(startBy):
+		case !m.Begun && time.Now().After(startBy):
 			return 0, errors.New("it has yet to begin")
 		}
 		silence.Reset(delegateSilence)
@@ -169,9 +169,10 @@ func (s *Store) SendSnapshotFor(stream wire.Stream, h *wire.SnapshotHeader) {
 	})
 	defer context.AfterFunc(s.ctx, stream.Close)()
 	var sent atomic.Int64
+	var begun atomic.Bool
 	ended := make(chan *wire.SnapshotReply, 1)
 	running := s.tasks.Go(func() {
-		index, err := s.sender.sendFor(ctx, h, &sent)
+		index, err := s.sender.sendFor(ctx, h, &sent, &begun)
 		ended <- &wire.SnapshotReply{Index: index, Error: wire.EncodeError(err), Sent: sent.Load()}
 	})
 	for tick := time.Tick(delegateReportEvery); running; {
@@ -179,14 +180,14 @@ func (s *Store) SendSnapshotFor(stream wire.Stream, h *wire.SnapshotHeader) {
 		select {
 		case m = <-ended:
 		case <-tick:
-			m = &wire.SnapshotReply{Pending: true, Sent: sent.Load()}
+			m = &wire.SnapshotReply{Pending: true, Begun: begun.Load(), Sent: sent.Load()}
 		}
 		running = stream.Send(wire.Encode(m)) == nil && m.Pending
 	}
 }
 
 // sendFor sends the snapshot that a leader has asked for.
-func (x *sender) sendFor(ctx context.Context, h *wire.SnapshotHeader, sent *atomic.Int64) (uint64, error) {
+func (x *sender) sendFor(ctx context.Context, h *wire.SnapshotHeader, sent *atomic.Int64, begun *atomic.Bool) (uint64, error) {
 	r, least := x.store.Find(h.Delegation.Start), h.Delegation.Index
 	if r == nil || r.id != h.Range {
 		return 0, x.store.errNoReplica()
@@ -203,6 +204,7 @@ func (x *sender) sendFor(ctx context.Context, h *wire.SnapshotHeader, sent *atom
 			if at := image.Applied.Last; at.Index < least || at.Term > h.Term {
 				return errors.Newf("its replica is at index %d of term %d, which the leader's log may not go on from", at.Index, at.Term)
 			}
+			begun.Store(true)
 			return nil
 		},
 	})

@@ -21,7 +21,6 @@ type incoming struct {
 	// tables is nil if the data is in the header's Data: it came whole, or is too small to be
 	// worth an ingest. Installing the tables takes them from here.
 	tables  *snap.Tables
-	cancel  func()     // Ends it, if it has a reservation. It is for any goroutine.
 	counted wire.Stats // Of its data, once all of that has come.
 }
 
@@ -31,6 +30,13 @@ func (in *incoming) bytes() int64 { return in.Image.Applied.Stats.Total() }
 
 func (in *incoming) decoder() *snap.Decoder {
 	return snap.NewDecoder(in.desc().Span, in.Image.Applied.Stats)
+}
+
+// supersedes reports whether an earlier snapshot must have been given up, since a leader has one under way at
+// most. A delegate's says nothing of the leader's own: that delegate may be the one that was given up.
+func (in *incoming) supersedes(earlier *incoming) bool {
+	sameLeader := earlier.Term == in.Term && (in.Sender == 0 || earlier.Sender != 0)
+	return earlier.Range == in.Range && (earlier.Term < in.Term || sameLeader)
 }
 
 // add checks the next chunk, and keeps its pairs.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/rangekit/rangekit/internal/storage/records"
 	"github.com/rangekit/rangekit/internal/testing/disktest"
+	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica/raftgroup"
 )
@@ -85,5 +86,25 @@ func TestOldestChecksumIsDropped(t *testing.T) {
 	all.named(checksumsKept)
 	if first.dropped.Err() == nil || len(all.kept) != checksumsKept {
 		t.Errorf("it keeps %d", len(all.kept))
+	}
+}
+
+func TestWhichSnapshotSupersedesAnother(t *testing.T) {
+	snapshot := func(id rangedesc.RangeID, term uint64, delegate rangedesc.StoreID) *incoming {
+		return &incoming{SnapshotHeader: &wire.SnapshotHeader{Range: id, Term: term, Sender: delegate}}
+	}
+	for name, c := range map[string]struct {
+		earlier, later *incoming
+		want           bool
+	}{
+		"the leader's, its delegate's":   {snapshot(1, 5, 3), snapshot(1, 5, 0), true},
+		"a delegate's, its leader's":     {snapshot(1, 5, 0), snapshot(1, 5, 3), false},
+		"a delegate's, an old leader's":  {snapshot(1, 4, 0), snapshot(1, 5, 3), true},
+		"an old leader's, a new one's":   {snapshot(1, 5, 0), snapshot(1, 4, 0), false},
+		"one range's, any other range's": {snapshot(2, 4, 0), snapshot(1, 5, 0), false},
+	} {
+		if got := c.later.supersedes(c.earlier); got != c.want {
+			t.Errorf("%s: got %v", name, got)
+		}
 	}
 }

@@ -27,7 +27,11 @@ func (r *Range) Read(ctx context.Context, basis Basis, span rangedesc.Span, quer
 	}
 	defer cohort.leave()
 	value, err = view.data.Query(r.store.cfg.Machine, query)
-	r.Meter.Read(span.Start, len(query)+len(value))
+	meter := &r.Meter
+	if basis.Nearby {
+		meter = &r.store.nearbyReads
+	}
+	meter.Read(span.Start, len(query)+len(value))
 	return value, view.Rest, r.failRead(err)
 }
 

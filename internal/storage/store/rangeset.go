@@ -20,13 +20,15 @@ type RangeSet struct {
 func NewRangeSet() *RangeSet { return &RangeSet{Bell: base.NewBell()} }
 
 // Add does not block, so a Watcher may call it.
-func (s *RangeSet) Add(r *Range) {
+func (s *RangeSet) Add(ranges ...*Range) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ranges == nil {
 		s.ranges = map[*Range]struct{}{}
 	}
-	s.ranges[r] = struct{}{}
+	for _, r := range ranges {
+		s.ranges[r] = struct{}{}
+	}
 	s.Bell.Ring()
 }
 

@@ -22,6 +22,8 @@ type receiver struct {
 
 	mu       sync.Mutex
 	reserved []*incoming // The large snapshots being received. No two overlap.
+	// streams has those and the ones that wait for a slot, each with the function that cancels it.
+	streams map[*incoming]func()
 }
 
 // ReceiveSnapshot speaks the recipient's side of a stream that began with h.
@@ -71,7 +73,7 @@ func (x *receiver) receiveChunks(ctx context.Context, stream wire.Stream, in *in
 	defer cancel()
 	defer context.AfterFunc(ctx, stream.Close)()
 	chunks := x.readAhead(ctx, cancel, stream)
-	in.cancel = cancel
+	defer x.supersede(in, cancel)()
 	if err := x.reserve(ctx, in); err != nil {
 		return 0, err
 	}
@@ -173,6 +175,24 @@ func (x *receiver) roomFor(ctx context.Context, size int64) error {
 	return nil
 }
 
+// supersede cancels the streams that in shows to have been given up, since their senders may have died in
+// silence. A later one may in turn call cancel, until done is called.
+func (x *receiver) supersede(in *incoming, cancel func()) (done func()) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	for other, cancel := range x.streams {
+		if in.supersedes(other) {
+			cancel()
+		}
+	}
+	x.streams[in] = cancel
+	return func() {
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		delete(x.streams, in)
+	}
+}
+
 // reserve takes a slot and the snapshot's span, so that no data flows in vain.
 func (x *receiver) reserve(ctx context.Context, in *incoming) error {
 	if err := x.slots.Acquire(ctx, in.Urgent); err != nil {
@@ -181,9 +201,6 @@ func (x *receiver) reserve(ctx context.Context, in *incoming) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	for _, other := range x.reserved {
-		if other.Range == in.Range && other.Term <= in.Term {
-			other.cancel() // A leader has one under way at most, so it has given that up. Its sender may have died in silence.
-		}
 		if other.desc().Span.Overlaps(in.desc().Span) {
 			x.slots.Release()
 			return errs.Mark(errs.Errorf("declined: %v is receiving %v, which overlaps it", x.store.ID(), other.Range), base.ErrBusy)

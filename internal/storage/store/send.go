@@ -52,17 +52,26 @@ type outgoing struct {
 
 // send gets one snapshot of r, which leads, to its recipient. It returns the index that the recipient has reached.
 func (x *sender) send(ctx context.Context, r *Range, t *raftgroup.Transfer) (uint64, error) {
-	if follower, found := x.chooseDelegate(r, t.To); found {
-		index, err := x.delegate(ctx, r, t, follower)
-		if err == nil || errors.Is(err, base.ErrBusy) || errors.Is(ctx.Err(), context.Canceled) {
-			return index, err
-		}
-		x.shunned.add(follower.StoreID)
-		if ctx.Err() != nil {
-			return 0, err
-		}
-		x.store.log.Debug("a follower failed to send a snapshot", "range", r.id, "from", follower.StoreID, errs.Attr(err))
+	follower, found := x.chooseDelegate(r, t.To)
+	if !found {
+		return x.sendOwn(ctx, r, t)
 	}
+	index, err := x.delegate(ctx, r, t, follower)
+	if err == nil || errors.Is(err, base.ErrBusy) || errors.Is(ctx.Err(), context.Canceled) {
+		return index, err
+	}
+	x.store.log.Debug("a follower failed to send a snapshot", "range", r.id, "from", follower.StoreID, errs.Attr(err))
+	if ctx.Err() == nil {
+		index, err = x.sendOwn(ctx, r, t)
+	}
+	// If the leader has failed too, the fault was most likely the recipient's.
+	if err == nil || errors.Is(err, base.ErrBusy) || ctx.Err() != nil {
+		x.shunned.add(follower.StoreID)
+	}
+	return index, err
+}
+
+func (x *sender) sendOwn(ctx context.Context, r *Range, t *raftgroup.Transfer) (uint64, error) {
 	return x.transmit(ctx, r, &outgoing{to: t.To, urgent: t.Urgent, sent: &t.Sent, begin: t.Begin, opened: func(image *wire.Image) error {
 		t.At(image.Applied.Last.Index)
 		t.Total.Store(image.Applied.Stats.Total())

@@ -46,12 +46,13 @@ type Store struct {
 	ids       *idSource
 	unsaved   unsaved
 
-	budget   *budget.Budget
-	load     *load.Tracker
-	sender   *sender
-	receiver *receiver
-	mender   *mender
-	counter  *counter
+	budget      *budget.Budget
+	load        *load.Tracker
+	nearbyReads load.Meter // They count towards the store's load, but no range's.
+	sender      *sender
+	receiver    *receiver
+	mender      *mender
+	counter     *counter
 }
 
 // Open loads a store's replicas. It serves once it is started.
@@ -77,8 +78,9 @@ func Open(cfg Config) (*Store, error) {
 	s.inbox.bell = base.NewBell()
 	s.budget = budget.New(cfg.SnapshotRate)
 	s.load = load.NewTracker()
+	s.nearbyReads.Tracker = s.load
 	s.sender = &sender{store: s, slots: snap.NewSlots(snapshotSlots)}
-	s.receiver = &receiver{store: s, slots: snap.NewSlots(snapshotSlots)}
+	s.receiver = &receiver{store: s, slots: snap.NewSlots(snapshotSlots), streams: map[*incoming]func(){}}
 	s.mender = &mender{store: s}
 	s.counter = &counter{store: s, bell: base.NewBell()}
 	if err := s.loadReplicas(); err != nil {

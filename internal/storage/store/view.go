@@ -17,6 +17,8 @@ type Basis struct {
 	// Index of zero the read is stale.
 	Local bool
 	Index uint64
+	// Nearby says that the caller chose this replica for where it is, so the read would not follow the leadership.
+	Nearby bool
 }
 
 // serves reports whether a replica that has waited for b may be read under st.
