@@ -12,6 +12,11 @@ linters:
     - revive
     - unconvert
     - unparam
+  exclusions:
+    rules:
+      # Archives and log entries are in S2. Its successor is another format, whose blocks are too small for the largest value.
+      - linters: [staticcheck]
+        text: 'SA1019: .*s2\.Encode is deprecated'
   settings:
     nolintlint:
       require-explanation: true

@@ -27,9 +27,11 @@ test-bench:
 	cd bench && go test ./...
 
 # The detector is slow, so this has fewer power cuts, stories and seeds than make test, and leaves out
-# the long tests of code that has no goroutines.
+# the long tests of code that has no goroutines. e2e runs in real time, where a node that is starved of
+# CPU loses its leaderships, so it has the machine to itself.
 race:
-	go test -race -short -timeout 30m $$(go list ./... | grep -v -e /placement -e /testing/fuzz)
+	go test -race -short -timeout 30m ./e2e
+	go test -race -short -timeout 30m $$(go list ./... | grep -v -e /e2e -e /placement -e /testing/fuzz)
 
 # These two need chromium on PATH, or named in CHROMIUM.
 test-chromium:

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/rangekit/rangekit/internal/wire"
-	"github.com/rangekit/rangekit/rangedesc"
 )
 
 // inLargeMesh has enough nodes for n1 and n21 to rest from each other.
@@ -17,10 +16,10 @@ func inLargeMesh(t *testing.T, test func(*testing.T, *mesh)) {
 	})
 }
 
-// seenBy counts the nodes that find one live.
-func (m *mesh) seenBy(id rangedesc.NodeID) (n int) {
+// whoSeesN21 counts the nodes that find n21 live.
+func (m *mesh) whoSeesN21() (n int) {
 	for _, other := range m.members {
-		if other.sees(id) {
+		if other.sees(21) {
 			n++
 		}
 	}
@@ -32,8 +31,8 @@ func TestIdleNodeWatchesOnlyItsNeighbours(t *testing.T) {
 		const beats = 10
 		m.locked(func() { m.sent = 0 })
 		pass(beats * heartbeatEvery)
-		if each := m.sent / beats / len(m.members); each != 2*neighboursEachSide || m.seenBy(21) != len(m.members) {
-			t.Errorf("each node sent %d heartbeats a beat, and %d find n21 live", each, m.seenBy(21))
+		if each := m.sent / beats / len(m.members); each != 2*neighboursEachSide || m.whoSeesN21() != len(m.members) {
+			t.Errorf("each node sent %d heartbeats a beat, and %d find n21 live", each, m.whoSeesN21())
 		}
 		if shaky := m.members[1].Shaky(); len(shaky) > 0 {
 			t.Errorf("rest has put %v on probation", shaky)
@@ -45,12 +44,12 @@ func TestDeathIsSoonKnownToThoseWhoDidNotWatch(t *testing.T) {
 	inLargeMesh(t, func(t *testing.T, m *mesh) {
 		m.members[21].stop()
 		pass(2*LiveFor + 3*heartbeatEvery)
-		if n := m.seenBy(21); n != 1 {
+		if n := m.whoSeesN21(); n != 1 {
 			t.Errorf("%d other nodes find it live", n-1)
 		}
 		m.start(21, 2, 1)
 		pass(heartbeatEvery)
-		if n := m.seenBy(21); n != len(m.members) {
+		if n := m.whoSeesN21(); n != len(m.members) {
 			t.Errorf("only %d nodes know of its return", n)
 		}
 	})
@@ -64,7 +63,7 @@ func TestNodeThatOthersMissStaysLiveToOneThatReachesIt(t *testing.T) {
 				t.Fatal("n1 took another's word")
 			}
 		}
-		if n := m.seenBy(21); n != len(m.members)-2 {
+		if n := m.whoSeesN21(); n != len(m.members)-2 {
 			t.Errorf("%d nodes find it live", n)
 		}
 	})

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// A rate is the mean over Window, which is kept as one count for each tick.
+	// Window is the time that a rate is the mean over. It is kept as one count for each tick.
 	Window      = windowTicks * tickEvery
 	tickEvery   = time.Second
 	windowTicks = 12
