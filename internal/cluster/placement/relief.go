@@ -104,6 +104,7 @@ func (c *Cluster) Relieve(ranges []Range, avoid []rangedesc.StoreID) (plan []Rel
 	sweep((*subject).splitIfHeavy)
 	sweep((*subject).shedLeadership)
 	sweep((*subject).shedReplica)
+	sweep((*subject).shedToNewVoter)
 	sweep(func(s *subject) Relief { return s.halveIfStuck(helped) })
 	return plan
 }
@@ -187,6 +188,23 @@ func (r *subject) shedReplica() Relief {
 		next := r.now.replacing(i, to)
 		r.elect(next, func(*store, *store) int { return 0 })
 		return Relief{store: from, To: next.placement(), Reason: fmt.Sprintf("move a busy replica from %v to %v", from.ID, to.ID)}
+	}
+	return Relief{}
+}
+
+// shedToNewVoter replaces a follower with a store that then leads. The leader's own replica can go only to its own
+// locality, so once that and the followers' stores are busy, this is the only way to the rest of theirs.
+func (r *subject) shedToNewVoter() Relief {
+	from := r.now.stores[0]
+	if !r.c.sheds(from) || r.Reads == 0 {
+		return Relief{}
+	}
+	for i := 1; i < r.now.voters; i++ {
+		to := r.lightTaker(i, func(s *store) bool { return r.c.eases(from, s, r.load(0)) && r.fitter(s, from) <= 0 })
+		if to != nil {
+			next := r.now.replacing(i, to).ledBy(i)
+			return Relief{store: from, To: next.placement(), Reason: fmt.Sprintf("move a busy leader from %v to %v", from.ID, to.ID)}
+		}
 	}
 	return Relief{}
 }

@@ -76,6 +76,23 @@ func TestHotRangeIsSplitAndSpread(t *testing.T) {
 	}
 }
 
+// The leader's zone has no other store, and its followers' stores are busy. Those beside them are idle.
+func TestBusyLeaderReachesAnIdleStoreOfAnotherZone(t *testing.T) {
+	w := &world{t: t}
+	w.addNodes(1, "zone=a")
+	w.addNodes(2, "zone=b")
+	w.addNodes(2, "zone=c")
+	w.addRanges(30, voters(1, 2, 4), Goal{})
+	for i := range w.ranges {
+		w.heat(i, Footprint{Reads: 100}, false)
+	}
+	w.store(2).Load, w.store(4).Load = 1000, 1000
+	u := upkeep{world: w}
+	if u.relieve(NewCluster(w.stores), u.byLeader()[0]); w.busiest() > 1.25 {
+		t.Errorf("the busiest store has %.2f of the mean", w.busiest())
+	}
+}
+
 func TestLoadThatNothingWouldEaseIsLeftAlone(t *testing.T) {
 	for name, build := range map[string]func(*testing.T) *world{
 		"one hot key": func(t *testing.T) *world {

@@ -233,7 +233,7 @@ func TestNewStoresFillUp(t *testing.T) {
 
 // BenchmarkSimulation is the full size. One run takes minutes:
 //
-//	go test ./internal/cluster/placement -run '^$' -bench Simulation -benchtime 1x
+//	go test ./internal/cluster/placement -run '^$' -bench 'Simulation$' -benchtime 1x
 func BenchmarkSimulation(b *testing.B) {
 	for b.Loop() {
 		u, fewest, ratio := simulate(b, 1000, 1_000_000)

@@ -122,11 +122,11 @@ func TestDisksThatAreMostlyOtherDataComeToRest(t *testing.T) {
 	}
 }
 
-// BenchmarkSimulationOfBytes is the last case of TestDisksEndEvenlyUsed at ten times the size, with a hot range besides.
+// BenchmarkSimulationOfBytes is the last case of TestDisksEndEvenlyUsed, with a hot range besides.
 func BenchmarkSimulationOfBytes(b *testing.B) {
 	for b.Loop() {
-		u := upkeep{world: threeRegions(b, 1000, 100_000).fillUnevenly(rand.New(rand.NewPCG(3, 4))), perPass: 4, patience: 4}
-		u.heat(0, Footprint{Bytes: u.ranges[0].Bytes, Reads: 200_000}, true)
+		u := upkeep{world: threeRegions(b, 100, 10_000).fillUnevenly(rand.New(rand.NewPCG(3, 4))), perPass: 4, patience: 4}
+		u.heat(0, Footprint{Bytes: u.ranges[0].Bytes, Reads: 20_000}, true)
 		b.ReportMetric(u.settleBytes(), "bytes/fewest")
 		b.ReportMetric(u.fullest(), "fullest/mean")
 		b.ReportMetric(u.busiest(), "busiest/mean")
