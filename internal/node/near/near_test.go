@@ -133,3 +133,23 @@ func TestReplicaThatIsBehindIsPassedOverOnlyWhereItMustBe(t *testing.T) {
 		must(t, err)
 	})
 }
+
+func TestStaleReadSeesWhatItsReplicaHasAcknowledged(t *testing.T) {
+	rangetest.Run(t, rangetest.Options{Machine: kv.Machine{}, Manual: true, Nodes: 1}, func(t *testing.T, c *rangetest.Cluster) {
+		db := kv.New(c.Node(1).Client)
+		var writers sync.WaitGroup
+		for w := range byte(8) { // Several, so that the loop is often late to hear of a write.
+			writers.Go(func() {
+				for i := range byte(100) {
+					err := db.Put(t.Context(), []byte{w, i}, nil)
+					count, readErr := db.From(rangekit.FromNearestStale).Count(t.Context(), rangedesc.Prefix([]byte{w}))
+					if err != nil || readErr != nil || count != int64(i)+1 {
+						t.Errorf("after %d writes it counts %d: %v, %v", i+1, count, err, readErr)
+						return
+					}
+				}
+			})
+		}
+		writers.Wait()
+	})
+}

@@ -2,6 +2,7 @@ package store
 
 import (
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/raft/v3/raftpb"
@@ -53,7 +54,7 @@ func (m *member) applyCommands() {
 	}
 	l, u := m.loop, &m.unflushed
 	m.beginUnflushed()
-	x := &applyRun{given: time.Now(), entries: entries, data: u.data, observer: m.observer()}
+	x := &applyRun{given: time.Now(), entries: entries, data: u.data, observer: m.observer(), answered: &m.handle.answered}
 	if !m.proposals.empty() {
 		x.callers = make([]*writeBatch, len(entries))
 		for i, e := range entries {
@@ -115,6 +116,7 @@ type applyRun struct {
 	callers  []*writeBatch // Empty, or one for each entry. Nil where there is none to answer.
 	data     *apply.Range
 	observer Observer // Or nil.
+	answered *atomic.Uint64
 
 	applied  int    // How many of the entries it got through.
 	checksum uint64 // The name of the one that the last of those asks for, or zero.
@@ -134,6 +136,7 @@ func (x *applyRun) apply(a *apply.Applier) (err error) {
 	if x.observer != nil && x.observer.WantsWrites() {
 		x.observer.Wrote(x.data.Written())
 	}
+	x.answered.Store(x.data.Applied.Last.Index)
 	x.answer(x.applied, nil)
 	return nil
 }

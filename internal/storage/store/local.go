@@ -37,7 +37,7 @@ func (r *Range) awaitLocal(ctx context.Context, n need) error {
 // admitLocalReads takes the local reads that are queued, and refuses those that too many wait ahead of.
 func (m *member) admitLocalReads() {
 	for _, b := range m.handle.localReads.take() {
-		b.read.Index = cmp.Or(b.index, m.unflushed.applied)
+		b.read.Index = cmp.Or(b.index, max(m.unflushed.applied, m.handle.answered.Load()))
 		m.localReads.add(b)
 	}
 	if !m.localReads.empty() {

@@ -38,7 +38,10 @@ type Range struct {
 	size      atomic.Pointer[wire.Stats]  // As of the last flush.
 	tenure    atomic.Pointer[Tenure]
 	asleep    atomic.Bool
-	poked     atomic.Bool // It is in the inbox.
+	// answered is the last index that a worker has applied. It is set before the callers are
+	// answered, so it is ahead of the loop's own count until the loop hears that the job has ended.
+	answered atomic.Uint64
+	poked    atomic.Bool // It is in the inbox.
 }
 
 // driverTasks is the part of a raftgroup.Driver that is for any goroutine.
