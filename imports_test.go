@@ -24,9 +24,10 @@ const modulePath = "github.com/rangekit/rangekit"
 
 // layers has every package of the module. Imports point down it, never up.
 var layers = []string{
-	"e2e", "examples/jobqueue", "cmd/rangekit", "statuspage", "kv", "rangetest", "recovery", ".",
+	"e2e", "examples/jobqueue", "cmd/rangekit", "statuspage", "internal/diagnosis", "internal/certs", "kv", "rangetest", "recovery", ".",
 	"internal/testing/memnet", "internal/node", "internal/node/metrics", "internal/node/upkeep", "internal/node/admin",
 	"internal/node/near", "internal/node/lead", "internal/node/feed", "internal/node/export", "internal/node/publish",
+	"internal/node/ready", "internal/node/heat",
 	"internal/cluster/bulk", "internal/cluster/watch", "internal/cluster/route", "internal/archive",
 	"internal/cluster", "internal/net/transport",
 	"internal/storage/store", "internal/storage/budget", "internal/storage/load", "internal/storage/records", "internal/storage/snap", "internal/storage/apply", "internal/storage/engine",
@@ -62,6 +63,11 @@ func sourceFiles(t *testing.T) map[string]*ast.File {
 	return files
 }
 
+// onlyPublic reports whether a package must be one that a user could have written.
+func onlyPublic(pkg string) bool {
+	return slices.Contains([]string{"cmd/rangekit", "kv", "internal/diagnosis", "internal/certs"}, pkg) || strings.HasPrefix(pkg, "examples/")
+}
+
 func TestImportsPointDown(t *testing.T) {
 	for name, file := range sourceFiles(t) {
 		from := path.Dir(name)
@@ -76,7 +82,7 @@ func TestImportsPointDown(t *testing.T) {
 			case !ours:
 			case slices.Index(layers, to) <= slices.Index(layers, from):
 				t.Errorf("%s imports %s, which is not below it", name, imported)
-			case (from == "cmd/rangekit" || from == "kv" || strings.HasPrefix(from, "examples/")) && strings.HasPrefix(to, "internal/"):
+			case onlyPublic(from) && strings.HasPrefix(to, "internal/") && !onlyPublic(to):
 				t.Errorf("%s imports %s, and may use only the public API", name, imported)
 			}
 		}
