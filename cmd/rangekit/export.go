@@ -42,7 +42,7 @@ func writeWhole(name string, write func(io.Writer) error) error {
 	info, err := os.Stat(name)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return replace(name, write)
+		return replace(name, private, write)
 	case err != nil:
 		return err
 	case info.Mode().IsRegular() && !namesOpenFile(name):
@@ -50,7 +50,7 @@ func writeWhole(name string, write func(io.Writer) error) error {
 		if err != nil {
 			return err
 		}
-		return replace(target, write)
+		return replace(target, private, write)
 	}
 	f, err := os.OpenFile(name, os.O_WRONLY|os.O_APPEND, 0)
 	if err != nil {
@@ -64,29 +64,4 @@ func writeWhole(name string, write func(io.Writer) error) error {
 func namesOpenFile(name string) bool {
 	dir := filepath.Dir(name)
 	return dir == "/dev" || dir == "/dev/fd"
-}
-
-// replace writes a file beside name, and renames it once it is durable.
-func replace(name string, write func(io.Writer) error) error {
-	dir := filepath.Dir(name)
-	f, err := os.CreateTemp(dir, "."+filepath.Base(name)+".partial-")
-	if err != nil {
-		return errorf("cannot write %q: %w", name, errors.UnwrapOnce(err))
-	}
-	defer func() { _ = os.Remove(f.Name()) }() // After the rename there is none.
-	err = write(f)
-	if err == nil {
-		err = f.Sync()
-	}
-	if err := join(err, f.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(f.Name(), name); err != nil {
-		return err
-	}
-	parent, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return join(parent.Sync(), parent.Close())
 }

@@ -68,7 +68,7 @@ func rootCommand(e env) *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	group("Run nodes", demoCommand(e), initCommand(e), startCommand(e), recoverCommand(e))
+	group("Run nodes", demoCommand(e), initCommand(e), certsCommand(e), startCommand(e), recoverCommand(e))
 	group("Read and write", getCommand(e), putCommand(e), deleteCommand(e), batchCommand(e), scanCommand(e), countCommand(e), watchCommand(e))
 	group("Back up and load", exportCommand(e), importCommand(e))
 	group("Inspect", rangesCommand(e), storesCommand(e), historyCommand(e), checkCommand(e))

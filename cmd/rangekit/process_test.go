@@ -166,3 +166,20 @@ func (s shell) cluster(n int, flags string) (shell, []*node) {
 	}
 	return s.at(nodes[0]), nodes
 }
+
+// eventually runs a line until its stdout matches pattern, whatever its exit code. It returns that run.
+func (s shell) eventually(line, pattern string) *process {
+	s.t.Helper()
+	deadline := time.Now().Add(90 * time.Second)
+	for {
+		p := s.spawn(strings.Fields(line)...)
+		<-p.ended
+		if regexp.MustCompile(pattern).MatchString(p.stdout.String()) {
+			return p
+		}
+		if time.Now().After(deadline) {
+			s.t.Fatalf("%q never printed a match for %s:\n%s%s", line, pattern, &p.stdout, &p.stderr)
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+}
