@@ -38,7 +38,7 @@ func batchCommand(e env) *cobra.Command {
 	cmd := e.dataVerb(&cobra.Command{
 		Use:   "batch FILE",
 		Short: "Put and delete many keys, or do so atomically if conditions hold",
-		Long: `Make the changes in FILE, or for - in stdin. Each is a JSON object:
+		Long: `Make the changes in FILE, or for - in stdin. Each is a JSON object, by itself or in an array:
 
   {"key": "pear", "value": "green"}          Put.
   {"key": "plum", "delete": true}            Delete.

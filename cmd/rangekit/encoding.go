@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
+	"encoding/json/jsontext"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -76,19 +77,19 @@ func (e encoding) encode(raw []byte) string {
 		return hex.EncodeToString(raw)
 	case e == asBase64:
 		return base64.StdEncoding.EncodeToString(raw)
-	case e == asText && text != "" && text[0] != '"' && text == strings.TrimSpace(text) && printable(text, ""):
+	case e == asText && text != "" && text[0] != '"' && text == strings.TrimSpace(text) && printable(text):
 		return text
 	default:
 		return strconv.Quote(text)
 	}
 }
 
-// printable reports whether text has only printable characters, and those in also.
-func printable(text, also string) bool {
-	return utf8.ValidString(text) && !strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) && !strings.ContainsRune(also, r) })
+// printable reports whether text has only printable characters.
+func printable(text string) bool {
+	return utf8.ValidString(text) && !strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) })
 }
 
-// jsonBytes is a key or a value in JSON: a string if it is text, and otherwise
+// jsonBytes is a key or a value in JSON: a string if it is valid UTF-8, and otherwise
 // {"base64": ...} or {"hex": ...}. Those two name themselves, so they need no flag.
 type jsonBytes struct {
 	raw      []byte
@@ -100,8 +101,8 @@ func (e encoding) json(raw []byte) jsonBytes { return jsonBytes{raw, e} }
 func (b jsonBytes) MarshalJSON() ([]byte, error) {
 	if b.encoding != asHex && b.encoding != asBase64 {
 		text := string(b.raw)
-		if printable(text, "\t\r\n") && !b.encoding.unquotes(text) {
-			return json.Marshal(text)
+		if utf8.ValidString(text) && !b.encoding.unquotes(text) {
+			return jsontext.AppendQuote(nil, text)
 		}
 		b.encoding = asBase64
 	}

@@ -36,7 +36,7 @@ before any damage may be imported.`,
 		return c.importArchive(ctx, args[0])
 	})
 	cmd.Flags().BoolVar(&verify, "verify", false, "only check that the archive is whole, and describe it; this needs no cluster")
-	cmd.Flags().BoolVar(&pairs, "pairs", false, `FILE has pairs in key order, as "scan --json" prints them`)
+	cmd.Flags().BoolVar(&pairs, "pairs", false, `FILE has pairs in key order, as "scan --json" prints them or in a JSON array`)
 	cmd.MarkFlagsMutuallyExclusive("verify", "pairs")
 	dialAndImport := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -46,18 +46,24 @@ before any damage may be imported.`,
 		c := &client{env: e, json: cmd.Flag("json").Value.String() == "true", encoding: encoding(cmd.Flag("encoding").Value.String())}
 		ctx, cancel := withTimeout(cmd)
 		defer cancel()
-		return c.describeArchive(ctx, args[0])
+		err := c.describeArchive(ctx, args[0])
+		if errors.Is(err, context.DeadlineExceeded) {
+			return errors.WithHint(err, "Try again with a longer --timeout.") // No cluster holds it up.
+		}
+		return err
 	}
 	return cmd
 }
 
 func (c *client) importPairs(ctx context.Context, file string) error {
 	errStopped := errors.New("the import has stopped")
+	begun := false
 	pairs := func(yield func(rangekit.Pair, error) bool) {
 		err := c.readPairs(ctx, file, func(key, value []byte) error {
 			if len(value) > kv.MaxValueBytes && c.MachineName() == kvName {
 				return errorf("%w: the value of %s has %d bytes, and the limit is %d", rangekit.ErrTooLarge, rangedesc.FormatKey(key), len(value), kv.MaxValueBytes)
 			}
+			begun = true
 			if !yield(rangekit.Pair{Key: key, Value: value}, nil) {
 				return errStopped
 			}
@@ -68,7 +74,11 @@ func (c *client) importPairs(ctx context.Context, file string) error {
 		}
 	}
 	meter := c.meter(ctx, "imported")
-	return meter.end(unfinished(c.ImportPairs(ctx, pairs, meter.options())))
+	err := meter.end(c.ImportPairs(ctx, pairs, meter.options()))
+	if err != nil && !begun {
+		return errorf("nothing was imported: %w", err)
+	}
+	return unfinished(err, meter.bytes.Load())
 }
 
 func (c *client) importArchive(ctx context.Context, name string) error {
@@ -79,16 +89,21 @@ func (c *client) importArchive(ctx context.Context, name string) error {
 	}
 	return c.withInput(ctx, name, func(r io.Reader) error {
 		meter := c.meter(ctx, "imported")
-		return meter.end(unfinished(c.Import(ctx, r, meter.options())))
+		err := meter.end(c.Import(ctx, r, meter.options()))
+		return unfinished(err, meter.bytes.Load())
 	})
 }
 
-// unfinished replaces the advice for an import that was cut off, since it is safe to repeat.
-func unfinished(err error) error {
-	if errors.IsAny(err, rangekit.ErrAmbiguous, context.Canceled, context.DeadlineExceeded) {
+// unfinished says what is left of an import that ended with err, after it had imported some bytes.
+func unfinished(err error, imported int64) error {
+	switch {
+	case errors.IsAny(err, rangekit.ErrAmbiguous, context.Canceled, context.DeadlineExceeded):
 		return errors.WithHint(err, "Part of it may have been imported. Run it again to finish it.")
+	case err != nil && imported > 0:
+		return errorf("after importing %v: %w", size(imported), err)
+	default:
+		return err
 	}
-	return err
 }
 
 func (c *client) verifyArchive(ctx context.Context, name string) (info rangekit.ArchiveInfo, err error) {

@@ -1,31 +1,57 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"io"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
+	"unicode/utf8"
 
 	"pgregory.net/rapid"
 )
+
+// safeLine has no control or format character but the joiners.
+var safeLine = regexp.MustCompile(`^([^\pC\p{Zl}\p{Zp}]|\x{200c}|\x{200d})*\n$`)
+
+func TestJSONKeepsTextAndEscapesWhatIsHidden(t *testing.T) {
+	for text, want := range map[string]string{
+		"1\u00a0kg <b>":                  "\"1\u00a0kg <b>\"",
+		"\U0001f469\u200d\U0001f4bb":     "\"\U0001f469\u200d\U0001f4bb\"",
+		"\x00\x1b[2J\x7f\u009b":          `"\u0000\u001b[2J\u007f\u009b"`,
+		"a\u202eb\u2066\ufeff\U000e0067": `"a\u202eb\u2066\ufeff\udb40\udc67"`,
+		"\xff":                           `{"base64":"/w=="}`,
+	} {
+		var out strings.Builder
+		must(t, writeJSON(&out, asText.json([]byte(text))))
+		if out.String() != want+"\n" {
+			t.Errorf("%+q became %+q, want %+q", text, &out, want)
+		}
+	}
+}
 
 func TestEncodingsRoundTrip(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		text := rapid.OneOf(rapid.String(), rapid.Map(rapid.SliceOf(rapid.Byte()), func(b []byte) string { return string(b) })).Draw(t, "text")
 		for _, e := range []encoding{asText, asQuoted, asHex, asBase64} {
 			var back jsonBytes
-			data, err := json.Marshal(e.json([]byte(text)))
-			if err = errors.Join(err, json.Unmarshal(data, &back)); err != nil || string(back.raw) != text || !printable(string(data), "") {
-				t.Fatalf("%s: %s gave %q, %v", e, data, back.raw, err)
+			var data bytes.Buffer
+			err := writeJSON(&data, e.json([]byte(text)))
+			if err = errors.Join(err, json.Unmarshal(data.Bytes(), &back)); err != nil || string(back.raw) != text || !safeLine.Match(data.Bytes()) {
+				t.Fatalf("%s: %s gave %q, %v", e, &data, back.raw, err)
+			}
+			if e == asText && (back.encoding == "") != utf8.ValidString(text) {
+				t.Fatalf("%q became %s", text, &data)
 			}
 			line := e.encode([]byte(text))
 			if strings.HasPrefix(line, `"`) {
 				e = asQuoted
 			}
-			if raw, err := e.decode(line); err != nil || string(raw) != text || !printable(line, "") {
+			if raw, err := e.decode(line); err != nil || string(raw) != text || !printable(line) {
 				t.Fatalf("%s: %q gave %q, %v", e, line, raw, err)
 			}
 		}

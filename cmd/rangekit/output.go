@@ -1,12 +1,15 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
 	"strconv"
 	"strings"
 	"text/tabwriter"
+	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
@@ -38,10 +41,40 @@ func (e env) warnf(format string, args ...any) {
 // printJSON writes v on one line.
 func (e env) printJSON(v any) { _ = writeJSON(e.stdout, v) } // As in printf.
 
+// writeJSON writes v on one line, which is safe on a terminal whatever its strings hold.
 func writeJSON(w io.Writer, v any) error {
-	encoder := json.NewEncoder(w)
+	var line bytes.Buffer
+	encoder := json.NewEncoder(&line)
 	encoder.SetEscapeHTML(false)
-	return encoder.Encode(v)
+	if err := encoder.Encode(v); err != nil {
+		return err
+	}
+	_, err := w.Write(escapeHidden(line.Bytes()))
+	return err
+}
+
+// escapeHidden puts JSON's escapes in place of the hidden characters in encoded JSON.
+func escapeHidden(encoded []byte) []byte {
+	var escaped []byte
+	for {
+		i := bytes.IndexFunc(encoded, hidden)
+		if i < 0 {
+			return append(escaped, encoded...)
+		}
+		r, width := utf8.DecodeRune(encoded[i:])
+		escaped = append(escaped, encoded[:i]...)
+		for _, unit := range utf16.AppendRune(nil, r) {
+			escaped = fmt.Appendf(escaped, `\u%04x`, unit)
+		}
+		encoded = encoded[i+width:]
+	}
+}
+
+// hidden reports whether a terminal might act on r, or show nothing for it, and JSON
+// need not escape it. The two joiners are left alone, being part of emoji and of words.
+func hidden(r rune) bool {
+	const nonJoiner, joiner = '\u200c', '\u200d'
+	return r > '~' && !strconv.IsGraphic(r) && r != nonJoiner && r != joiner
 }
 
 // table prints rows, whose cells are separated by tabs, in aligned columns.

@@ -2,11 +2,16 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"io"
+	"sync/atomic"
 
 	"github.com/cockroachdb/errors"
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
+	"github.com/rangekit/rangekit"
 	"github.com/rangekit/rangekit/kv"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -40,7 +45,7 @@ func putCommand(e env) *cobra.Command {
 		}
 		return c.db().Put(ctx, key, value)
 	})
-	cmd.Flags().StringVar(&pairs, "pairs", "", `put every pair in `+"`FILE`"+`, which is as "scan --json" prints`)
+	cmd.Flags().StringVar(&pairs, "pairs", "", `put every pair in `+"`FILE`"+`: objects as "scan --json" prints them, or a JSON array of those`)
 	return cmd
 }
 
@@ -63,6 +68,7 @@ func (c *client) value(ctx context.Context, arg string) ([]byte, error) {
 func (c *client) putPairs(ctx context.Context, file string) error {
 	const roundKeys = 8192
 	db, p, round := c.db(), newPool(ctx), map[string]bool{}
+	var puts tally
 	defer c.watch(ctx, func(context.Context) string { return "writing" })()
 	err := c.readPairs(ctx, file, func(key, value []byte) error {
 		if round[string(key)] || len(round) == roundKeys {
@@ -72,12 +78,44 @@ func (c *client) putPairs(ctx context.Context, file string) error {
 			p, round = newPool(ctx), map[string]bool{}
 		}
 		round[string(key)] = true
-		return p.start(len(value), func(ctx context.Context) error { return db.Put(ctx, key, value) })
+		return p.start(len(value), func(ctx context.Context) error { return puts.add(db.Put(ctx, key, value)) })
 	})
-	if err = p.wait(err); err != nil {
-		return errors.Wrap(err, "only some pairs may have been written")
+	err = p.wait(err)
+	if err == nil {
+		return nil
 	}
-	return nil
+	err = errorf("%v: %w", &puts, err)
+	if errors.Is(err, rangekit.ErrAmbiguous) {
+		return errors.WithHint(err, "Run it again to finish it. That writes every pair again.")
+	}
+	return err
+}
+
+// tally counts the outcomes of concurrent puts.
+type tally struct{ written, unknown atomic.Int64 }
+
+// add counts a put that ended with err, which it returns.
+func (t *tally) add(err error) error {
+	if err == nil {
+		t.written.Add(1)
+	} else if errors.Is(err, rangekit.ErrAmbiguous) {
+		t.unknown.Add(1)
+	}
+	return err
+}
+
+func (t *tally) String() string {
+	written, unknown := int(t.written.Load()), int(t.unknown.Load())
+	switch {
+	case written+unknown == 0:
+		return "nothing was written"
+	case unknown == 0:
+		return "only " + count(written, "pair") + " " + english.PluralWord(written, "was", "were") + " written"
+	case written == 0:
+		return count(unknown, "pair") + " may have been written"
+	default:
+		return fmt.Sprintf("from %s to %s were written", humanize.Comma(int64(written)), count(written+unknown, "pair"))
+	}
 }
 
 func deleteCommand(e env) *cobra.Command {
