@@ -40,10 +40,27 @@ these boundaries alone, and it is safe to repeat.`,
 			}
 		}
 		span := rangedesc.Span{Start: slices.MinFunc(keys, bytes.Compare), End: rangedesc.Point(slices.MaxFunc(keys, bytes.Compare)).End}
-		return c.change(ctx, "splitting", span, func() error { return c.Split(ctx, keys...) })
+		before := c.boundaries(ctx, span)
+		if err := c.change(ctx, "splitting", span, func() error { return c.Split(ctx, keys...) }); err != nil {
+			return err
+		}
+		if !slices.ContainsFunc(keys, func(key []byte) bool { return !before[string(key)] }) {
+			c.warnf("nothing was split, since each KEY is the start of a range already")
+		}
+		return nil
 	})
 	cmd.Flags().BoolVar(&half, "half", false, "split the range that holds KEY where that halves its bytes")
 	return rangeFlag(cmd)
+}
+
+// boundaries returns the starts of the ranges that overlap span, as far as they can be seen.
+func (c *client) boundaries(ctx context.Context, span rangedesc.Span) map[string]bool {
+	status, _ := c.Status(ctx, span) // Without it, there is only less to say.
+	starts := map[string]bool{}
+	for _, r := range status.Ranges {
+		starts[string(r.Desc.Span.Start)] = true
+	}
+	return starts
 }
 
 func (c *client) splitInHalf(ctx context.Context, args []string) error {

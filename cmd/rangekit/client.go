@@ -63,7 +63,11 @@ func (e env) verb(cmd *cobra.Command, do func(ctx context.Context, c *client, ar
 			return err
 		}
 		defer func() { err = errors.CombineErrors(err, c.Close()) }()
-		return do(ctx, c, args)
+		err = do(ctx, c, args)
+		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
+			return errors.Mark(err, errTimeout)
+		}
+		return err
 	}
 	return cmd
 }
@@ -85,8 +89,7 @@ func dial(ctx context.Context, addrs []string, locality string, s security) (*ra
 	defer cancel()
 	c, err := rangekit.Dial(ctx, rangekit.DialOptions{Addrs: addrs, Locality: locality, TLS: config, Insecure: s.insecure})
 	if err != nil {
-		err = errors.Wrapf(inFlags(err), "connecting to %s", strings.Join(addrs, ", "))
-		return nil, errors.WithHint(err, `Name a node that is running ("rangekit start") with --addr. If it uses TLS, give --ca, --cert and --key. Without TLS, an address off loopback needs --insecure.`)
+		return nil, dialError(errors.Wrapf(inFlags(err), "connecting to %s", strings.Join(addrs, ", ")), s)
 	}
 	return c, nil
 }

@@ -89,11 +89,12 @@ func TestOperations(t *testing.T) {
 	sh, _ := newShell(t).cluster(4, "--manual --locality zone=a")
 	sh.spawn("relocate", "", "--voters", "S2, 1,s3").exits(0, `r1 +min +max +0 B +s1 s2\* s3\n`)
 	sh.fails("relocate a --voters 1,2,9", "s9")
-	sh.fails("split --half a", "unsplittable", "in place of --half")
+	sh.fails("split --half a", "unsplittable", "No split would divide its data")
 	sh.ok("put a 1")
 	sh.ok("put b 2")
 	sh.ok("split --half --range R1", `r1 +min +"b"`, `"b" +max`)
-	sh.ok("split t g n", `"g" +"n".*\n.*"n" +"t".*\n.*"t" +max`)
+	sh.ok("split t g n", `"g" +"n".*\n.*"n" +"t".*\n.*"t" +max.*\n$`)
+	sh.ok("split n g", "nothing was split")
 	sh.ok("merge --range 1 --json", `^\[{"range":1,"start":"","end":"g",`)
 	sh.fails("merge --range 999", `no live store has r999`)
 	sh.ok("history a", `(?s)init.*swap +caller.*split.*merge +caller +min +"g"`)
@@ -118,6 +119,9 @@ func TestPolicy(t *testing.T) {
 	sh.fails("policy wait --timeout 2s", "r1: ")
 	sh.ok("policy set --voters 1 --max-range-size 64mib")
 	sh.ok("policy set --dead-after 90s", "voters +1\n", "max-range-size +64 MiB", "dead-after +1m30s")
+	sh.ok("policy set --ignore-load", "voters +1\n", "ignore-load +true")
+	sh.ok("policy set --dead-after 90s --json", `"ignore_load":true`)
+	sh.ok("policy set --ignore-load=false", "voters +1\n", "dead-after +1m30s\n$")
 	sh.ok("policy set-rule --encoding hex --prefix fe --voters 2")
 	sh.ok("policy set-rule --encoding hex --prefix fe --require region=eu,zone=a", `\nfe +ff +1 +0 +region=eu,zone=a +-\n$`)
 	sh.fails("policy set-rule --from a --voters 1", "overlap", "The policy is as it was")
@@ -152,6 +156,8 @@ func TestCtrlCRollsBack(t *testing.T) {
 	}
 	interrupt("relocate", "a", "--voters", "2").exits(exitInterrupted, `MiB +s1\*\n`, "interrupted: relocating was stopped.*rolled back")
 	sh.ok("history a", `(?s)add +caller.*s2\(learner\).*remove`)
+
+	sh.fails("relocate a --voters 2 --timeout 2s", "longer --timeout")
 
 	sh.ok("split h")
 	interrupt("scatter").exits(exitInterrupted, "0 moved, 1 in place, 0 skipped, 1 stopped, 0 failed", "keep their old voters")

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	stderrors "errors"
 	"fmt"
 	"net"
@@ -14,6 +13,7 @@ import (
 
 var (
 	errNotFound = errors.New("no such key")
+	errTimeout  = errors.New("--timeout has passed") // It marks a deadline that a longer one would move.
 	errUnmet    = errors.New("a condition does not hold, so nothing was changed")
 )
 
@@ -30,36 +30,6 @@ func join(errs ...error) error { return stderrors.Join(errs...) }
 type textOnly string
 
 func (e textOnly) Error() string { return string(e) }
-
-// advice says what to do about err: its hints, or else what goes with its class.
-func advice(err error) []string {
-	if hints := errors.GetAllHints(err); len(hints) > 0 {
-		return hints
-	}
-	for _, a := range []struct {
-		class error
-		hint  string
-	}{
-		{rangekit.ErrAmbiguous, `It may have taken effect, or may yet. Look with "rangekit get" or "rangekit ranges" before you repeat it.`},
-		{context.Canceled, ""},
-		{rangekit.ErrConflict, `Delete the keys that differ, or import into an empty cluster. Running it again keeps what it has imported.`},
-		{rangekit.ErrSpansRanges, `See where the ranges end with "rangekit ranges", and join them with "rangekit merge".`},
-		{rangekit.ErrInconsistent, `Move those ranges off the stores that differ with "rangekit relocate", and check those disks.`},
-		{rangekit.ErrUnavailable, `Start the nodes that "rangekit stores" shows as down. If they are lost for good, see "rangekit recover --help".`},
-		{rangekit.ErrUnsafeChange, `See which stores are live with "rangekit stores", and start the others or choose among these.`},
-		{rangekit.ErrBusy, `See what has the range with "rangekit ranges", and try again when it has ended.`},
-		{rangekit.ErrDescriptorChanged, `The range changed meanwhile. Look at it with "rangekit ranges", and try again.`},
-		{rangekit.ErrUnplaceable, `Start more nodes, or ask for fewer replicas with "rangekit policy set".`},
-		{rangekit.ErrUnsplittable, `Name the key to split at, in place of --half.`},
-		{context.DeadlineExceeded, `Try again with a longer --timeout, or see what holds it up with "rangekit ranges".`},
-		{rangekit.ErrSnapshotFailed, `Check the new store's state and free space with "rangekit stores", and try again.`},
-	} {
-		if errors.Is(err, a.class) {
-			return errors.GetAllHints(errors.WithHint(err, a.hint))
-		}
-	}
-	return nil
-}
 
 // misuse is the error of a wrong command line.
 func misuse(cmd *cobra.Command, err error) error {

@@ -122,9 +122,13 @@ func policyWaitCommand(e env) *cobra.Command {
 }
 
 func (c *client) editPolicy(ctx context.Context, edit func(*rangekit.Policy) error) error {
-	if err := c.UpdatePolicy(ctx, edit); errors.Is(err, rangekit.ErrInvalidChange) {
+	err := c.UpdatePolicy(ctx, edit)
+	switch {
+	case errors.Is(err, rangekit.ErrAmbiguous):
+		return errors.WithHint(err, `It may have taken effect, or may yet. Look with "rangekit policy".`)
+	case errors.IsAny(err, rangekit.ErrInvalidChange, rangekit.ErrBusy):
 		return errors.WithHint(err, `The policy is as it was: see it with "rangekit policy".`)
-	} else if err != nil {
+	case err != nil:
 		return err
 	}
 	return c.showPolicy(ctx)

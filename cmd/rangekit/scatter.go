@@ -47,6 +47,9 @@ the moves under way and keeps those that are done. It is safe to repeat.`,
 		if n["stopped"] > 0 && n["failed"] == 0 {
 			return errors.Wrap(context.Canceled, "the ranges that were stopped keep their old voters, and the moves that were done stay")
 		}
+		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil && !errors.Is(err, rangekit.ErrUnavailable) {
+			return errors.WithHint(err, "It is safe to repeat. Give each move more time with --change-timeout.")
+		}
 		return err
 	})
 	f := cmd.Flags()
