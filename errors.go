@@ -31,6 +31,10 @@ var (
 	// ErrBusy says that an operation's deadline passed while another had the range,
 	// or that other changes of the policy kept getting in first.
 	ErrBusy = base.ErrBusy
+	// ErrCancelled says that Client.Cancel ended the operation, as its deadline would have.
+	ErrCancelled = base.ErrCancelled
+	// ErrNoOperation says that Client.Cancel found none on the range.
+	ErrNoOperation = base.ErrNoOperation
 	// ErrUnsplittable says that a range holds at most one record.
 	ErrUnsplittable = base.ErrUnsplittable
 	// ErrInconsistent says that a check found replicas that differ.
@@ -60,8 +64,8 @@ var (
 	// ErrWrongMachine says that the state machine of a node or of an archive is not the
 	// cluster's. See Options.MachineName.
 	ErrWrongMachine = base.ErrWrongMachine
-	// ErrStaleStore says that a store is an old copy of itself, or a second process
-	// on a copy of a node that is running.
+	// ErrStaleStore says that a store is retired, or an old copy of itself, or a second
+	// process on a copy of a node that is running.
 	ErrStaleStore = base.ErrStaleStore
 	// ErrNoCluster says that Open found neither a store to start nor a cluster to join.
 	ErrNoCluster = base.ErrNoCluster

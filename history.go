@@ -1,6 +1,7 @@
 package rangekit
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -18,6 +19,8 @@ type HistoryRecord struct {
 	// Reason says who wanted it: caller, scatter, repair, balance, size, load, policy,
 	// clean-up and so on. Details says what they asked for.
 	Reason, Details string
+	// Failure is set on the record that rolls a change back or aborts a merge, and gives the cause.
+	Failure string
 	// Before and After are the descriptors. A range that was split off begins with
 	// its parent's as Before.
 	Before, After rangedesc.Descriptor
@@ -35,7 +38,11 @@ func (c *Client) History(ctx context.Context, key []byte) ([]HistoryRecord, erro
 	}
 	records := make([]HistoryRecord, len(resp.History))
 	for i, r := range resp.History {
-		records[i] = HistoryRecord{Time: time.Unix(0, r.Time), Kind: r.Kind, Reason: r.Reason, Details: r.Details, Before: r.Before, After: r.After}
+		records[i] = HistoryRecord{Time: time.Unix(0, r.Time), Kind: r.Kind, Reason: r.Reason, Details: r.Details, Failure: r.Failure, Before: r.Before, After: r.After}
+		// Whoever clears up after a lost leader does not know the cause, and an older version kept none.
+		if undoes := r.Kind == "thaw" || r.Kind == "remove" && i > 0 && records[i-1].Kind == "add"; undoes {
+			records[i].Failure = cmp.Or(r.Failure, "it was interrupted, and the cause was not recorded")
+		}
 	}
 	return records, nil
 }

@@ -45,8 +45,13 @@ type StoreInfo struct {
 	Live     bool
 	Dead     bool   // It has been silent for Policy.DeadAfter or is an old copy, so its replicas are being replaced.
 	Draining bool   // See Client.Drain.
+	Retired  bool   // It may never return: a recovery gave it up.
 	Failure  string // Why it is not live though its node is up, or why it is refused.
 
+	// DrainFrom is how many replicas it had when its drain began, or zero if that is not known.
+	DrainFrom int
+
+	Version string // Its node's [Version]. Empty if that does not answer, or is too old to say.
 	// Protocol is the newest that its node speaks, and MachineVersion is its node's option.
 	Protocol, MachineVersion int
 
@@ -63,7 +68,7 @@ type StoreInfo struct {
 // Once it has none, the store is not live.
 func (s StoreInfo) CertificateExpiresSoon() bool { return base.ExpiresSoon(s.CertificateExpires) }
 
-// Stores returns every store that has ever joined, in order of ID.
+// Stores returns every store that has joined, in order of ID, but for those given to Retire.
 func (c *Client) Stores(ctx context.Context) ([]StoreInfo, error) {
 	view, stores, err := c.router.View(ctx)
 	return storeInfos(view, stores), err
@@ -71,6 +76,9 @@ func (c *Client) Stores(ctx context.Context) ([]StoreInfo, error) {
 
 func storeInfos(view *cluster.View, stores []cluster.Store) (infos []StoreInfo) {
 	for _, s := range stores {
+		if s.Retired {
+			continue
+		}
 		var expires time.Time
 		if s.Host.CertificateExpires != 0 {
 			expires = time.Unix(s.Host.CertificateExpires, 0).UTC()
@@ -79,6 +87,7 @@ func storeInfos(view *cluster.View, stores []cluster.Store) (infos []StoreInfo) 
 			CertificateExpires: expires,
 			ID:                 s.Store, Node: s.Node, Addr: s.Host.Addr, Locality: s.Host.Locality,
 			Live: s.Live, Dead: view.Store(s.Store).Dead, Draining: s.Draining, Failure: s.Info.Failure,
+			Retired: s.Barred, DrainFrom: int(s.DrainFrom), Version: s.Host.Version,
 			Protocol: int(wire.Speaks(s.Host.Protocol)), MachineVersion: int(s.Host.MachineVersion),
 			Replicas: int(s.Info.Replicas), Leaders: int(s.Info.Leaders), Bytes: s.Info.Bytes,
 			Capacity: s.Info.Capacity, Available: s.Info.Available, Load: loadOf(s.Info.Load),

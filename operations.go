@@ -77,6 +77,13 @@ func (c *Client) TransferLeader(ctx context.Context, key []byte, to rangedesc.St
 	return err
 }
 
+// Cancel ends the operation that has the range that holds key, as its own deadline would, and
+// returns once it has ended. Its caller gets [ErrCancelled]. One that is too far on to roll back
+// is completed instead, and History says which. With no operation, it fails with [ErrNoOperation].
+//
+// Operations that are queued then take their turns, and the cluster tries its own work again.
+func (c *Client) Cancel(ctx context.Context, key []byte) error { return c.router.Cancel(ctx, key) }
+
 // Scatter spreads the ranges that overlap span over the live stores, and then
 // their leaders. Each range keeps its counts of replicas. Where localities and
 // the policy allow, the stores end within one replica and one leader of each other.

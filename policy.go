@@ -138,6 +138,15 @@ func (c *Client) DrainWithProgress(ctx context.Context, store rangedesc.StoreID,
 	return c.router.Drain(ctx, store, progress)
 }
 
+// Retire bars an empty store for good. The cluster stops listing it, and stops calling its node
+// if that has no other. If the store is running it stops, as its node does with its last store.
+//
+// It fails with [ErrInvalidChange] if a range has a replica there, so Drain it first, and with
+// [ErrUnsafeChange] if the store is down and some ranges do not answer, which might.
+func (c *Client) Retire(ctx context.Context, store rangedesc.StoreID) error {
+	return c.router.Retire(ctx, store)
+}
+
 // Undrain lets a store take replicas again.
 func (c *Client) Undrain(ctx context.Context, store rangedesc.StoreID) error {
 	if store < 1 {

@@ -18,14 +18,17 @@ type Status struct {
 	Protocol int
 	Machine  string // As in Client.MachineName.
 	Stores   []StoreInfo
-	Ranges   []RangeStatus    // In key order.
-	Gaps     []rangedesc.Span // Keys of which no replica answers.
+	Ranges   []RangeStatus // In key order.
+	// Gaps are the keys of which no replica answers. Ranges has the ranges there that some node
+	// remembers, as Silent. Unknown is the rest of the gaps.
+	Gaps, Unknown []rangedesc.Span
 }
 
 // RangeStatus is a range with all that may be wrong with it.
 type RangeStatus struct {
 	RangeInfo
 	Unavailable     bool // It has no leader that can serve, or no quorum that can commit.
+	Silent          bool // No replica answers. Desc is the last heard, and its size and load are not known.
 	UnderReplicated bool // It has fewer voters that are live and not halted than the policy wants.
 	Merging         bool // It is a side of an open merge.
 	Asleep          bool // It is idle, and neither ticks nor sends.
@@ -53,7 +56,8 @@ type Operation struct {
 	Reason, Details string // As in HistoryRecord.
 	Step            string
 	Age             time.Duration
-	Waiting         int // Operations queued behind it.
+	Left            time.Duration // Until its deadline. After that it is zero, and rolls back or completes.
+	Waiting         int           // Operations queued behind it.
 }
 
 // SnapshotProgress is a snapshot on its way. Total is zero while it waits for a slot.
@@ -76,28 +80,34 @@ func (c *Client) Status(ctx context.Context, span rangedesc.Span) (Status, error
 		return Status{}, err
 	}
 	view.Halted = survey.Halted
-	status := Status{Stores: storeInfos(view, stores), Ranges: make([]RangeStatus, len(survey.Ranges))}
+	reports, unknown := c.router.Recall(ctx, survey, span)
+	status := Status{Stores: storeInfos(view, stores), Gaps: cloneSpans(survey.Gaps), Unknown: cloneSpans(unknown)}
 	record := c.router.Directory().Record()
 	status.Protocol = int(wire.Speaks(record.Protocol))
 	status.Machine = record.Machine
-	for _, gap := range survey.Gaps {
-		status.Gaps = append(status.Gaps, gap.Clone())
-	}
-	for i, report := range survey.Ranges {
+	status.Ranges = make([]RangeStatus, len(reports))
+	for i, report := range reports {
 		status.Ranges[i] = rangeStatus(view, report, survey.Stuck[report.Desc.RangeID])
 	}
 	return status, nil
 }
 
+func cloneSpans(spans []rangedesc.Span) (clones []rangedesc.Span) {
+	for _, span := range spans {
+		clones = append(clones, span.Clone())
+	}
+	return clones
+}
+
 func rangeStatus(view *cluster.View, report wire.Report, stuck []wire.Report) RangeStatus {
 	r := RangeStatus{
 		RangeInfo:   RangeInfo(route.RangeOf(report)),
-		Unavailable: !report.Serves(), UnderReplicated: view.UnderReplicated(report.Desc),
+		Unavailable: !report.Serves(), Silent: report.Store == 0, UnderReplicated: view.UnderReplicated(report.Desc),
 		Merging: report.Merging, Asleep: report.Asleep, Manual: report.Manual, Trouble: report.Trouble,
 		Load: loadOf(report.Load), Indivisible: report.Indivisible,
 	}
 	if a := report.Activity; a != nil {
-		r.Operation = &Operation{Kind: a.Kind, Reason: a.Reason, Details: a.Details, Step: a.Step, Age: a.Age, Waiting: int(a.Waiting)}
+		r.Operation = &Operation{Kind: a.Kind, Reason: a.Reason, Details: a.Details, Step: a.Step, Age: a.Age, Left: a.Left, Waiting: int(a.Waiting)}
 	}
 	for _, s := range report.Snapshots {
 		r.Snapshots = append(r.Snapshots, SnapshotProgress(s))

@@ -3,6 +3,7 @@ package rangekit
 import (
 	"context"
 
+	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/cluster"
 )
 
@@ -22,3 +23,7 @@ func (c *Client) MachineVersion(ctx context.Context) (int, error) {
 	stores, err := c.router.Stores(ctx)
 	return cluster.MachineVersion(stores), err
 }
+
+// Version returns the version of rangekit in this program, such as "v1.2.0". It is "(devel)"
+// if the build has recorded none.
+func Version() string { return base.Version() }

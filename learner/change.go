@@ -135,13 +135,17 @@ func (op *operation) decide(ctx context.Context, changes []rangedesc.Change) err
 	return nil
 }
 
-// finish runs the last three steps, or those that the descriptor still needs.
-func (op *operation) finish(ctx context.Context) error {
+// finish runs the last three steps, or those that the descriptor still needs. cause is why
+// the first four failed, or nil.
+func (op *operation) finish(ctx context.Context, cause error) error {
 	s, err := op.owner.Settle(ctx)
 	if err != nil {
 		return err
 	}
 	desc := s.Desc
+	if cause != nil && !s.HasDecided(op.ID) {
+		op.owner.Fail(cause)
+	}
 
 	if self, _ := desc.ByID(s.ID); desc.Joint() && !self.Type.VotesAfter() {
 		op.owner.Step(ctx, StepHandOver)

@@ -33,9 +33,24 @@ func run(
 		return rangedesc.Descriptor{}, err
 	}
 	defer op.owner.Release()
+	defer context.AfterFunc(op.owner.Cancelled(), cancel)()
 
-	err = op.finish(ctx)
-	s := r.Status()
+	err = op.perform(ctx, body)
+	switch {
+	case err == nil:
+		return r.Status().Desc.Clone(), nil
+	case op.owner.Cancelled().Err() != nil && !errors.Is(err, replica.ErrAmbiguous):
+		// Only quoted, since some of its classes would have the caller try again.
+		return rangedesc.Descriptor{}, errs.Errorf("%w (%v)", replica.ErrCancelled, err)
+	default:
+		return rangedesc.Descriptor{}, err
+	}
+}
+
+// perform is run, once the operation owns the range.
+func (op *operation) perform(ctx context.Context, body func(context.Context, *operation) error) error {
+	err := op.finish(ctx, nil)
+	s := op.r.Status()
 	switch decided := s.HasDecided(op.ID); {
 	case err != nil && decided:
 		err = op.follow(ctx, s.Desc.Generation)
@@ -51,10 +66,7 @@ func run(
 			err = body(ctx, op)
 		}
 	}
-	if err != nil {
-		return rangedesc.Descriptor{}, err
-	}
-	return r.Status().Desc.Clone(), nil
+	return err
 }
 
 func (op *operation) expect(expected rangedesc.Descriptor) error {

@@ -16,7 +16,7 @@ func (op *operation) conclude(ctx context.Context, cause error) error {
 	if errors.Is(cause, replica.ErrInvalidChange) {
 		return cause
 	}
-	err := op.finish(ctx)
+	err := op.finish(ctx, cause)
 	s := op.owner.Status()
 	if decided := cause == nil || s.HasDecided(op.ID); decided && err == nil {
 		return nil

@@ -192,7 +192,7 @@ func (p *steps) bar(s *survey) error {
 		switch _, survives := s.stores[m.Store]; {
 		case survives && m.Barred:
 			return errors.Newf("an earlier recovery gave %v up for lost, so leave it out", m.Store)
-		case !survives && !m.Barred:
+		case !survives && !m.Gone():
 			members[i].Barred, p.Lost = true, append(p.Lost, m.Store)
 		}
 	}

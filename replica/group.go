@@ -46,6 +46,7 @@ var (
 	ErrSnapshotFailed    = base.ErrSnapshotFailed    // A new replica could not be filled.
 	ErrAmbiguous         = base.ErrAmbiguous         // The change may have taken effect, or may yet.
 	ErrBusy              = base.ErrBusy              // Another operation has the range.
+	ErrCancelled         = base.ErrCancelled         // Replica.Cancel ended the operation.
 	ErrHalt              = base.ErrHalt              // The replica cannot apply an entry as its peers will, and must stop.
 	ErrNotLeader         = base.ErrNotLeader         // Nothing was done here: ask the leader.
 )

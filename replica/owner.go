@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cockroachdb/errors"
@@ -30,6 +31,9 @@ type Op struct {
 	// ResumesMerge admits the operation to a range with an open merge. Others
 	// wait until the merge has ended.
 	ResumesMerge bool
+	// RecordsFailure has the transaction that undoes the operation carry the cause, in Txn.Failure.
+	// Set it only once every replica runs a version that knows that field.
+	RecordsFailure bool
 	// OnStep, if set, is called as each step begins. The step waits for it.
 	OnStep func(ctx context.Context, step string)
 }
@@ -37,9 +41,10 @@ type Op struct {
 // Activity is what a range's owner is doing.
 type Activity struct {
 	Op
-	Step    string
-	Since   time.Time
-	Waiting int // Operations queued behind it.
+	Step     string
+	Since    time.Time
+	Deadline time.Time // That of the context with which it queued. Zero if that had none.
+	Waiting  int       // Operations queued behind it.
 }
 
 // String is never empty, since an empty obstacle means a free range.
@@ -68,6 +73,10 @@ type Owner struct {
 	successor *Status
 	deposed   context.Context
 	depose    context.CancelCauseFunc
+	// cancelled ends when Replica.Cancel is called for the operation.
+	cancelled context.Context
+	cancel    context.CancelFunc
+	failure   string // See Fail. Only the operation uses it.
 }
 
 // Acquire queues for the range, first come first served, until ctx ends. The
@@ -84,6 +93,8 @@ func (r *Replica) Acquire(ctx context.Context, op Op) (*Owner, error) {
 	}
 	o := &Owner{r: r, activity: Activity{Op: op}}
 	o.deposed, o.depose = context.WithCancelCause(context.Background())
+	o.cancelled, o.cancel = context.WithCancel(context.Background())
+	o.activity.Deadline, _ = ctx.Deadline()
 	if err := r.enqueue(o); err != nil {
 		return nil, err
 	}
@@ -147,6 +158,20 @@ func (r *Replica) Activity() (Activity, bool) {
 	return a, true
 }
 
+// Cancel asks an operation to end as it would at its deadline, and waits until it has released
+// the range. It does nothing unless that operation owns the range.
+func (r *Replica) Cancel(ctx context.Context, id OpID) error {
+	r.mu.Lock()
+	o := r.owner
+	r.mu.Unlock()
+	if o == nil || o.ID() != id {
+		return nil
+	}
+	o.cancel()
+	_, err := r.Await(ctx, func(*Status) bool { return r.owner != o })
+	return err
+}
+
 // Abandoned reports whether this replica leads a range whose unfinished work has
 // no owner. Its host should then resume the merge, if one is open, or call
 // learner.CleanUp. It can become true when an entry applies and when an owner
@@ -188,6 +213,24 @@ func (o *Owner) Status() *Status { return o.r.Status() }
 // Group returns the replica's group.
 func (o *Owner) Group() Group { return o.r.group }
 
+// Cancelled returns a context that ends if Replica.Cancel is called for the operation.
+func (o *Owner) Cancelled() context.Context { return o.cancelled }
+
+// Fail says that the operation's further transactions undo it, and why.
+func (o *Owner) Fail(cause error) {
+	if !o.activity.RecordsFailure {
+		return
+	}
+	text := cause.Error()
+	if o.cancelled.Err() != nil && errors.Is(cause, context.Canceled) {
+		text = ErrCancelled.Error()
+	}
+	o.failure = strings.ToValidUTF8(text[:min(len(text), maxNoteBytes)], "")
+}
+
+// Failure returns what Fail has recorded, or is empty.
+func (o *Owner) Failure() string { return o.failure }
+
 // Step records that a step begins, and calls Op.OnStep.
 func (o *Owner) Step(ctx context.Context, step string) {
 	o.r.mu.Lock()
@@ -224,6 +267,7 @@ func (o *Owner) Commit(ctx context.Context, txn Txn) error {
 		txn.Op = o.activity.ID
 	}
 	txn.Reason, txn.Details = o.activity.Reason, o.activity.Details
+	txn.Failure = o.failure
 	return o.r.commit(ctx, o.term, txn)
 }
 

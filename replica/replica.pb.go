@@ -58,6 +58,8 @@ type Txn struct {
 	// Manual says that a caller asked for the split or the merge.
 	Manual  bool
 	MergeID OpID
+	// Failure, on a transaction that undoes its operation, is the cause. See Op.RecordsFailure.
+	Failure string
 }
 
 func (m *State) Marshal() (dAtA []byte, err error) {
@@ -215,6 +217,13 @@ func (m *Txn) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if len(m.Failure) > 0 {
+		i -= len(m.Failure)
+		copy(dAtA[i:], m.Failure)
+		i = encodeVarintReplica(dAtA, i, uint64(len(m.Failure)))
+		i--
+		dAtA[i] = 0x6a
+	}
 	if m.MergeID != 0 {
 		i -= 8
 		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.MergeID))
@@ -424,6 +433,10 @@ func (m *Txn) Size() (n int) {
 	}
 	if m.MergeID != 0 {
 		n += 9
+	}
+	l = len(m.Failure)
+	if l > 0 {
+		n += 1 + l + sovReplica(uint64(l))
 	}
 	return n
 }
@@ -1129,6 +1142,38 @@ func (m *Txn) Unmarshal(dAtA []byte) error {
 			}
 			m.MergeID = OpID(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
+		case 13:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Failure", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowReplica
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return errInvalidLengthReplica
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return errInvalidLengthReplica
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.Failure = string(dAtA[iNdEx:postIndex])
+			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
 			skippy, err := skipReplica(dAtA[iNdEx:])

@@ -22,7 +22,10 @@ type storeJSON struct {
 	Live               bool              `json:"live"`
 	Dead               bool              `json:"dead"`
 	Draining           bool              `json:"draining"`
+	Retired            bool              `json:"retired,omitempty"`
 	Failure            string            `json:"failure,omitempty"`
+	DrainFrom          int               `json:"drain_from,omitempty"`
+	Version            string            `json:"version,omitempty"`
 	Protocol           int               `json:"protocol"`
 	MachineVersion     int               `json:"machine_version"`
 	CertificateExpires time.Time         `json:"certificate_expires,omitzero"`

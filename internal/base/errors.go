@@ -37,6 +37,8 @@ var (
 	ErrFenced            = errors.New("fenced")
 	ErrConflict          = errors.New("the key has another value")
 	ErrBadArchive        = errors.New("bad archive")
+	ErrCancelled         = errors.New("the operation was cancelled")
+	ErrNoOperation       = errors.New("no operation is running")
 )
 
 // These say why a request did nothing where it was sent. It may be sent
@@ -67,7 +69,7 @@ var ErrTwin = errors.New("the node is already running")
 // against this end, or against any other peer.
 var ErrExpired = errors.New("its certificate has expired")
 
-// ErrBarred is the reason for refusing a store that a recovery gave up.
+// ErrBarred is the reason for refusing a store that a recovery gave up. It also marks the refusal of one that is retired.
 var ErrBarred = errors.New("was given up for lost in a recovery")
 
 // Classes returns the errors that keep their identity across the wire. A
@@ -80,7 +82,7 @@ func Classes() []error {
 		context.Canceled, context.DeadlineExceeded, ErrBarred, ErrInconsistent, ErrUnplaceable,
 		// Protocol 2:
 		ErrOverloaded, ErrUnreachable, ErrStoreFailing, ErrNodeClosing,
-		ErrIDReused, ErrPolicyChanged, ErrWrongMachine, ErrStaleStore, ErrTwin, ErrFenced, ErrConflict,
+		ErrIDReused, ErrPolicyChanged, ErrWrongMachine, ErrStaleStore, ErrTwin, ErrFenced, ErrConflict, ErrCancelled,
 	}
 }
 

@@ -17,15 +17,21 @@ func (d *Directory) Greeting(rangedesc.NodeID) wire.Hello { return d.Hello() }
 // Vet implements transport.Identity. A client keeps no memory of stores: see Monitor.Vet.
 func (d *Directory) Vet(context.Context, *wire.Hello) error { return nil }
 
-// Admit implements transport.Identity. It refuses a store that a recovery gave up,
-// a node that the cluster's protocol has left behind, and another state machine.
+// Admit implements transport.Identity. It refuses a store that a recovery gave up, a node
+// whose stores are all retired or that the cluster's protocol has left behind, and another state machine.
 func (d *Directory) Admit(peer *wire.Hello) error {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
+	retired := len(peer.Stores) > 0
 	for _, id := range peer.Stores {
-		if m, _ := d.record.Member(id); m.Barred {
+		m, _ := d.record.Member(id)
+		if m.Barred {
 			return errs.Classify(base.ErrRefused, errors.Newf("%v %w: empty its directory to join as a new store", id, base.ErrBarred))
 		}
+		retired = retired && m.Retired
+	}
+	if retired {
+		return errs.Classify(base.ErrRefused, errs.Mark(Retired(peer.Stores[0]), base.ErrBarred))
 	}
 	if speaks := wire.Speaks(peer.Newest); peer.From != 0 && speaks < d.record.Protocol {
 		return TooOld(peer.From.String(), speaks, d.record.Protocol)
@@ -34,6 +40,11 @@ func (d *Directory) Admit(peer *wire.Hello) error {
 		return nil
 	}
 	return CheckMachine(d.hello.Machine, peer.Machine, "its peer")
+}
+
+// Retired is why a retired store takes no more part.
+func Retired(id rangedesc.StoreID) error {
+	return errors.Newf("%v is retired: empty its directory to join as a new store", id)
 }
 
 // TooOld is the refusal of a node that does not speak the cluster's protocol.

@@ -95,6 +95,9 @@ func (d *Directory) members() []memberState {
 	return d.order
 }
 
+// Size returns how many nodes it knows of.
+func (d *Directory) Size() int { return len(d.members()) }
+
 // Node returns what a node last said of itself.
 func (d *Directory) Node(id rangedesc.NodeID) (wire.NodeInfo, bool) {
 	d.mu.RLock()
@@ -132,7 +135,7 @@ func (d *Directory) Nearness(a, b rangedesc.NodeID) int {
 // IndexNodes returns the nodes that keep the index of ranges: the first few to have joined of those that are
 // live and staying. There are none while a node of protocol 1, which publishes nothing, may lead.
 func (d *Directory) IndexNodes() (nodes []wire.NodeInfo) {
-	const copies = 3
+	const copies = 5 // So that the index outlives all the replicas of a range, and Status can still name that.
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	if d.record.Protocol < 2 {
@@ -182,6 +185,14 @@ func (d *Directory) Store(id rangedesc.StoreID) (s replica.Store, incarnation ui
 	defer d.mu.RUnlock()
 	state, known := d.stores[id]
 	return state.Store, state.incarnation, known
+}
+
+// Replicas returns how many a store last said that it has.
+func (d *Directory) Replicas(id rangedesc.StoreID) int64 {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	info, _ := storeInfo(d.nodes[d.stores[id].Node], id)
+	return info.Replicas
 }
 
 // Learn takes what is newer in another's directory. A node judges for itself
@@ -283,7 +294,7 @@ func (d *Directory) update(change func() bool) {
 		info, reported := storeInfo(node, m.Store)
 		old := d.stores[m.Store]
 		state := storeState{incarnation: node.Incarnation, probation: old.probation}
-		state.Store = replica.Store{Node: m.Node, Live: node.Live && reported && info.Failure == "" && !m.Barred, SnapshotRate: node.SnapshotRate}
+		state.Store = replica.Store{Node: m.Node, Live: node.Live && reported && info.Failure == "" && !m.Gone(), SnapshotRate: node.SnapshotRate}
 		if !state.Live {
 			state.downSince = cmp.Or(old.downSince, time.Now())
 		} else if !old.Live || old.incarnation != state.incarnation {
@@ -318,7 +329,7 @@ func (s *Store) Refresh(host wire.NodeInfo) {
 	s.Host = host
 	if info, reported := storeInfo(host, s.Store); reported {
 		s.Info = info
-		s.Live = info.Failure == ""
+		s.Live = info.Failure == "" && !s.Gone()
 	}
 }
 
@@ -342,13 +353,22 @@ func (d *Directory) Digest() uint64 {
 	return d.digest
 }
 
-// summarise sets order and digest. The caller holds mu.
+// summarise forgets retired nodes, and sets order and digest. The caller holds mu.
 func (d *Directory) summarise() {
 	d.order = make([]memberState, 0, len(d.nodes))
 	buf := binary.AppendUvarint(nil, d.record.Version)
+	retired := d.record.RetiredNodes()
 	for _, id := range slices.Sorted(maps.Keys(d.nodes)) {
 		n := d.nodes[id]
+		// A node goes on sending heartbeats to a retired peer that is live, which is how that learns of it.
+		if retired[id] && id != d.hello.From && (!n.Live || d.hello.From == 0) {
+			delete(d.nodes, id)
+			continue
+		}
 		d.order = append(d.order, memberState{id: id, incarnation: n.Incarnation, live: n.Live})
+		if retired[id] {
+			continue
+		}
 		buf = binary.AppendUvarint(binary.AppendVarint(buf, int64(id)), n.Incarnation)
 		for _, s := range n.Stores {
 			if s.Stale {

@@ -362,6 +362,6 @@ func (m *Monitor) barred(id rangedesc.NodeID) bool {
 	record := m.Record()
 	return slices.ContainsFunc(node.Stores, func(s wire.StoreInfo) bool {
 		member, _ := record.Member(s.Store)
-		return member.Barred
+		return member.Gone()
 	})
 }

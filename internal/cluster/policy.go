@@ -158,5 +158,5 @@ func (p Policy) Cuts(span rangedesc.Span, record func(key []byte) ([]byte, error
 
 // Dead reports whether a store has been silent for DeadAfter, or is known to be lost.
 func (p Policy) Dead(s Store, now time.Time) bool {
-	return s.Barred || s.Info.Stale || !s.Live && !s.DownSince.IsZero() && now.Sub(s.DownSince) >= p.DeadAfter
+	return s.Gone() || s.Info.Stale || !s.Live && !s.DownSince.IsZero() && now.Sub(s.DownSince) >= p.DeadAfter
 }

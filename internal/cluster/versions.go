@@ -12,16 +12,16 @@ import (
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
-// Retired reports whether the operator has given a store up: it was drained and is
-// down, or a recovery left it out.
-func (s Store) Retired() bool { return s.Barred || s.Draining && !s.Live }
+// GivenUp reports whether the operator expects no more of a store: it is gone for good, or was
+// drained and is down.
+func (s Store) GivenUp() bool { return s.Gone() || s.Draining && !s.Live }
 
 // MachineVersion returns the lowest machine version that the stores' nodes last reported,
-// leaving out retired stores. A node that has reported none counts as zero.
+// leaving out those that are given up. A node that has reported none counts as zero.
 func MachineVersion(stores []Store) int {
 	lowest := int64(math.MaxInt)
 	for _, s := range stores {
-		if !s.Retired() {
+		if !s.GivenUp() {
 			lowest = min(lowest, s.Host.MachineVersion)
 		}
 	}
@@ -33,7 +33,7 @@ func MachineVersion(stores []Store) int {
 
 // Upgrade returns the change that moves the cluster on to this version's protocol,
 // or nil if it is there or some node is not ready. It does not wait for a store that
-// is retired or dead, which is refused if it comes back with an older version.
+// is given up or dead, which is refused if it comes back with an older version.
 // The change must also pass CheckUpgrade.
 //
 // Nodes with different machines refuse each other. So each must be live, which
@@ -44,7 +44,7 @@ func Upgrade(record wire.Record, stores []Store, machine string, now time.Time) 
 	}
 	policy := Effective(record.Policy)
 	for _, s := range stores {
-		gone := !s.Host.Live && (s.Retired() || policy.Dead(s, now))
+		gone := !s.Host.Live && (s.GivenUp() || policy.Dead(s, now))
 		if !gone && (!s.Host.Live || s.Host.Protocol < wire.NewestProtocol) {
 			return nil
 		}

@@ -65,6 +65,14 @@ func (v *View) Range(r scatter.Range) placement.Range {
 	return placement.Range{Desc: r.Desc, Leader: r.Leader, Goal: v.Goal(r.Desc.Span), Broken: v.broken[id], Stuck: v.stuck[id]}
 }
 
+// Upkeep returns what the node that leads r does about it. One that is Manual only drains.
+func (v *View) Upkeep(r placement.Range, manual bool, avoid []rangedesc.StoreID) placement.Verdict {
+	if manual {
+		return v.Evict(r, avoid)
+	}
+	return v.Repair(r, avoid)
+}
+
 // Footprint returns what a range of this size and load puts on its stores, in the figures that placement goes by.
 func (v *View) Footprint(bytes int64, load wire.Load) (f placement.Footprint) {
 	if v.by.Bytes {

@@ -1,6 +1,8 @@
 package node
 
 import (
+	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/cluster"
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -40,6 +42,23 @@ func (n *Node) Disown(id rangedesc.StoreID, why error) {
 		n.Router.Fail(err)
 		n.stop()
 		go func() { _ = n.close() }() // Close waits for it, and returns its error.
+	}
+}
+
+// stopRetired stops each of the node's stores once the cluster has retired it.
+func (n *Node) stopRetired() {
+	for n.ctx.Err() == nil {
+		changed := n.monitor.Changed.Next()
+		record := n.monitor.Record()
+		for _, s := range n.Stores {
+			if m, _ := record.Member(s.ID()); m.Retired {
+				n.Disown(s.ID(), errs.Mark(cluster.Retired(s.ID()), base.ErrStaleStore))
+			}
+		}
+		select {
+		case <-changed:
+		case <-n.ctx.Done():
+		}
 	}
 }
 

@@ -43,6 +43,7 @@ func (n *Node) enter(parent context.Context) error {
 	n.tryUpgrade(ctx) // The last node to be upgraded then finds the cluster upgraded too.
 	n.tasks.Go(n.upgrade)
 	n.tasks.Go(n.seekPeers)
+	n.tasks.Go(n.stopRetired)
 	return cmp.Or(n.disowned(), parent.Err())
 }
 

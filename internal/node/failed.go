@@ -117,11 +117,11 @@ func (n *Node) absentStores() (absent []rangedesc.StoreID) {
 	return absent
 }
 
-// noteFailed has the node report a store as failed. It leaves out one that a recovery
-// has given up, for which peers would shun the whole node.
+// noteFailed has the node report a store as failed. It leaves out one that is gone
+// for good, for which peers might shun the whole node.
 func (n *Node) noteFailed(id rangedesc.StoreID, why error) {
 	record := n.monitor.Record()
-	if member, _ := record.Member(id); !member.Barred {
+	if member, _ := record.Member(id); !member.Gone() {
 		n.roll.failed = append(n.roll.failed, wire.StoreInfo{Store: id, Failure: why.Error()})
 	}
 }

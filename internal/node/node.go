@@ -24,6 +24,7 @@ import (
 	"github.com/rangekit/rangekit/internal/node/admin"
 	"github.com/rangekit/rangekit/internal/node/export"
 	"github.com/rangekit/rangekit/internal/node/feed"
+	"github.com/rangekit/rangekit/internal/node/heat"
 	"github.com/rangekit/rangekit/internal/node/lead"
 	"github.com/rangekit/rangekit/internal/node/metrics"
 	"github.com/rangekit/rangekit/internal/node/near"
@@ -54,6 +55,7 @@ type Node struct {
 	operator    *admin.Operator
 	upkeep      *upkeep.Upkeep
 	publisher   *publish.Publisher
+	heat        *heat.History
 	near        *near.Reads
 	feed        *feed.Feed
 	lead        *lead.Runner
@@ -213,6 +215,7 @@ func (n *Node) assemble(c Config, env Env, volumes []*volume) (err error) {
 	n.operator = &admin.Operator{Router: n.Router, SplitKey: c.SplitKey, Events: c.Events, OnStep: env.OnStep, Logger: n.log}
 	n.upkeep = upkeep.New(n.Router, n.operator, c.Manual, n.log)
 	n.publisher = publish.New(n.Router)
+	n.heat = heat.New(heatSource{n})
 	n.near, n.feed, n.lead = near.New(n.Router), feed.New(), lead.New(c.Lead, n.log)
 	env.Tuning.SnapshotRate = cmp.Or(c.SnapshotRate, env.Tuning.SnapshotRate)
 	var maxRangeBytes func() int64
@@ -253,6 +256,7 @@ func (n *Node) start(listener transport.Listener) {
 	}
 	n.tasks.Go(func() { n.certificate.follow(n.ctx, n.log) })
 	n.tasks.Go(func() { n.feed.Run(n.ctx) })
+	n.tasks.Go(func() { n.heat.Run(n.ctx) })
 	n.server = transport.Serve(listener, n.monitor, n, n.log)
 }
 

@@ -43,8 +43,11 @@ func (n *Node) changeRecord(ctx context.Context, r *store.Range, before wire.Rec
 			return after, err
 		}
 	}
-	if before.Protocol < 2 {
-		change.Edit = nil // A replica of protocol 1 would pass over it.
+	if change.Drain != 0 {
+		change.DrainFrom = n.monitor.Replicas(change.Drain)
+	}
+	if before.Protocol < 2 { // A replica of protocol 1 would pass over these.
+		change.Edit, change.DrainFrom, change.Retire = nil, 0, 0
 	}
 	if change.Policy != nil {
 		policy, err := cluster.Normalise(*change.Policy)

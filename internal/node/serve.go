@@ -85,7 +85,7 @@ func (n *Node) Call(ctx context.Context, req *wire.Request) (resp wire.Response,
 		return callReplica(ctx, s, req)
 	}
 	var r *store.Range
-	if req.Kind == wire.KindTxn || req.Kind == wire.KindDescribe {
+	if req.Kind == wire.KindTxn || req.Kind == wire.KindDescribe || req.Kind == wire.KindAbort {
 		r, err = s.FrozenLeader(ctx, req.Span.Start)
 	} else {
 		r, err = s.Leader(ctx, req.Span.Start)
@@ -165,6 +165,8 @@ func (n *Node) callLeader(ctx context.Context, r *store.Range, req *wire.Request
 		resp.Check = uint64(replica.NewOpID())
 		resp.Reports = []wire.Report{n.report(r)}
 		err = r.Check(ctx, resp.Check)
+	case wire.KindAbort:
+		err = r.Cancel(ctx, replica.OpID(req.Admin.Op))
 	case wire.KindTxn:
 		err = admin.Txn(ctx, r.Replica, req)
 	default:

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -31,6 +32,10 @@ func (n *Node) survey(ctx context.Context, req *wire.Request) (wire.Response, er
 		return n.page(n.holding(req.Admin.Keys)), nil
 	case wire.KindIndex:
 		return wire.Response{Reports: n.Router.Index(req.Span, req.Admin.Keys[0], int(req.Admin.Limit))}, nil
+	case wire.KindRecall:
+		return n.Router.Remembered(req.Span), nil
+	case wire.KindHeat:
+		return wire.Response{Samples: n.heat.Samples(pageBytes)}, nil
 	case wire.KindPublish:
 		n.Router.AddToIndex(req.Admin.Reports)
 		return wire.Response{}, nil
@@ -73,7 +78,9 @@ func (n *Node) awaitNews(ctx context.Context, digest uint64) {
 func (n *Node) directory() *wire.Directory {
 	d := n.monitor.Snapshot()
 	others := slices.DeleteFunc(d.Nodes, func(info wire.NodeInfo) bool { return info.Node == n.self.Node })
-	d.Nodes = slices.Insert(others, 0, n.Info())
+	self := n.Info()
+	self.Version = base.Version()
+	d.Nodes = slices.Insert(others, 0, self)
 	for _, s := range n.monitor.Stores() {
 		d.Down = append(d.Down, time.Since(cmp.Or(s.DownSince, time.Now())))
 	}

@@ -90,6 +90,8 @@ type HistoryRecord struct {
 	Details string
 	Before  rangedesc.Descriptor
 	After   rangedesc.Descriptor
+	// Failure may be set from protocol 2 on.
+	Failure string
 }
 
 // Receipt is the stored result of a write that had an ID.
@@ -188,6 +190,11 @@ type Member struct {
 	Draining bool
 	// Barred says that a recovery gave the store up. It may never return.
 	Barred bool
+	// The rest may be set from protocol 2 on. Retired says that the store was empty, and is
+	// draining for good. Unlike Barred, that leaves its node's other stores alone.
+	Retired bool
+	// DrainFrom is how many replicas it had when it began to drain.
+	DrainFrom int64
 }
 
 // RecordChange has one of its parts set.
@@ -199,6 +206,9 @@ type RecordChange struct {
 	Upgrade *Upgrade
 	// Edit may go with Policy, from protocol 2 on.
 	Edit *PolicyEdit
+	// From protocol 2 on, DrainFrom goes with Drain, and Retire may be set.
+	DrainFrom int64
+	Retire    rangedesc.StoreID
 }
 
 // Upgrade raises the cluster's protocol, and names its machine if it has no name.
@@ -278,6 +288,8 @@ type NodeInfo struct {
 	SnapshotRate int64
 	// CertificateExpires is in Unix seconds, or zero if it has no certificate.
 	CertificateExpires int64
+	// Version is that of its build. It is left out of heartbeats.
+	Version string
 }
 
 // StoreInfo is a store's capacity and load.
@@ -703,6 +715,13 @@ func (m *HistoryRecord) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if len(m.Failure) > 0 {
+		i -= len(m.Failure)
+		copy(dAtA[i:], m.Failure)
+		i = encodeVarintDisk(dAtA, i, uint64(len(m.Failure)))
+		i--
+		dAtA[i] = 0x42
+	}
 	{
 		size, err := m.After.MarshalToSizedBuffer(dAtA[:i])
 		if err != nil {
@@ -1239,6 +1258,21 @@ func (m *Member) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if m.DrainFrom != 0 {
+		i = encodeVarintDisk(dAtA, i, uint64(m.DrainFrom))
+		i--
+		dAtA[i] = 0x38
+	}
+	if m.Retired {
+		i--
+		if m.Retired {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x30
+	}
 	if m.Barred {
 		i--
 		if m.Barred {
@@ -1298,6 +1332,16 @@ func (m *RecordChange) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if m.Retire != 0 {
+		i = encodeVarintDisk(dAtA, i, uint64(m.Retire))
+		i--
+		dAtA[i] = 0x40
+	}
+	if m.DrainFrom != 0 {
+		i = encodeVarintDisk(dAtA, i, uint64(m.DrainFrom))
+		i--
+		dAtA[i] = 0x38
+	}
 	if m.Edit != nil {
 		{
 			size, err := m.Edit.MarshalToSizedBuffer(dAtA[:i])
@@ -1701,6 +1745,13 @@ func (m *NodeInfo) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if len(m.Version) > 0 {
+		i -= len(m.Version)
+		copy(dAtA[i:], m.Version)
+		i = encodeVarintDisk(dAtA, i, uint64(len(m.Version)))
+		i--
+		dAtA[i] = 0x72
+	}
 	if m.CertificateExpires != 0 {
 		i = encodeVarintDisk(dAtA, i, uint64(m.CertificateExpires))
 		i--
@@ -2327,6 +2378,10 @@ func (m *HistoryRecord) Size() (n int) {
 	n += 1 + l + sovDisk(uint64(l))
 	l = m.After.Size()
 	n += 1 + l + sovDisk(uint64(l))
+	l = len(m.Failure)
+	if l > 0 {
+		n += 1 + l + sovDisk(uint64(l))
+	}
 	return n
 }
 
@@ -2549,6 +2604,12 @@ func (m *Member) Size() (n int) {
 	if m.Barred {
 		n += 2
 	}
+	if m.Retired {
+		n += 2
+	}
+	if m.DrainFrom != 0 {
+		n += 1 + sovDisk(uint64(m.DrainFrom))
+	}
 	return n
 }
 
@@ -2579,6 +2640,12 @@ func (m *RecordChange) Size() (n int) {
 	if m.Edit != nil {
 		l = m.Edit.Size()
 		n += 1 + l + sovDisk(uint64(l))
+	}
+	if m.DrainFrom != 0 {
+		n += 1 + sovDisk(uint64(m.DrainFrom))
+	}
+	if m.Retire != 0 {
+		n += 1 + sovDisk(uint64(m.Retire))
 	}
 	return n
 }
@@ -2777,6 +2844,10 @@ func (m *NodeInfo) Size() (n int) {
 	}
 	if m.CertificateExpires != 0 {
 		n += 1 + sovDisk(uint64(m.CertificateExpires))
+	}
+	l = len(m.Version)
+	if l > 0 {
+		n += 1 + l + sovDisk(uint64(l))
 	}
 	return n
 }
@@ -4123,6 +4194,38 @@ func (m *HistoryRecord) Unmarshal(dAtA []byte) error {
 			if err := m.After.Unmarshal(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
+			iNdEx = postIndex
+		case 8:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Failure", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowDisk
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return errInvalidLengthDisk
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return errInvalidLengthDisk
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.Failure = string(dAtA[iNdEx:postIndex])
 			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
@@ -5712,6 +5815,45 @@ func (m *Member) Unmarshal(dAtA []byte) error {
 				}
 			}
 			m.Barred = bool(v != 0)
+		case 6:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Retired", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowDisk
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Retired = bool(v != 0)
+		case 7:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field DrainFrom", wireType)
+			}
+			m.DrainFrom = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowDisk
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.DrainFrom |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := skipDisk(dAtA[iNdEx:])
@@ -5944,6 +6086,44 @@ func (m *RecordChange) Unmarshal(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 7:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field DrainFrom", wireType)
+			}
+			m.DrainFrom = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowDisk
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.DrainFrom |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 8:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Retire", wireType)
+			}
+			m.Retire = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowDisk
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Retire |= rangedesc.StoreID(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := skipDisk(dAtA[iNdEx:])
@@ -7236,6 +7416,38 @@ func (m *NodeInfo) Unmarshal(dAtA []byte) error {
 					break
 				}
 			}
+		case 14:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Version", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowDisk
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return errInvalidLengthDisk
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return errInvalidLengthDisk
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.Version = string(dAtA[iNdEx:postIndex])
+			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
 			skippy, err := skipDisk(dAtA[iNdEx:])

@@ -12,7 +12,7 @@ import (
 //
 // Protocol 2 adds the machine's name, digests of commands, fingerprints of errors
 // in receipts, conditional changes of the policy, snapshots whose size is an estimate,
-// snapshots that are compressed, fences, and imports.
+// snapshots that are compressed, fences, imports, retired stores, and the causes of rollbacks.
 const (
 	OldestProtocol = 1
 	NewestProtocol = 2

@@ -21,6 +21,25 @@ func (r *Record) Member(id rangedesc.StoreID) (Member, bool) {
 	return r.Stores[id-1], true
 }
 
+// Gone reports whether the store may never return.
+func (m Member) Gone() bool { return m.Barred || m.Retired }
+
+// RetiredNodes returns the nodes whose stores are all retired.
+func (r *Record) RetiredNodes() map[rangedesc.NodeID]bool {
+	retired := map[rangedesc.NodeID]bool{}
+	for _, m := range r.Stores {
+		if m.Retired {
+			retired[m.Node] = true
+		}
+	}
+	for _, m := range r.Stores {
+		if !m.Retired {
+			delete(retired, m.Node)
+		}
+	}
+	return retired
+}
+
 // Joined returns the stores that the join with this token added.
 func (r *Record) Joined(token uint64) []Member {
 	return slices.DeleteFunc(slices.Clone(r.Stores), func(m Member) bool { return m.Token != token })
@@ -41,12 +60,27 @@ func (r Record) Changed(c *RecordChange) (Record, error) {
 	case c.Upgrade != nil:
 		return r.upgrade(*c.Upgrade)
 	}
-	id := max(c.Drain, c.Undrain)
+	id := max(c.Drain, c.Undrain, c.Retire)
 	if _, known := r.Member(id); !known {
 		return r, errors.Newf("%w: unknown store %v", base.ErrInvalidChange, id)
 	}
-	r.Stores[id-1].Draining = c.Drain != 0
-	return r, nil
+	return r, r.Stores[id-1].change(c)
+}
+
+func (m *Member) change(c *RecordChange) error {
+	switch {
+	case c.Undrain != 0 && m.Retired:
+		return errors.Newf("%w: %v is retired, for good", base.ErrInvalidChange, m.Store)
+	case c.Undrain != 0:
+		m.Draining, m.DrainFrom = false, 0
+	case c.Retire != 0 && !m.Draining:
+		return errors.Newf("%w: %v has been undrained, and may have taken replicas", base.ErrInvalidChange, m.Store)
+	case c.Retire != 0:
+		m.Retired = true
+	case !m.Draining:
+		m.Draining, m.DrainFrom = true, c.DrainFrom
+	}
+	return nil
 }
 
 func (r Record) setPolicy(p Policy, edit *PolicyEdit) (Record, error) {

@@ -58,6 +58,9 @@ const (
 	KindPoll       // For a node: answer Admin.Poll.
 	KindPublish    // For a node: add Admin.Reports to its index.
 	KindIndex      // For a node: what its index has in Span, from Admin.Keys[0] on and then from the start.
+	KindRecall     // For a node: the ranges in Span that it remembers, even if no replica is live.
+	KindHeat       // For a node: the load of the ranges that it has led in the last hour.
+	KindAbort      // For a leader: cancel the operation Admin.Op, and answer once it has ended.
 )
 
 // PollWait is the longest that a node holds a KindPoll.
@@ -93,11 +96,11 @@ func (k Kind) Addressee() Addressee {
 	switch k {
 	case KindPing, KindCancel:
 		return ToTransport
-	case KindDirectory, KindLookup, KindLeaders, KindReplicas, KindExportMore, KindSubscribe, KindPoll, KindPublish, KindIndex:
+	case KindDirectory, KindLookup, KindLeaders, KindReplicas, KindExportMore, KindSubscribe, KindPoll, KindPublish, KindIndex, KindRecall, KindHeat:
 		return ToNode
 	case KindAwaitMerge, KindChecksum, KindExport:
 		return ToReplica
-	case KindWrite, KindRead, KindReadPage, KindDescribe, KindHistory, KindRecord, KindCheck, KindTxn, KindReadIndex, KindIngest:
+	case KindWrite, KindRead, KindReadPage, KindDescribe, KindHistory, KindRecord, KindCheck, KindTxn, KindReadIndex, KindIngest, KindAbort:
 		return ToLeader
 	case KindChange, KindRelocate, KindTransfer, KindSplit, KindHalve, KindMerge:
 		return ToOwner
@@ -150,7 +153,7 @@ func (r *Request) Validate() error {
 			return errNoArguments
 		}
 		return nil
-	case KindDirectory, KindLeaders, KindReplicas, KindDescribe, KindHistory:
+	case KindDirectory, KindLeaders, KindReplicas, KindDescribe, KindHistory, KindRecall, KindHeat:
 		return nil
 	}
 	switch to := r.Kind.Addressee(); {

@@ -8,8 +8,8 @@ import (
 )
 
 func TestEveryKindHasAnAddresseeAndNoOtherDoes(t *testing.T) {
-	for k := Kind(-1); k < KindIndex+3; k++ {
-		known := k >= KindPing && k <= KindIndex
+	for k := Kind(-1); k < KindAbort+3; k++ {
+		known := k >= KindPing && k <= KindAbort
 		err := (&Request{Kind: k, Admin: new(Admin)}).Validate()
 		if (k.Addressee() != Nobody) != known || !known && !errors.Is(err, base.ErrInvalidRequest) {
 			t.Errorf("kind %d is for addressee %d, and validates with %v", k, k.Addressee(), err)

@@ -221,38 +221,3 @@ func (r *Router) WaitReplicated(ctx context.Context, progress func(done, total i
 	}
 	return r.await(ctx, goal{check: check, stuckTimeout: stuckTimeout, progress: countdown(0, progress)})
 }
-
-// Drain marks a store as draining, and returns once no range has a replica there.
-func (r *Router) Drain(ctx context.Context, id rangedesc.StoreID, progress func(done, total int)) error {
-	g := goal{stuckTimeout: cluster.LiveFor, store: id}
-	g.check = func(view *cluster.View, report wire.Report, b *backlog) {
-		if _, there := report.Desc.OnStore(id); !there {
-			return
-		}
-		if !view.Store(id).Draining {
-			b.add(report, "the store has been undrained", true)
-			return
-		}
-		verdict := view.Repair(view.Range(RangeOf(report)), nil)
-		if report.Unmanaged {
-			verdict = view.Evict(view.Range(RangeOf(report)), nil)
-		}
-		if verdict.Unmet != "" && len(verdict.To.Voters) == 0 && !report.Desc.Changing() {
-			b.add(report, "it has nowhere to go: "+verdict.Unmet, true)
-		} else {
-			b.add(report, "it has yet to move", false)
-		}
-	}
-	if progress != nil {
-		// Moves start with the mark, so count first. A poll that fails counts nothing.
-		b, _ := r.findBacklog(ctx, g, false)
-		g.progress = countdown(len(b.reasons), progress)
-	}
-	if _, err := r.Record(ctx, &wire.RecordChange{Drain: id}); err != nil {
-		return err
-	}
-	if err := r.await(ctx, g); err != nil {
-		return errors.Wrapf(err, "%v is not empty, and goes on draining until Undrain", id)
-	}
-	return nil
-}

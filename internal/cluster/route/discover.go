@@ -40,7 +40,7 @@ func (r *Router) refresh(ctx context.Context) {
 	}
 	expected := map[rangedesc.NodeID]bool{}
 	for _, s := range r.directory.Stores() {
-		if !s.Retired() {
+		if !s.GivenUp() {
 			expected[s.Node] = true
 		}
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
+	"github.com/rangekit/rangekit/internal/spanset"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -39,7 +40,7 @@ func (r *Router) list(ctx context.Context, span rangedesc.Span, args *wire.Admin
 		if try > 0 {
 			r.refresh(ctx)
 		}
-		r.AskAll(ctx, wire.Request{Kind: wire.KindLeaders, Span: hull(gaps), Admin: args}, func(resp wire.Response) bool {
+		r.AskAll(ctx, wire.Request{Kind: wire.KindLeaders, Span: spanset.Set(gaps).Hull(), Admin: args}, func(resp wire.Response) bool {
 			for i := range resp.Reports {
 				t.add(&resp.Reports[i])
 			}
@@ -61,7 +62,7 @@ func (r *Router) list(ctx context.Context, span rangedesc.Span, args *wire.Admin
 	if len(gaps) == 0 {
 		return reports, nil
 	}
-	for _, seen := range r.Replicas(ctx, hull(gaps)) {
+	for _, seen := range r.Replicas(ctx, spanset.Set(gaps).Hull()) {
 		seen.Leader, seen.Term = 0, 0
 		t.add(&seen)
 	}

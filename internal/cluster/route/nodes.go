@@ -1,6 +1,7 @@
 package route
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"sync"
@@ -66,6 +67,23 @@ func (r *Router) ask(ctx context.Context, nodes []wire.NodeInfo, req wire.Reques
 	}, take)
 }
 
+// askPages is ask, repeated until no node has stopped short of the end of req's span. So take
+// may be given a report more than once.
+func (r *Router) askPages(ctx context.Context, nodes []wire.NodeInfo, req wire.Request, take func(wire.Response)) {
+	for more := true; more && ctx.Err() == nil; {
+		var next []byte // The earliest key at which any node stopped short.
+		r.ask(ctx, nodes, req, func(resp wire.Response) bool {
+			take(resp)
+			if resp.Rest != nil && (next == nil || bytes.Compare(resp.Rest.Start, next) < 0) {
+				next = resp.Rest.Start
+			}
+			return false
+		})
+		more = bytes.Compare(next, req.Span.Start) > 0
+		req.Span.Start = next
+	}
+}
+
 // vouchedFor reports whether a node is live, by the directory or by the word of one that is.
 func (r *Router) vouchedFor(node wire.NodeInfo) bool {
 	return node.Live || len(r.directory.Relays(node.Node)) > 0
@@ -118,6 +136,10 @@ func (r *Router) Greet(ctx context.Context, node wire.NodeInfo) error {
 	return err
 }
 
+func errNoAnswer(ctx context.Context) error {
+	return giveUp(cmp.Or(ctx.Err(), base.ErrUnavailable), errors.New("no node answers"), nil)
+}
+
 // Stores returns every store, with figures that the live ones give now.
 func (r *Router) Stores(ctx context.Context) ([]cluster.Store, error) {
 	if r.closed.Load() {
@@ -143,7 +165,7 @@ func (r *Router) Stores(ctx context.Context) ([]cluster.Store, error) {
 		return false
 	})
 	if len(fresh) == 0 || ctx.Err() != nil {
-		return nil, giveUp(cmp.Or(ctx.Err(), base.ErrUnavailable), errors.New("no node answers"), nil)
+		return nil, errNoAnswer(ctx)
 	}
 	stores := r.directory.Stores()
 	for i := range stores {

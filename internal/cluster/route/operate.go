@@ -108,6 +108,25 @@ func (r *Router) Direct(ctx context.Context, kind wire.Kind, key []byte, args wi
 	return r.Operate(ctx, kind, key, args, o)
 }
 
+// Cancel ends the operation that owns the range that holds key. It names the operation, so
+// that a request which is sent again cannot end the next.
+func (r *Router) Cancel(ctx context.Context, key []byte) error {
+	target, err := r.Describe(ctx, key)
+	switch {
+	case err != nil:
+		return err
+	case target.Activity == nil && target.Merging:
+		return errors.Newf("%w on %v, which is the right side of a merge: cancel on its left neighbour", base.ErrNoOperation, target.Desc.RangeID)
+	case target.Activity == nil:
+		return errors.Newf("%w on %v", base.ErrNoOperation, target.Desc.RangeID)
+	case target.Activity.Op == 0:
+		return errors.Newf("%w: %v cannot cancel until its node has been upgraded", base.ErrUnavailable, target.Store)
+	}
+	// The request goes to the range's first key, which a split under way leaves in it.
+	_, err = r.Request(ctx, &wire.Request{Kind: wire.KindAbort, Span: target.Desc.Span, Admin: &wire.Admin{Op: target.Activity.Op}})
+	return err
+}
+
 func copiesTo(desc rangedesc.Descriptor, to rangedesc.Placement) int {
 	return learner.Copies(desc, desc.ChangesTo(to))
 }

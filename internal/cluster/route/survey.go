@@ -1,7 +1,6 @@
 package route
 
 import (
-	"bytes"
 	"context"
 	"slices"
 	"time"
@@ -9,7 +8,7 @@ import (
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
-	"github.com/rangekit/rangekit/internal/spanmap"
+	"github.com/rangekit/rangekit/internal/spanset"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -22,23 +21,14 @@ func (r *Router) Replicas(ctx context.Context, span rangedesc.Span) (reports []w
 		of    rangedesc.RangeID
 	}
 	seen := map[replica]bool{}
-	for more := true; more && ctx.Err() == nil; {
-		var next []byte // The earliest key at which any node stopped short.
-		r.AskAll(ctx, wire.Request{Kind: wire.KindReplicas, Span: span}, func(resp wire.Response) bool {
-			for _, report := range resp.Reports {
-				if id := (replica{report.Store, report.Desc.RangeID}); !seen[id] {
-					seen[id] = true
-					reports = append(reports, report)
-				}
+	r.askPages(ctx, r.directory.Snapshot().Nodes, wire.Request{Kind: wire.KindReplicas, Span: span}, func(resp wire.Response) {
+		for _, report := range resp.Reports {
+			if id := (replica{report.Store, report.Desc.RangeID}); !seen[id] {
+				seen[id] = true
+				reports = append(reports, report)
 			}
-			if resp.Rest != nil && (next == nil || bytes.Compare(resp.Rest.Start, next) < 0) {
-				next = resp.Rest.Start
-			}
-			return false
-		})
-		more = bytes.Compare(next, span.Start) > 0
-		span.Start = next
-	}
+		}
+	})
 	return reports
 }
 
@@ -52,7 +42,7 @@ type Survey struct {
 	Halted, Stuck map[rangedesc.RangeID][]wire.Report
 	Gaps          []rangedesc.Span // Where no replica answered.
 
-	doubts []rangedesc.Span // The gaps, and the ranges that do not serve and might, in key order.
+	doubts spanset.Set // The gaps, and the ranges that do not serve and might.
 }
 
 // Survey asks every live replica in span about itself.
@@ -90,14 +80,9 @@ func (r *Router) Survey(ctx context.Context, span rangedesc.Span) (Survey, error
 	return s, nil
 }
 
-// lookAgain returns the reports of the replicas that overlap spans, which are in key order.
-// Any others would only raise new doubts.
-func (r *Router) lookAgain(ctx context.Context, spans []rangedesc.Span) []wire.Report {
-	doubted := spanmap.New(func(s rangedesc.Span) []byte { return s.End })
-	for _, span := range spans {
-		doubted.Set(span.Start, span)
-	}
-	return slices.DeleteFunc(r.Replicas(ctx, hull(spans)), func(report wire.Report) bool {
+// lookAgain returns the reports of the replicas that overlap doubted. Any others would only raise new doubts.
+func (r *Router) lookAgain(ctx context.Context, doubted spanset.Set) []wire.Report {
+	return slices.DeleteFunc(r.Replicas(ctx, doubted.Hull()), func(report wire.Report) bool {
 		return len(doubted.Overlapping(report.Desc.Span)) == 0
 	})
 }
@@ -132,7 +117,7 @@ func summarise(reports []wire.Report, span rangedesc.Span, live func(rangedesc.R
 			s.doubts = append(s.doubts, best.Desc.Span)
 		}
 	}
-	slices.SortFunc(s.doubts, func(a, b rangedesc.Span) int { return bytes.Compare(a.Start, b.Start) })
+	s.doubts = spanset.Of(s.doubts...)
 	return s
 }
 

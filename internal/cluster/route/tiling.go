@@ -60,8 +60,3 @@ func (t tiling) within(span rangedesc.Span) (reports []wire.Report, gaps []range
 	}
 	return reports, gaps
 }
-
-// hull returns the least span that covers spans, which are in key order.
-func hull(spans []rangedesc.Span) rangedesc.Span {
-	return rangedesc.Span{Start: spans[0].Start, End: spans[len(spans)-1].End}
-}

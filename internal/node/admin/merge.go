@@ -144,6 +144,7 @@ func (o *Operator) resume(ctx context.Context, owner *replica.Owner, grace time.
 	if aborted == nil {
 		return nil, end(stepCommit, replica.CommitMerge)
 	}
+	owner.Fail(aborted)
 	if !m.Aborted {
 		if err := end(stepAbort, replica.AbortMerge); err != nil {
 			return nil, err
@@ -196,7 +197,7 @@ func (o *Operator) awaitAll(ctx context.Context, id replica.OpID, sides ...range
 func (o *Operator) tellRight(ctx context.Context, owner *replica.Owner, m *replica.Merge, kind replica.Kind) error {
 	txn := replica.Txn{
 		Kind: kind, Op: m.Op, MergeID: m.ID, Generation: m.Right.Generation, Manual: m.Manual,
-		Reason: "merge", Details: fmt.Sprintf("into %v", owner.Status().Desc.RangeID),
+		Reason: "merge", Details: fmt.Sprintf("into %v", owner.Status().Desc.RangeID), Failure: owner.Failure(),
 	}
 	_, err := o.Router.Request(ctx, &wire.Request{Kind: wire.KindTxn, Span: m.Right.Span, Payload: wire.Encode(&txn), Admin: &wire.Admin{Range: m.Right.RangeID}})
 	return err

@@ -66,6 +66,7 @@ type trace struct {
 func (o *Operator) trace(r *store.Range, kind string, opts learner.Options) *trace {
 	t := &trace{Options: opts.WithDefaults(), operator: o, r: r, before: r.Status().Desc, began: time.Now()}
 	t.Kind = kind
+	t.RecordsFailure = o.Router.Directory().Record().Protocol >= 2
 	t.OnStep = func(ctx context.Context, step string) {
 		t.next(step)
 		t.proposed = t.proposed || step != learner.StepCheck

@@ -103,11 +103,7 @@ func (p *planner) verdict(r scatter.Range, avoid []rangedesc.StoreID) placement.
 }
 
 func (p *planner) judge(view *cluster.View, r scatter.Range, avoid []rangedesc.StoreID) placement.Verdict {
-	subject := view.Range(r)
-	if p.manual {
-		return view.Evict(subject, avoid)
-	}
-	return view.Repair(subject, avoid)
+	return view.Upkeep(view.Range(r), p.manual, avoid)
 }
 
 // repair plans again when it starts, and after each attempt, since the

@@ -43,7 +43,10 @@ func (r *Range) Report() wire.Report {
 		report.Halted = st.Stopped.Error()
 	}
 	if a, owned := r.Activity(); owned {
-		report.Activity = &wire.Activity{Kind: a.Kind, Reason: a.Reason, Details: a.Details, Step: a.Step, Age: time.Since(a.Since), Waiting: int32(a.Waiting)}
+		report.Activity = &wire.Activity{
+			Op: uint64(a.ID), Kind: a.Kind, Reason: a.Reason, Details: a.Details, Step: a.Step,
+			Age: time.Since(a.Since), Left: max(time.Until(a.Deadline), 0), Waiting: int32(a.Waiting),
+		}
 	}
 	for _, a := range r.Ailments() {
 		report.Ailments = append(report.Ailments, wire.Ailment(a))

@@ -149,7 +149,7 @@ func (t *txn) create(state replica.State, stats wire.Stats, birth wire.HistoryRe
 // historyOf returns the record of t, or nil if it leaves the descriptor alone.
 func historyOf(t *raftgroup.Transition) *wire.HistoryRecord {
 	before, after := t.Before, t.After.State.Desc
-	record := &wire.HistoryRecord{Time: t.Txn.Time, Reason: t.Txn.Reason, Details: t.Txn.Details, Before: before}
+	record := &wire.HistoryRecord{Time: t.Txn.Time, Reason: t.Txn.Reason, Details: t.Txn.Details, Failure: t.Txn.Failure, Before: before}
 	switch {
 	case after.Generation == before.Generation:
 		return nil
