@@ -26,7 +26,7 @@ import (
 const restWithin = 6 * time.Minute
 
 // Check heals the network, starts every node that is down and restarts every one
-// with a fault on a disk. It then waits, for up to six minutes of virtual time,
+// with a fault on a disk. It destroys those whose stores are all retired. It then waits, for up to six minutes of virtual time,
 // until all of this holds, and otherwise returns what does not:
 //
 //   - the ranges tile the key space, and each has a leader;
@@ -39,6 +39,10 @@ const restWithin = 6 * time.Minute
 func (c *Cluster) Check() error {
 	c.Heal()
 	for _, h := range c.all() {
+		if !slices.ContainsFunc(h.stores, c.listed) {
+			c.Destroy(h.stores[0])
+			continue
+		}
 		if l := h.running(); l != nil && l.faulty() {
 			h.crash()
 		}
@@ -81,9 +85,18 @@ func (c *Cluster) store(id rangedesc.StoreID) *store.Store {
 	return nil
 }
 
-// openStores leaves out the stores that their nodes could not open, as if they were destroyed.
+// listed reports whether no node has heard that a store is retired.
+func (c *Cluster) listed(id rangedesc.StoreID) bool {
+	return !slices.ContainsFunc(c.all(), func(h *host) bool {
+		record := h.life.Load().node.Router.Directory().Record()
+		member, _ := record.Member(id)
+		return member.Retired
+	})
+}
+
+// openStores leaves out the stores that are retired or that their nodes could not open, as if they were destroyed.
 func (c *Cluster) openStores() []rangedesc.StoreID {
-	return slices.DeleteFunc(c.Stores(), func(id rangedesc.StoreID) bool { return c.Running(id) && c.store(id) == nil })
+	return slices.DeleteFunc(c.Stores(), func(id rangedesc.StoreID) bool { return c.Running(id) && c.store(id) == nil || !c.listed(id) })
 }
 
 func (c *Cluster) inspect(ctx context.Context) error {

@@ -44,7 +44,7 @@ var bulkCommand = regexp.MustCompile(`(?m)^(hammer|flood|flap|presplit|each|coun
 // commands are words of the language. Each returns what it prints.
 type commands map[string]func(*story, *line) string
 
-var language = []commands{clusterCommands, callCommands, operationCommands, requestCommands, faultCommands, messageCommands, stateCommands, eventCommands, upkeepCommands, healthCommands, damageCommands, featureCommands}
+var language = []commands{clusterCommands, callCommands, operationCommands, requestCommands, faultCommands, messageCommands, stateCommands, eventCommands, upkeepCommands, healthCommands, damageCommands, featureCommands, operatorCommands}
 
 // story is one file's cluster, and all that the file has given a name.
 type story struct {

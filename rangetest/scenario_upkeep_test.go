@@ -22,10 +22,7 @@ import (
 
 var upkeepCommands = commands{
 	"policy": func(s *story, l *line) string {
-		p := rangekit.Policy{
-			Voters: l.number("voters", 0), NonVoters: l.number("non-voters", 0), DeadAfter: l.duration("dead-after", 0),
-			MinRangeBytes: int64(l.number("min-bytes", 0)), MaxRangeBytes: int64(l.number("max-bytes", 0)),
-		}
+		p := l.policy()
 		return s.act(l, func(ctx context.Context) error { return s.c.Client().SetPolicy(ctx, p) })
 	},
 	"rule":  (*story).addRule,
@@ -75,11 +72,22 @@ var upkeepCommands = commands{
 	},
 }
 
-func (s *story) addRule(l *line) string {
-	rule := rangekit.Rule{
+func (l *line) policy() rangekit.Policy {
+	return rangekit.Policy{
+		Voters: l.number("voters", 0), NonVoters: l.number("non-voters", 0), DeadAfter: l.duration("dead-after", 0),
+		MinRangeBytes: int64(l.number("min-bytes", 0)), MaxRangeBytes: int64(l.number("max-bytes", 0)),
+	}
+}
+
+func (l *line) rule() rangekit.Rule {
+	return rangekit.Rule{
 		Span:   rangedesc.Span{Start: []byte(l.text("from", "")), End: []byte(l.text("to", ""))},
 		Voters: l.number("voters", 0), NonVoters: l.number("non-voters", 0), Require: l.list("require"), PreferLeader: l.list("prefer"),
 	}
+}
+
+func (s *story) addRule(l *line) string {
+	rule := l.rule()
 	return s.act(l, func(ctx context.Context) error {
 		p, err := s.c.Client().Policy(ctx)
 		if err != nil {
@@ -204,7 +212,7 @@ func (s *story) tally(l *line) (out string) {
 		for _, part := range parts {
 			words = append(words, named(l, rangeParts(r, status.Stores), part))
 		}
-		words = append(words, when(r.Unavailable, "unavailable"), when(r.UnderReplicated, "under-replicated"))
+		words = append(words, when(r.Silent, "silent"), when(r.Unavailable, "unavailable"), when(r.UnderReplicated, "under-replicated"))
 		for _, id := range slices.Sorted(maps.Keys(r.Halted)) {
 			words = append(words, "halted on "+id.String())
 		}
@@ -219,7 +227,7 @@ func (s *story) tally(l *line) (out string) {
 	for _, text := range slices.Sorted(maps.Keys(counts)) {
 		out += fmt.Sprintf("%d: %s%s\n", counts[text], text, when(text == "", "well"))
 	}
-	for _, gap := range status.Gaps {
+	for _, gap := range status.Unknown {
 		out += fmt.Sprintf("no answer for %v\n", gap)
 	}
 	return out
@@ -237,7 +245,9 @@ func rangeParts(r rangekit.RangeStatus, stores []rangekit.StoreInfo) map[string]
 		parts["leader"] = "led in " + stores[r.Leader-1].Locality
 		parts["led"] = "led by " + r.Leader.String()
 	}
+	parts["left"] = ""
 	if op := r.Operation; op != nil {
+		parts["left"] = fmt.Sprint(op.Left.Round(time.Second), " left")
 		parts["operation"] = op.Reason + " at " + op.Step
 	}
 	for _, p := range r.Snapshots {
