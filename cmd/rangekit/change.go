@@ -114,6 +114,16 @@ that, waits for its end. Unless the nodes are --manual, the policy may move it o
 	return rangeFlag(cmd)
 }
 
+func (c *client) showRanges(ranges []rangekit.RangeInfo) {
+	bounds := c.encoding.boundsAmong(each(ranges, spanOf))
+	rows := []string{"RANGE\tSTART\tEND\tSIZE\tREPLICAS"}
+	for _, r := range ranges {
+		start, end := bounds(r.Desc.Span)
+		rows = append(rows, row(r.Desc.RangeID, start, end, bytesText(r.Bytes), replicas(r.Desc, r.Leader)))
+	}
+	c.report(each(ranges, c.encoding.rangeJSON), rows...)
+}
+
 // change runs an operation on the ranges in span, and prints them as it left them,
 // even if it was cut short.
 func (c *client) change(ctx context.Context, doing string, span rangedesc.Span, operation func() error) error {
@@ -138,7 +148,7 @@ func (c *client) change(ctx context.Context, doing string, span rangedesc.Span, 
 	if listErr != nil {
 		c.warnf("the ranges could not be listed afterwards: %v", listErr)
 	} else {
-		c.showRanges(ranges, nil)
+		c.showRanges(ranges)
 	}
 	switch {
 	case err == nil:

@@ -28,30 +28,36 @@ serving. It fails if any replica differs or could not be checked.`,
 		if end(); len(results) == 0 {
 			return err
 		}
-		var failures []string
+		var failures []failure
 		for _, r := range results {
 			if r.Err != nil {
-				failures = append(failures, c.failure(r.Desc, r.Err))
+				failures = append(failures, failure{r.Desc, r.Err})
 			}
 		}
 		c.report(each(results, func(r rangekit.CheckResult) resultJSON {
 			return resultJSON{c.encoding.descJSON(r.Desc), r.Differing, errorText(r.Err)}
-		}), withFailures(failures, fmt.Sprintf("Checked %s: %d consistent, %d not.",
+		}), c.withFailures(failures, fmt.Sprintf("Checked %s: %d consistent, %d not.",
 			count(len(results), "range"), len(results)-len(failures), len(failures)))...)
 		return err
 	}))
 }
 
-// failure is a row for withFailures.
-func (c *client) failure(d rangedesc.Descriptor, err error) string {
-	start, end := c.bounds(d.Span)
-	return row(d.RangeID, start, end, replicas(d, 0), err)
+// failure is a range that a verb could not deal with.
+type failure struct {
+	desc rangedesc.Descriptor
+	err  error
 }
 
 // withFailures puts a table of the ranges that failed, if any did, above a summary.
-func withFailures(failures []string, summary string) (rows []string) {
-	if len(failures) > 0 {
-		rows = append([]string{"RANGE\tSTART\tEND\tREPLICAS\tERROR"}, failures...)
+func (c *client) withFailures(failures []failure, summary string) []string {
+	if len(failures) == 0 {
+		return []string{summary}
+	}
+	bounds := c.encoding.boundsAmong(each(failures, func(f failure) rangedesc.Span { return f.desc.Span }))
+	rows := []string{"RANGE\tSTART\tEND\tREPLICAS\tERROR"}
+	for _, f := range failures {
+		start, end := bounds(f.desc.Span)
+		rows = append(rows, row(f.desc.RangeID, start, end, replicas(f.desc, 0), f.err))
 	}
 	return append(rows, summary)
 }

@@ -24,6 +24,7 @@ type client struct {
 	encoding encoding
 	span     rangedesc.Span    // From spanFlags.
 	rangeID  rangedesc.RangeID // From rangeFlag.
+	dryRun   bool              // From dryRunFlag.
 	mode     readMode
 	locality string
 }
@@ -57,6 +58,7 @@ func (e env) verb(cmd *cobra.Command, do func(ctx context.Context, c *client, ar
 		if err := join(c.readSpan(cmd), c.readRangeID(cmd, args)); err != nil {
 			return misuse(cmd, err)
 		}
+		c.dryRun, _ = cmd.Flags().GetBool("dry-run") // It is false for a verb that lacks the flag.
 		ctx, cancel := withTimeout(cmd)
 		defer cancel()
 		if c.Client, err = dial(ctx, hostPorts(addrs), c.locality, s); err != nil {

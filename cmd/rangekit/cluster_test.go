@@ -104,11 +104,11 @@ func TestOperations(t *testing.T) {
 	sh.ok("ranges --from g", `^RANGE.*STATE\n(r\d+ .*\*.*\n){3}$`, `s4`)
 	sh.ok("check", "Checked 4 ranges: 4 consistent")
 
-	sh.ok("drain 4", "s4 is empty")
+	sh.ok("drain 4", "s4 is empty.*Stop its node.*rangekit retire s4")
 	if ranges := sh.ok("ranges --json", `"store":3`); strings.Contains(ranges, `"store":4`) {
 		t.Errorf("s4 still has replicas: %s", ranges)
 	}
-	sh.ok("stores", `s4 +n4 +127.0.0.1:\d+ +zone=a .* live, draining\n`)
+	sh.ok("stores", `s4 +n4 +127.0.0.1:\d+ +zone=a .* drained, safe to stop\n`)
 	sh.ok("undrain s4")
 	sh.ok("stores --json", `"store":4,[^}]*"draining":false`)
 }
@@ -158,12 +158,22 @@ func TestCtrlCRollsBack(t *testing.T) {
 	sh.ok("history a", `(?s)add +caller.*s2\(learner\).*remove`)
 
 	sh.fails("relocate a --voters 2 --timeout 2s", "longer --timeout")
+	sh.ok("history a", `remove +caller.*rolled back: .*\n$`)
+
+	sh.fails("cancel a", "no operation is running on r1")
+	move := sh.spawn("relocate", "a", "--voters", "2")
+	move.until(func() bool { return strings.Contains(sh.ok("ranges"), "snapshot to s2") })
+	sh.ok("ranges", `caller: at step fill after \S+, with \S+s to its deadline`)
+	sh.ok("cancel --range R1", "was rolled back")
+	move.exits(exitFailed, "cancelled")
+	sh.ok("history a --json", `"kind":"remove"[^{]*"failure":"[^"]*cancelled`)
 
 	sh.ok("split h")
 	interrupt("scatter").exits(exitInterrupted, "0 moved, 1 in place, 0 skipped, 1 stopped, 0 failed", "keep their old voters")
 	sh.ok("ranges", `(.*MiB +s1\* .*\n){2}`)
 
 	interrupt("drain", "s1").exits(exitInterrupted, "goes on draining", "rangekit undrain s1")
+	sh.eventually("stores", `s1 .* draining, \d of 2 replicas moved\n`)
 	for _, n := range nodes { // In mid-snapshot.
 		n.signal(syscall.SIGTERM).exits(0)
 	}

@@ -36,7 +36,7 @@ func (e env) dataVerb(cmd *cobra.Command, do func(ctx context.Context, c *client
 // readPairs calls visit with each pair in a file, which is as "scan --json" prints.
 func (c *client) readPairs(ctx context.Context, file string, visit func(key, value []byte) error) error {
 	n := 0
-	return readJSON(ctx, c.env, file, func(pair pairJSON) error {
+	err := readJSON(ctx, c.env, file, func(pair pairJSON) error {
 		n++
 		if pair.Key == nil || pair.Value == nil {
 			return errors.Newf(`pair %d needs a "key" and a "value"`, n)
@@ -47,6 +47,10 @@ func (c *client) readPairs(ctx context.Context, file string, visit func(key, val
 		}
 		return visit(key, value)
 	})
+	if err == nil && n == 0 {
+		c.warnf("the input holds no pairs")
+	}
+	return err
 }
 
 // decodePair needs a key. The value is nil only if there is none.

@@ -7,16 +7,19 @@ import (
 	"github.com/cockroachdb/errors"
 	"github.com/spf13/cobra"
 
+	"github.com/rangekit/rangekit"
+	"github.com/rangekit/rangekit/internal/diagnosis"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
 type drainJSON struct {
 	Store    rangedesc.StoreID `json:"store"`
 	Draining bool              `json:"draining"`
+	Advice   string            `json:"advice,omitempty"`
 }
 
 func drainCommand(e env) *cobra.Command {
-	return e.verb(&cobra.Command{
+	return dryRunFlag(e.verb(&cobra.Command{
 		Use:   "drain STORE",
 		Short: "Move every replica off a store, and keep it empty",
 		Long: `Move every replica off a store, and wait until it has none. The cluster does the
@@ -27,6 +30,9 @@ moving, so Ctrl-C ends only the wait. The store takes no replicas until "undrain
 		if err != nil {
 			return err
 		}
+		if c.dryRun {
+			return c.showPlan(c.PlanDrain(ctx, store))
+		}
 		update, end := c.progress("draining")
 		err = c.DrainWithProgress(ctx, store, update)
 		if end(); err != nil && ctx.Err() != nil {
@@ -34,9 +40,20 @@ moving, so Ctrl-C ends only the wait. The store takes no replicas until "undrain
 		} else if err != nil {
 			return err
 		}
-		c.report(drainJSON{store, true}, fmt.Sprintf(`%v is empty, and stays so until "rangekit undrain %[1]v".`, store))
+		next := c.afterDrain(ctx, store)
+		c.report(drainJSON{store, true, next}, fmt.Sprintf("%v is empty. %s", store, next))
 		return nil
-	})
+	}))
+}
+
+// afterDrain says what to do with a store that has just been drained.
+func (c *client) afterDrain(ctx context.Context, id rangedesc.StoreID) string {
+	status, _ := c.Status(ctx, rangedesc.Span{}) // Without it, there is only less to say.
+	store := diagnosis.Of(status).Store(id)
+	if store.State != diagnosis.Drained {
+		return `See whether it is safe to stop with "rangekit stores".`
+	}
+	return store.Advice()
 }
 
 func undrainCommand(e env) *cobra.Command {
@@ -51,7 +68,36 @@ func undrainCommand(e env) *cobra.Command {
 		} else if err := c.Undrain(ctx, store); err != nil {
 			return err
 		}
-		c.report(drainJSON{store, false}, fmt.Sprintf("%v takes replicas again.", store))
+		c.report(drainJSON{Store: store}, fmt.Sprintf("%v takes replicas again.", store))
+		return nil
+	})
+}
+
+func retireCommand(e env) *cobra.Command {
+	type retireJSON struct {
+		Store   rangedesc.StoreID `json:"store"`
+		Retired bool              `json:"retired"`
+	}
+	return e.verb(&cobra.Command{
+		Use:   "retire STORE",
+		Short: "Take an empty store out of the cluster for good",
+		Long: `Take a store out of the cluster for good, so that it is no longer listed or waited for.
+It is refused while any range has a replica there: "drain" it first. This cannot be
+undone. If the store is running it stops, as its node does with its last store.`,
+		Args: takes(1, 1),
+	}, func(ctx context.Context, c *client, args []string) error {
+		store, err := rangedesc.ParseStoreID(args[0])
+		if err != nil {
+			return err
+		}
+		err = c.Retire(ctx, store)
+		if errors.Is(err, rangekit.ErrAmbiguous) {
+			return errors.WithHint(err, "It is safe to repeat.")
+		}
+		if err != nil {
+			return err
+		}
+		c.report(retireJSON{store, true}, fmt.Sprintf("%v is retired. Its directory can be deleted, or emptied to join as a new store.", store))
 		return nil
 	})
 }

@@ -1,12 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/rangekit/rangekit"
+	"github.com/rangekit/rangekit/rangedesc"
 )
 
 func historyCommand(e env) *cobra.Command {
@@ -15,6 +17,7 @@ func historyCommand(e env) *cobra.Command {
 		Kind    string    `json:"kind"`
 		Reason  string    `json:"reason"`
 		Details string    `json:"details"`
+		Failure string    `json:"failure,omitempty"`
 		Before  descJSON  `json:"before"`
 		After   descJSON  `json:"after"`
 	}
@@ -31,14 +34,27 @@ func historyCommand(e env) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		rows := []string{"TIME (UTC)\tKIND\tREASON\tSTART\tEND\tREPLICAS\tDETAILS"}
+		rows := []string{"TIME (UTC)\tKIND\tREASON\tSTART\tEND\tREPLICAS\tDETAILS\tOUTCOME"}
+		bounds := c.encoding.boundsAmong(each(records, func(r rangekit.HistoryRecord) rangedesc.Span { return r.After.Span }))
 		for _, r := range records {
-			start, end := c.bounds(r.After.Span)
-			rows = append(rows, row(r.Time.UTC().Format(time.DateTime), r.Kind, r.Reason, start, end, replicas(r.After, 0), r.Details))
+			start, end := bounds(r.After.Span)
+			rows = append(rows, row(r.Time.UTC().Format(time.DateTime), r.Kind, r.Reason, start, end, replicas(r.After, 0), cmp.Or(r.Details, "-"), recordOutcome(r)))
 		}
 		c.report(each(records, func(r rangekit.HistoryRecord) recordJSON {
-			return recordJSON{r.Time.UTC(), r.Kind, r.Reason, r.Details, c.encoding.descJSON(r.Before), c.encoding.descJSON(r.After)}
+			return recordJSON{r.Time.UTC(), r.Kind, r.Reason, r.Details, r.Failure, c.encoding.descJSON(r.Before), c.encoding.descJSON(r.After)}
 		}), rows...)
 		return nil
 	}))
+}
+
+// recordOutcome says how a change ended, on its last record.
+func recordOutcome(r rangekit.HistoryRecord) string {
+	switch {
+	case r.Failure != "":
+		return "rolled back: " + r.Failure
+	case r.After.Changing():
+		return "-"
+	default:
+		return "done"
+	}
 }

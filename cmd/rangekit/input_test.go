@@ -50,6 +50,7 @@ func TestPairsInArraysAndWhatAFailureLeaves(t *testing.T) {
 	sh.given(`[{"key":"`+strings.Repeat("k", 1<<20)+`","value":""}]`).fails("put --pairs -", "^rangekit: nothing was written: ", "too large")
 	sh.fails("put --pairs missing.json", "^rangekit: nothing was written: .*no such file")
 	sh.given(`[{"key":"a"}]`).fails("import --pairs -", "^rangekit: nothing was imported: ")
+	sh.ok("put --pairs -", "holds no pairs")
 	sh.ok("count", "^0\n$")
 
 	sh.given(`[{"key":"a","value":"1"}, {"key":"b"}]`).fails("put --pairs -", "only 1 pair was written: pair 2 needs")

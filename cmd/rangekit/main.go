@@ -35,7 +35,8 @@ type env struct {
 	stdin                          io.Reader
 	stdout, stderr                 io.Writer
 	stdoutTerminal, stderrTerminal bool
-	listen, addr                   string // The defaults of --listen and --addr.
+	terminal                       *terminal // Nil unless stdout is one.
+	listen, addr                   string    // The defaults of --listen and --addr.
 	machine                        rangekit.StateMachine
 }
 
@@ -48,6 +49,9 @@ func main() {
 		stdoutTerminal: term.IsTerminal(int(os.Stdout.Fd())), stderrTerminal: term.IsTerminal(int(os.Stderr.Fd())),
 		listen: defaultAddr, addr: defaultAddr, machine: kv.Machine{},
 	}
+	if e.stdoutTerminal {
+		e.terminal = &terminal{in: os.Stdin, out: os.Stdout}
+	}
 	if addr := os.Getenv("RANGEKIT_ADDR"); addr != "" {
 		e.addr = addr
 	}
@@ -58,6 +62,7 @@ func rootCommand(e env) *cobra.Command {
 	root := &cobra.Command{
 		Use:           "rangekit",
 		Short:         "Raft-replicated ranges that split, move and scatter while they serve",
+		Version:       rangekit.Version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
@@ -71,8 +76,9 @@ func rootCommand(e env) *cobra.Command {
 	group("Run nodes", demoCommand(e), initCommand(e), certsCommand(e), startCommand(e), recoverCommand(e))
 	group("Read and write", getCommand(e), putCommand(e), deleteCommand(e), batchCommand(e), scanCommand(e), countCommand(e), watchCommand(e))
 	group("Back up and load", exportCommand(e), importCommand(e))
-	group("Inspect", rangesCommand(e), storesCommand(e), historyCommand(e), checkCommand(e))
-	group("Change", splitCommand(e), mergeCommand(e), relocateCommand(e), scatterCommand(e), drainCommand(e), undrainCommand(e), policyCommand(e))
+	group("Inspect", topCommand(e), rangesCommand(e), storesCommand(e), historyCommand(e), checkCommand(e))
+	group("Change", splitCommand(e), mergeCommand(e), relocateCommand(e), scatterCommand(e), cancelCommand(e), policyCommand(e),
+		drainCommand(e), undrainCommand(e), retireCommand(e))
 	root.SetOut(e.stdout)
 	root.SetErr(e.stderr)
 	root.SetFlagErrorFunc(misuse)

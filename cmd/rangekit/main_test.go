@@ -13,6 +13,8 @@ import (
 	"unicode/utf8"
 
 	"pgregory.net/rapid"
+
+	"github.com/rangekit/rangekit"
 )
 
 // safeLine has no control or format character but the joiners.
@@ -86,9 +88,32 @@ func TestBadArguments(t *testing.T) {
 		"policy set --max-range-size 1,5GiB":   `"1,5GiB" is not a size`,
 		"policy set --max-range-size 9000PiB0": `is not a size`,
 		"policy set --dead-after -1s":          `"-1s" is not a time`,
+		"top --interval 0s":                    `100ms or more`,
+		"cancel":                               `either a KEY or --range`,
 		"recover d --with -":                   `no stdin to confirm on`,
 	} {
 		trial{args: strings.Fields(line), code: exitFailed, output: []string{want}}.run(t)
+	}
+}
+
+func TestVersion(t *testing.T) {
+	trial{args: []string{"--version"}, output: []string{"^rangekit version " + regexp.QuoteMeta(rangekit.Version()) + "\n$"}}.run(t)
+}
+
+func TestCancelSaysHowTheOperationEnded(t *testing.T) {
+	for kinds, want := range map[string]string{"": "stopped", "add": "stopped", "undo add": "rolled back", "swap leave remove": "completed"} {
+		var history []rangekit.HistoryRecord
+		for i, kind := range strings.Fields("add undo add " + kinds) {
+			r := rangekit.HistoryRecord{Kind: kind}
+			r.After.Generation = int64(i + 1)
+			if kind == "undo" {
+				r.Kind, r.Failure = "remove", "cancelled"
+			}
+			history = append(history, r)
+		}
+		if got := endingOf(history[:3], history).Outcome; got != want {
+			t.Errorf("after %q it was %s, want %s", kinds, got, want)
+		}
 	}
 }
 

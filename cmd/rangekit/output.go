@@ -12,7 +12,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
-	"github.com/dustin/go-humanize/english"
+
+	"github.com/rangekit/rangekit/internal/diagnosis"
 )
 
 // latch keeps the first error of its writer, so that output which cannot be
@@ -78,10 +79,15 @@ func hidden(r rune) bool {
 }
 
 // table prints rows, whose cells are separated by tabs, in aligned columns.
-func (e env) table(rows []string) {
-	w := tabwriter.NewWriter(e.stdout, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(w, strings.Join(rows, "\n"))
-	_ = w.Flush() // As in printf.
+func (e env) table(rows []string) { e.printf("%s\n", strings.Join(align(rows), "\n")) }
+
+// align puts spaces in place of the tabs in rows, so that their cells form columns.
+func align(rows []string) []string {
+	var text strings.Builder
+	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	_, _ = io.WriteString(w, strings.Join(rows, "\n"))
+	_ = w.Flush() // A Builder does not fail.
+	return strings.Split(text.String(), "\n")
 }
 
 // row joins cells for table.
@@ -115,6 +121,10 @@ func each[T, U any](in []T, f func(T) U) []U {
 func list[T fmt.Stringer](items []T) string { return strings.Join(each(items, T.String), " ") }
 
 // count gives the forms "1 key" and "1,000 keys".
-func count(n int, noun string) string {
-	return humanize.Comma(int64(n)) + " " + english.PluralWord(n, noun, "")
-}
+func count(n int, noun string) string { return diagnosis.Count(n, noun) }
+
+// bytesText gives the forms "0 B" and "1.5 MiB".
+func bytesText(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
+
+// first returns at most n items.
+func first[T any](items []T, n int) []T { return items[:min(len(items), n)] }

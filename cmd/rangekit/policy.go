@@ -17,7 +17,7 @@ func policyCommand(e env) *cobra.Command {
 		})
 	}
 	cmd := show("policy", "Show or change what the cluster keeps true by itself")
-	cmd.AddCommand(show("show", "Show the policy"), policySetCommand(e), setRuleCommand(e), removeRuleCommand(e), policyWaitCommand(e))
+	cmd.AddCommand(show("show", "Show the policy"), dryRunFlag(policySetCommand(e)), dryRunFlag(setRuleCommand(e)), dryRunFlag(removeRuleCommand(e)), policyWaitCommand(e))
 	return cmd
 }
 
@@ -122,6 +122,9 @@ func policyWaitCommand(e env) *cobra.Command {
 }
 
 func (c *client) editPolicy(ctx context.Context, edit func(*rangekit.Policy) error) error {
+	if c.dryRun {
+		return c.planPolicy(ctx, edit)
+	}
 	err := c.UpdatePolicy(ctx, edit)
 	switch {
 	case errors.Is(err, rangekit.ErrAmbiguous):
@@ -132,4 +135,15 @@ func (c *client) editPolicy(ctx context.Context, edit func(*rangekit.Policy) err
 		return err
 	}
 	return c.showPolicy(ctx)
+}
+
+func (c *client) planPolicy(ctx context.Context, edit func(*rangekit.Policy) error) error {
+	p, err := c.Policy(ctx)
+	if err != nil {
+		return err
+	}
+	if err := edit(&p); err != nil {
+		return err
+	}
+	return c.showPlan(c.PlanPolicy(ctx, p))
 }

@@ -83,8 +83,9 @@ func (c *client) showPolicy(ctx context.Context) error {
 	if len(p.Rules) > 0 {
 		rows = append(rows, "", "START\tEND\tVOTERS\tNON-VOTERS\tREQUIRE\tPREFER-LEADER")
 	}
+	bounds := c.encoding.boundsAmong(each(p.Rules, func(r rangekit.Rule) rangedesc.Span { return r.Span }))
 	for _, r := range p.Rules {
-		start, end := c.bounds(r.Span)
+		start, end := bounds(r.Span)
 		if r.Voters == 0 {
 			r.Voters, r.NonVoters = p.Voters, cmp.Or(r.NonVoters, p.NonVoters)
 		}

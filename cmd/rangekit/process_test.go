@@ -52,7 +52,8 @@ type shell struct {
 	t      *testing.T
 	addr   string // For RANGEKIT_ADDR.
 	stdin  string
-	binary string // Empty for this version.
+	tty    *os.File // If set, it is stdin and stdout.
+	binary string   // Empty for this version.
 }
 
 // newShell has an address that does not parse, so that no test dials the default.
@@ -80,6 +81,9 @@ func (s shell) spawn(args ...string) *process {
 	p := &process{t: s.t, cmd: exec.CommandContext(ctx, cmp.Or(s.binary, self), args...), ended: make(chan struct{})}
 	p.cmd.Env = append(os.Environ(), asCommand+"=1", "RANGEKIT_ADDR="+s.addr, "GORACE=atexit_sleep_ms=0")
 	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = strings.NewReader(s.stdin), &p.stdout, &p.stderr
+	if s.tty != nil {
+		p.cmd.Stdin, p.cmd.Stdout = s.tty, s.tty
+	}
 	must(s.t, p.cmd.Start())
 	go func() {
 		defer close(p.ended)

@@ -9,33 +9,148 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
+	"github.com/cockroachdb/errors"
 	"github.com/spf13/cobra"
 
 	"github.com/rangekit/rangekit"
+	"github.com/rangekit/rangekit/internal/diagnosis"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
 func rangesCommand(e env) *cobra.Command {
-	return spanFlags(e.verb(&cobra.Command{
+	var problems bool
+	cmd := e.verb(&cobra.Command{
 		Use:   "ranges",
 		Short: "List the ranges, and what is wrong or under way in each",
-		Long: `List the ranges in key order, with a star on each leader. If some have no leader
-for 7 s, it lists them too, and fails.`,
+		Long: `List the ranges in key order, with a star on each leader. What is wrong, and what to do
+about it, follows on stderr. If some cannot serve for 7 s, it lists them too, and fails.`,
 		Args: takes(0, 0),
 	}, func(ctx context.Context, c *client, _ []string) error {
-		ranges, err := c.Ranges(ctx, c.span)
-		if len(ranges) == 0 {
+		cluster, led, err := c.diagnoseRanges(ctx)
+		if err != nil {
 			return err
 		}
-		status, statusErr := c.Status(ctx, c.span)
-		notes := map[rangedesc.RangeID][]string{}
-		for _, r := range status.Ranges {
-			notes[r.Desc.RangeID] = notesOn(r)
+		listed := cluster.Ranges
+		if problems {
+			listed = slices.DeleteFunc(slices.Clone(listed), func(r *diagnosis.Range) bool { return !r.State.Problem() })
 		}
-		c.showRanges(ranges, notes)
-		return join(err, statusErr)
-	}))
+		c.showDiagnosedRanges(cluster, listed)
+		explanation := explain(cluster, c.encoding.boundsIn(cluster))
+		err = outage(cluster)
+		if err != nil && !led {
+			return withHints(err, explanation)
+		}
+		if err != nil { // It has not lasted, as far as is known.
+			c.warnf("%v", err)
+		}
+		for _, line := range explanation {
+			c.warnf("%s", line)
+		}
+		return nil
+	})
+	cmd.Flags().BoolVar(&problems, "problems", false, "list only the ranges in which something is wrong")
+	return spanFlags(cmd)
+}
+
+// diagnoseRanges waits for elections in the verb's span, and then judges what it finds.
+// led says that a leader answered for every range.
+func (c *client) diagnoseRanges(ctx context.Context) (_ *diagnosis.Cluster, led bool, _ error) {
+	elections := ctx
+	if deadline, ok := ctx.Deadline(); ok { // The other half is for finding out why there is no leader.
+		var cancel context.CancelFunc
+		elections, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
+		defer cancel()
+	}
+	confirmed, err := c.Ranges(elections, c.span)
+	led = err == nil
+	if !led && !errors.IsAny(err, rangekit.ErrUnavailable, context.DeadlineExceeded) {
+		return nil, false, err
+	}
+	status, err := c.Status(ctx, c.span)
+	if err != nil {
+		return nil, false, errors.WithHint(err, adviceNoStatus)
+	}
+	if led {
+		status = withRanges(status, confirmed)
+	}
+	return diagnosis.Of(status), led, nil
+}
+
+// withRanges has status describe the ranges that quorums have confirmed, since its own may be out of date.
+func withRanges(status rangekit.Status, confirmed []rangekit.RangeInfo) rangekit.Status {
+	seen := map[rangedesc.RangeID]rangekit.RangeStatus{}
+	for _, r := range status.Ranges {
+		seen[r.Desc.RangeID] = r
+	}
+	status.Gaps, status.Unknown = nil, nil
+	status.Ranges = each(confirmed, func(info rangekit.RangeInfo) rangekit.RangeStatus {
+		r := seen[info.Desc.RangeID]
+		r.RangeInfo = info
+		return r
+	})
+	return status
+}
+
+// outage is an error if any of the cluster's keys cannot be served.
+func outage(cluster *diagnosis.Cluster) error {
+	unavailable := 0
+	for _, r := range cluster.Ranges {
+		if r.Unavailable {
+			unavailable++
+		}
+	}
+	counted := fmt.Sprintf("%s of %s cannot serve", diagnosis.Number(unavailable), count(len(cluster.Ranges), "range"))
+	switch {
+	case len(cluster.Gaps) > 0 && unavailable > 0:
+		return errorf("%w: %s, and some keys are in no range that is known", rangekit.ErrUnavailable, counted)
+	case len(cluster.Gaps) > 0:
+		return errorf("%w: some keys are in no range that is known", rangekit.ErrUnavailable)
+	case unavailable > 0:
+		return errorf("%w: %s", rangekit.ErrUnavailable, counted)
+	default:
+		return nil
+	}
+}
+
+// diagnosedRangeJSON is a range with its diagnosis.
+type diagnosedRangeJSON struct {
+	rangeJSON
+	State     string         `json:"state"`
+	Silent    bool           `json:"silent,omitempty"`
+	Load      rangekit.Load  `json:"load,omitzero"`
+	Operation *operationJSON `json:"operation,omitempty"`
+	Notes     []string       `json:"notes,omitempty"`
+}
+
+type operationJSON struct {
+	Kind   string   `json:"kind"`
+	Reason string   `json:"reason"`
+	Step   string   `json:"step"`
+	Age    duration `json:"age"`
+	Left   duration `json:"left"`
+}
+
+func (e encoding) diagnosedRangeJSON(r *diagnosis.Range) diagnosedRangeJSON {
+	j := diagnosedRangeJSON{rangeJSON: e.rangeJSON(r.RangeInfo), State: r.State.String(), Silent: r.Silent, Load: r.Load, Notes: notesOn(r.RangeStatus)}
+	if op := r.Operation; op != nil {
+		j.Operation = &operationJSON{op.Kind, op.Reason, op.Step, duration(op.Age.Round(time.Millisecond)), duration(op.Left.Round(time.Millisecond))}
+	}
+	return j
+}
+
+func (c *client) showDiagnosedRanges(cluster *diagnosis.Cluster, ranges []*diagnosis.Range) {
+	bounds := c.encoding.boundsIn(cluster)
+	rows := []string{"RANGE\tSTART\tEND\tSIZE\tREPLICAS\tSTATE"}
+	for _, r := range ranges {
+		start, end := bounds(r.Desc.Span)
+		size := bytesText(r.Bytes)
+		if r.Silent {
+			size = "-"
+		}
+		state := cmp.Or(strings.Join(notesOn(r.RangeStatus), "; "), "ok")
+		rows = append(rows, row(r.Desc.RangeID, start, end, size, replicas(r.Desc, r.Leader), state))
+	}
+	c.report(each(ranges, c.encoding.diagnosedRangeJSON), rows...)
 }
 
 func notesOn(r rangekit.RangeStatus) (notes []string) {
@@ -45,6 +160,7 @@ func notesOn(r rangekit.RangeStatus) (notes []string) {
 		}
 	}
 	note(r.Unavailable, "unavailable")
+	note(r.Silent, "no replica answers")
 	note(r.UnderReplicated, "under-replicated")
 	note(r.Merging, "merging")
 	byStore := func(format string, texts map[rangedesc.StoreID]string) {
@@ -63,7 +179,11 @@ func notesOn(r rangekit.RangeStatus) (notes []string) {
 // underWay describes a range's operation and its snapshots.
 func underWay(r rangekit.RangeStatus) (notes []string) {
 	if op := r.Operation; op != nil {
-		notes = append(notes, fmt.Sprintf("%s: at step %s after %v", op.Reason, cmp.Or(op.Step, "none"), op.Age.Round(time.Second)))
+		deadline := fmt.Sprintf("with %v to its deadline", op.Left.Round(time.Second))
+		if op.Left == 0 {
+			deadline = "and ending"
+		}
+		notes = append(notes, fmt.Sprintf("%s: at step %s after %v, %s", op.Reason, cmp.Or(op.Step, "none"), op.Age.Round(time.Second), deadline))
 	}
 	for _, s := range r.Snapshots {
 		if s.Total == 0 {
@@ -73,72 +193,4 @@ func underWay(r rangekit.RangeStatus) (notes []string) {
 		}
 	}
 	return notes
-}
-
-func (c *client) showRanges(ranges []rangekit.RangeInfo, notes map[rangedesc.RangeID][]string) {
-	type rangeJSON struct {
-		descJSON
-		Leader      rangedesc.StoreID `json:"leader"`
-		Bytes       int64             `json:"bytes"`
-		ResultBytes int64             `json:"result_bytes,omitempty"`
-		Notes       []string          `json:"notes,omitempty"`
-	}
-	rows := []string{"RANGE\tSTART\tEND\tSIZE\tREPLICAS"}
-	for _, r := range ranges {
-		start, end := c.bounds(r.Desc.Span)
-		line := row(r.Desc.RangeID, start, end, humanize.IBytes(uint64(r.Bytes)), replicas(r.Desc, r.Leader))
-		if notes != nil {
-			line += "\t" + row(cmp.Or(strings.Join(notes[r.Desc.RangeID], "; "), "ok"))
-		}
-		rows = append(rows, line)
-	}
-	if notes != nil {
-		rows[0] += "\tSTATE"
-	}
-	c.report(each(ranges, func(r rangekit.RangeInfo) rangeJSON {
-		return rangeJSON{c.encoding.descJSON(r.Desc), r.Leader, r.Bytes, r.ResultBytes, notes[r.Desc.RangeID]}
-	}), rows...)
-}
-
-// bounds gives a span's keys for a table. Text is always quoted, to tell it from
-// the ends of the key space.
-func (c *client) bounds(span rangedesc.Span) (start, end string) {
-	show := func(key []byte, none string) string {
-		if len(key) == 0 {
-			return none
-		} else if c.encoding == asText {
-			return rangedesc.FormatKey(key)
-		}
-		return c.encoding.encode(key)
-	}
-	return show(span.Start, "min"), show(span.End, "max")
-}
-
-// replicas gives the form: s1* s2 s3(learner).
-func replicas(d rangedesc.Descriptor, leader rangedesc.StoreID) string {
-	return strings.Join(each(d.Replicas, func(r rangedesc.Replica) string {
-		if r.StoreID == leader {
-			return r.String() + "*"
-		}
-		return r.String()
-	}), " ")
-}
-
-type descJSON struct {
-	Range      rangedesc.RangeID `json:"range"`
-	Start      jsonBytes         `json:"start"`
-	End        jsonBytes         `json:"end"`
-	Generation int64             `json:"generation"`
-	Replicas   []replicaJSON     `json:"replicas"`
-}
-
-type replicaJSON struct {
-	Store rangedesc.StoreID `json:"store"`
-	Node  rangedesc.NodeID  `json:"node"`
-	Type  string            `json:"type"`
-}
-
-func (e encoding) descJSON(d rangedesc.Descriptor) descJSON {
-	return descJSON{d.RangeID, e.json(d.Span.Start), e.json(d.Span.End), d.Generation,
-		each(d.Replicas, func(r rangedesc.Replica) replicaJSON { return replicaJSON{r.StoreID, r.NodeID, r.Type.String()} })}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/cockroachdb/errors"
 	"github.com/spf13/cobra"
 
+	"github.com/rangekit/rangekit/internal/diagnosis"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/recovery"
 )
@@ -26,8 +27,10 @@ func recoverCommand(e env) *cobra.Command {
 	r := recoverer{env: e}
 	cmd := &cobra.Command{
 		Use:   "recover DIR...",
-		Short: "Bring a cluster back from its survivors, after a quorum is lost for good",
+		Short: "Restart from the survivors of a lost quorum; acknowledged writes may be lost",
 		Long: `Bring a cluster back from its surviving stores, after a quorum is lost for good.
+It is the last resort: ` + diagnosis.RecoverRisk + `.
+
 Stop every node first. It prints a plan and what may be lost, and changes nothing
 until you confirm. Every store that it is not told of is given up, and can never
 return. If it is cut short, run it again: it finishes the same plan.
@@ -70,7 +73,7 @@ func (r recoverer) run(ctx context.Context, dirs []string) (err error) {
 	}
 	survivors, err := r.survivors(ctx, local)
 	if err != nil {
-		return errors.WithHint(err, `Nothing was changed. Each --with must be a file from "rangekit recover --inventory".`)
+		return errors.WithHint(err, `Nothing was changed. Each --with must be a file that --inventory printed.`)
 	}
 	plan, err := recovery.NewPlan(survivors)
 	if err != nil {
@@ -85,7 +88,7 @@ func (r recoverer) run(ctx context.Context, dirs []string) (err error) {
 	}
 	next := "Start the surviving nodes"
 	if len(survivors) > len(dirs) {
-		next = "Run recover on every other survivor too, and only then start the nodes"
+		next = "Run this command on every other survivor too, and only then start the nodes"
 	}
 	r.warnf("%s. %s. New nodes with empty directories can then join.", outcome, next)
 	return nil

@@ -27,6 +27,9 @@ func scatterCommand(e env) *cobra.Command {
 the moves under way and keeps those that are done. It is safe to repeat.`,
 		Args: takes(0, 0),
 	}, func(ctx context.Context, c *client, _ []string) error {
+		if c.dryRun {
+			return c.showPlan(c.PlanScatter(ctx, c.span, o))
+		}
 		var end func()
 		o.Progress, end = c.progress("scattering")
 		report, err := c.Scatter(ctx, c.span, o)
@@ -34,15 +37,15 @@ the moves under way and keeps those that are done. It is safe to repeat.`,
 			return err
 		}
 		n := map[string]int{}
-		var failures []string
+		var failures []failure
 		for _, r := range report.Ranges {
 			if n[outcome(r)]++; outcome(r) == "failed" {
-				failures = append(failures, c.failure(r.After, r.Err))
+				failures = append(failures, failure{r.After, r.Err})
 			}
 		}
 		c.report(each(report.Ranges, func(r scatter.RangeResult) resultJSON {
 			return resultJSON{outcome(r), r.Attempts, c.encoding.descJSON(r.Before), c.encoding.descJSON(r.After), errorText(r.Err)}
-		}), withFailures(failures, fmt.Sprintf("Of %s: %d moved, %d in place, %d skipped, %d stopped, %d failed.",
+		}), c.withFailures(failures, fmt.Sprintf("Of %s: %d moved, %d in place, %d skipped, %d stopped, %d failed.",
 			count(len(report.Ranges), "range"), n["moved"], n["in place"], n["skipped"], n["stopped"], n["failed"]))...)
 		if n["stopped"] > 0 && n["failed"] == 0 {
 			return errors.Wrap(context.Canceled, "the ranges that were stopped keep their old voters, and the moves that were done stay")
@@ -58,7 +61,7 @@ the moves under way and keeps those that are done. It is safe to repeat.`,
 	f.Var((*duration)(&o.ChangeTimeout), "change-timeout", "the deadline of each single move")
 	f.Var((*size)(&o.MaxBytes), "max-size", "skip larger ranges")
 	f.BoolVar(&o.KeepLeaders, "keep-leaders", false, "leave each leader where it is")
-	return spanFlags(cmd)
+	return dryRunFlag(spanFlags(cmd))
 }
 
 func outcome(r scatter.RangeResult) string {
