@@ -1,6 +1,7 @@
 LAST_RELEASE := b794ca9
 LINT_VERSION := v2.16.0
 LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)/golangci-lint
+PROMTOOL ?= promtool
 
 sources = $(sort $(patsubst ./%,%,$(shell find . -name '$(1)' -not -path '*/testdata/*' -not -path './.*')))
 MODULES = $(dir $(call sources,go.mod))
@@ -12,7 +13,7 @@ each_module = status=0; for m in $(MODULES); do echo "$$m: $(1)"; (cd $$m && $(1
 # Generates the code for the .proto files under a root.
 protogen = cd internal/protogen && for f in $(PROTOS); do go run . $(1) $$f || exit; done
 
-.PHONY: test test-upgrade test-bench race test-chromium screenshot lint vet check-tidy generate check-generated demo torture scale bench
+.PHONY: test test-upgrade test-bench race test-chromium screenshot lint vet check-alerts check-tidy generate check-generated demo torture scale bench
 
 test:
 	go test -timeout 30m ./...
@@ -48,6 +49,11 @@ $(LINT):
 
 vet:
 	@$(call each_module,go vet ./...)
+
+# It needs Prometheus's promtool on PATH, or named in PROMTOOL.
+check-alerts:
+	$(PROMTOOL) check rules docs/alerts.yml
+	$(PROMTOOL) test rules docs/alerts_test.yml
 
 check-tidy:
 	@$(call each_module,go mod tidy -diff)
