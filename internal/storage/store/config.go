@@ -104,6 +104,9 @@ type Tuning struct {
 	BacklogBytes int64
 	// SegmentBytes is the size of each of the journal's segments.
 	SegmentBytes int64
+	// WakeAtOnce is how many replicas may be awake before a lost peer wakes no more for the moment. By
+	// default that is as many as can start their elections within one wait for an election.
+	WakeAtOnce int
 }
 
 func (t Tuning) withDefaults() Tuning {
@@ -115,6 +118,7 @@ func (t Tuning) withDefaults() Tuning {
 		WriteBytes:         cmp.Or(t.WriteBytes, 128<<20),
 		BacklogBytes:       cmp.Or(t.BacklogBytes, 256<<20),
 		SegmentBytes:       cmp.Or(t.SegmentBytes, 16<<20),
+		WakeAtOnce:         cmp.Or(t.WakeAtOnce, 16*maxElections),
 	}
 }
 

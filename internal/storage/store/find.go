@@ -46,10 +46,12 @@ func (s *Store) await(ctx context.Context, key []byte, serves func(*replica.Stat
 	ctx, cancel := context.WithTimeout(ctx, holdFor)
 	defer cancel()
 	for r != nil {
+		r.awaited.Add(1)
 		r.wake()
 		st, _ := r.Await(ctx, func(st *replica.Status) bool { // Whatever ends the wait, st tells.
 			return serves(st) || st.Leader != 0 && st.Leader != st.ID || !st.Desc.Span.Contains(key)
 		})
+		r.awaited.Add(-1)
 		switch holder := s.Find(key); {
 		case holder != r && holder != nil:
 			r = holder

@@ -27,8 +27,9 @@ type loop struct {
 	absent  absent
 	awake   map[*member]struct{} // Those that are ticked.
 
-	dirty []*member // To be processed in this round.
-	held  []*member // Kept from the workers in this round, and processed in the next.
+	dirty  []*member // To be processed in this round.
+	held   []*member // Kept from the workers in this round, and processed in the next.
+	untold []*member // Oldest first. Some may have been told since.
 	// deferred holds the work that waits for replicas to be idle. It is tried in each
 	// round until it returns true.
 	deferred []func() bool
@@ -84,7 +85,7 @@ func (l *loop) run() {
 			l.runRound()
 			watch.Stop()
 		}
-		needed := len(l.awake) > 0 || l.writes.NeedsTick()
+		needed := len(l.awake)+len(l.untold) > 0 || l.writes.NeedsTick()
 		if needed && !ticking {
 			ticker.Reset(period)
 		} else if !needed && ticking {

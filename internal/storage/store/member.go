@@ -44,6 +44,7 @@ type member struct {
 	removing bool // It has stopped, and is to be deleted once it is idle.
 	dirty    bool // It is in loop.dirty.
 	held     bool // It is in loop.held.
+	untold   bool // It sleeps, and has yet to be told that a peer has changed. It is in loop.untold.
 }
 
 func newMember(l *loop, self rangedesc.Replica, stored records.Replica) *member {

@@ -75,6 +75,7 @@ func (m *member) receive(msg *raftgroup.Message) error {
 	if len(msg.Entries) > 0 && m.overloaded() {
 		return nil // Raft sends them again. Until then the leader waits for this replica, or does without it.
 	}
+	m.catchUpOnPeers()
 	work, err := m.driver.Step(msg)
 	if work {
 		m.loop.touch(m)

@@ -41,7 +41,8 @@ type Range struct {
 	// answered is the last index that a worker has applied. It is set before the callers are
 	// answered, so it is ahead of the loop's own count until the loop hears that the job has ended.
 	answered atomic.Uint64
-	poked    atomic.Bool // It is in the inbox.
+	awaited  atomic.Int32 // How many callers wait for it to have a leader.
+	poked    atomic.Bool  // It is in the inbox.
 }
 
 // driverTasks is the part of a raftgroup.Driver that is for any goroutine.
@@ -109,7 +110,12 @@ func (r *Range) poke() {
 // wake has a sleeping follower check on its leader, which a caller has missed.
 func (r *Range) wake() {
 	if r.asleep.CompareAndSwap(true, false) {
-		r.post(func(m *member) { m.driver.Wake() })
+		r.post(func(m *member) {
+			if m.catchUpOnPeers() {
+				m.driver.Campaign() // Its leader has been gone for a while.
+			}
+			m.driver.Wake()
+		})
 	}
 }
 

@@ -7,7 +7,6 @@ import (
 
 	"github.com/rangekit/rangekit/internal/storage/apply"
 	"github.com/rangekit/rangekit/internal/wire"
-	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica/raftgroup"
 )
 
@@ -35,9 +34,13 @@ func (l *loop) tick() {
 			elections++
 		}
 	}
+	l.tellUntold(maxElections - elections)
 	for m := range l.awake {
-		was := m.driver.Electing()
-		m.tick(elections >= maxElections)
+		was, most := m.driver.Electing(), maxElections
+		if m.handle.awaited.Load() > 0 {
+			most *= 2 // So that it does not queue behind the idle ranges.
+		}
+		m.tick(elections >= most)
 		if !was && m.driver.Electing() {
 			elections++
 		}
@@ -98,15 +101,4 @@ func (m *member) sweepReceipts() {
 		m.sweepAt, _ = m.driver.Propose(wire.Encode(&wire.Entry{Time: now.UnixNano(), Sweep: true}))
 		m.loop.touch(m)
 	}
-}
-
-// PeerChanged tells the store that a node has gone, come back or restarted.
-func (s *Store) PeerChanged(node rangedesc.NodeID) {
-	s.inbox.post(func(l *loop) {
-		for _, m := range l.members {
-			if m.driver.PeerChanged(node) {
-				l.touch(m)
-			}
-		}
-	})
 }
