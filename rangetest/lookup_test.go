@@ -70,3 +70,18 @@ func TestClientWhoseRangesHaveAllMovedFindsThemInFewQuestions(t *testing.T) {
 		}
 	})
 }
+
+func TestRangesListsMoreThanANodeConfirmsAtOnce(t *testing.T) {
+	runPlaced(t, rangetest.Options{Nodes: 1, Manual: true}, func(t *testing.T, p *placed) {
+		keys := make([][]byte, 4200)
+		for i := range keys {
+			keys[i] = numbered(i)
+		}
+		p.must(p.Client().Split(t.Context(), keys...))
+		ranges, err := p.Client().Ranges(t.Context(), rangedesc.Span{})
+		if err != nil || len(ranges) != len(keys)+1 {
+			t.Errorf("it lists %d ranges, %v", len(ranges), err)
+		}
+		p.SkipCheck()
+	})
+}

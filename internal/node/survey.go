@@ -17,6 +17,8 @@ const (
 	pageBytes = 8 << 20 // Of the reports in one answer.
 	// confirmTimeout keeps a leader that has lost its quorum from holding up the rest.
 	confirmTimeout = time.Second
+	// mostConfirmed is how many ranges one answer wakes, which must be few enough to confirm in that time.
+	mostConfirmed = 4096
 )
 
 // survey answers the questions that are put to a whole node.
@@ -45,7 +47,7 @@ func (n *Node) survey(ctx context.Context, req *wire.Request) (wire.Response, er
 		if req.Admin != nil && req.Admin.Manual {
 			n.direct()()
 		}
-		return n.page(confirmed(ctx, n.overlapping(req.Span))), nil
+		return n.leaders(ctx, req.Span), nil
 	case wire.KindExportMore:
 		return n.exports.More(ctx, req.Admin.Op, req.Span.Start)
 	case wire.KindSubscribe:
@@ -112,6 +114,17 @@ func (n *Node) overlapping(span rangedesc.Span) (ranges []*store.Range) {
 	return ranges
 }
 
+// leaders answers a KindLeaders.
+func (n *Node) leaders(ctx context.Context, span rangedesc.Span) wire.Response {
+	led := slices.DeleteFunc(n.overlapping(span), func(r *store.Range) bool { return !r.Status().Leading })
+	first := min(len(led), mostConfirmed)
+	resp := n.page(confirmed(ctx, led[:first]))
+	if resp.Rest == nil && first < len(led) {
+		resp.Rest = &rangedesc.Span{Start: led[first].Status().Desc.Span.Start}
+	}
+	return resp
+}
+
 // confirmed returns the ranges whose quorums confirm that this node leads them. A
 // frozen range is left out, since it may already have been merged away.
 func confirmed(ctx context.Context, ranges []*store.Range) []*store.Range {
@@ -119,12 +132,10 @@ func confirmed(ctx context.Context, ranges []*store.Range) []*store.Range {
 	defer cancel()
 	waits := map[*store.Range]func(context.Context) error{}
 	for _, r := range ranges {
-		if r.Status().Leading {
-			waits[r] = r.StartBarrier()
-		}
+		waits[r] = r.StartBarrier()
 	}
 	return slices.DeleteFunc(ranges, func(r *store.Range) bool {
-		return waits[r] == nil || waits[r](ctx) != nil || r.Status().FrozenBy != 0
+		return waits[r](ctx) != nil || r.Status().FrozenBy != 0
 	})
 }
 

@@ -40,7 +40,8 @@ func (r *Router) list(ctx context.Context, span rangedesc.Span, args *wire.Admin
 		if try > 0 {
 			r.refresh(ctx)
 		}
-		r.AskAll(ctx, wire.Request{Kind: wire.KindLeaders, Span: spanset.Set(gaps).Hull(), Admin: args}, func(resp wire.Response) bool {
+		req := wire.Request{Kind: wire.KindLeaders, Span: spanset.Set(gaps).Hull(), Admin: args}
+		r.askPages(ctx, r.directory.Snapshot().Nodes, req, func(resp wire.Response) bool {
 			for i := range resp.Reports {
 				t.add(&resp.Reports[i])
 			}

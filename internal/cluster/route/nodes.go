@@ -69,15 +69,16 @@ func (r *Router) ask(ctx context.Context, nodes []wire.NodeInfo, req wire.Reques
 
 // askPages is ask, repeated until no node has stopped short of the end of req's span. So take
 // may be given a report more than once.
-func (r *Router) askPages(ctx context.Context, nodes []wire.NodeInfo, req wire.Request, take func(wire.Response)) {
-	for more := true; more && ctx.Err() == nil; {
+func (r *Router) askPages(ctx context.Context, nodes []wire.NodeInfo, req wire.Request, take func(wire.Response) (enough bool)) {
+	enough := false
+	for more := true; more && !enough && ctx.Err() == nil; {
 		var next []byte // The earliest key at which any node stopped short.
 		r.ask(ctx, nodes, req, func(resp wire.Response) bool {
-			take(resp)
+			enough = take(resp) || enough
 			if resp.Rest != nil && (next == nil || bytes.Compare(resp.Rest.Start, next) < 0) {
 				next = resp.Rest.Start
 			}
-			return false
+			return enough
 		})
 		more = bytes.Compare(next, req.Span.Start) > 0
 		req.Span.Start = next

@@ -22,12 +22,13 @@ func (r *Router) Recall(ctx context.Context, s Survey, span rangedesc.Span) (rep
 		t.add(&s.Ranges[i])
 	}
 	answered := spanset.Of(spans...)
-	take := func(resp wire.Response) {
+	take := func(resp wire.Response) (enough bool) {
 		for _, report := range resp.Reports {
 			if len(answered.Overlapping(report.Desc.Span)) == 0 {
 				t.add(&wire.Report{Desc: report.Desc})
 			}
 		}
+		return false
 	}
 	gaps := spanset.Set(s.Gaps).Hull()
 	for rest := &gaps; rest != nil; {

@@ -21,13 +21,14 @@ func (r *Router) Replicas(ctx context.Context, span rangedesc.Span) (reports []w
 		of    rangedesc.RangeID
 	}
 	seen := map[replica]bool{}
-	r.askPages(ctx, r.directory.Snapshot().Nodes, wire.Request{Kind: wire.KindReplicas, Span: span}, func(resp wire.Response) {
+	r.askPages(ctx, r.directory.Snapshot().Nodes, wire.Request{Kind: wire.KindReplicas, Span: span}, func(resp wire.Response) bool {
 		for _, report := range resp.Reports {
 			if id := (replica{report.Store, report.Desc.RangeID}); !seen[id] {
 				seen[id] = true
 				reports = append(reports, report)
 			}
 		}
+		return false
 	})
 	return reports
 }

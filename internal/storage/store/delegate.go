@@ -62,12 +62,14 @@ func (x *sender) chooseDelegate(r *Range, to rangedesc.Replica) (_ rangedesc.Rep
 	best, most := []rangedesc.Replica{self}, cfg.Nearness(self.NodeID, to.NodeID)
 	queues := x.large(r) && x.slots.Busy() >= snapshotSlots
 	for _, follower := range r.Status().Desc.Replicas {
-		nearness := cfg.Nearness(follower.NodeID, to.NodeID)
-		switch {
-		case nearness < most || nearness == most && best[0] == self && !queues || !x.mayDelegate(r, follower, to):
+		if !x.mayDelegate(r, follower, to) {
+			continue
+		}
+		leaderWinsTies := best[0] == self && !queues
+		switch nearness := cfg.Nearness(follower.NodeID, to.NodeID); {
 		case nearness > most:
 			best, most = []rangedesc.Replica{follower}, nearness
-		default:
+		case nearness == most && !leaderWinsTies:
 			best = append(best, follower)
 		}
 	}
