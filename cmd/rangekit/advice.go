@@ -74,13 +74,31 @@ func explain(cluster *diagnosis.Cluster, bounds boundsFunc) (lines []string) {
 	if more := len(cluster.Problems) - most; more > 0 {
 		lines = append(lines, "And "+count(more, "more problem")+".")
 	}
-	lines = append(lines, first(cluster.Advice(diagnosis.Healthy), most)...)
+	lines = append(lines, first(withoutRepeats(cluster.Advice(diagnosis.Healthy)), most)...)
 	for _, r := range cluster.Ranges {
 		if advice := r.OperationAdvice(); advice != "" {
 			return append(lines, advice)
 		}
 	}
 	return lines
+}
+
+// withoutRepeats drops each sentence that an earlier paragraph has.
+func withoutRepeats(paragraphs []string) (kept []string) {
+	said := map[string]bool{}
+	for _, paragraph := range paragraphs {
+		var fresh []string
+		for sentence := range strings.SplitSeq(strings.TrimSuffix(paragraph, "."), ". ") {
+			if !said[sentence] {
+				fresh = append(fresh, sentence)
+			}
+			said[sentence] = true
+		}
+		if len(fresh) > 0 {
+			kept = append(kept, strings.Join(fresh, ". ")+".")
+		}
+	}
+	return kept
 }
 
 // describeProblem gives the form: r1, r2, r3 and 37 more: No quorum: ...

@@ -29,15 +29,19 @@ serving. It fails if any replica differs or could not be checked.`,
 			return err
 		}
 		var failures []failure
+		inconsistent := 0
 		for _, r := range results {
+			if len(r.Differing) > 0 {
+				inconsistent++
+			}
 			if r.Err != nil {
 				failures = append(failures, failure{r.Desc, r.Err})
 			}
 		}
 		c.report(each(results, func(r rangekit.CheckResult) resultJSON {
 			return resultJSON{c.encoding.descJSON(r.Desc), r.Differing, errorText(r.Err)}
-		}), c.withFailures(failures, fmt.Sprintf("Checked %s: %d consistent, %d not.",
-			count(len(results), "range"), len(results)-len(failures), len(failures)))...)
+		}), c.withFailures(failures, fmt.Sprintf("Checked %s: %d consistent, %d inconsistent, %d not checked.",
+			count(len(results), "range"), len(results)-len(failures), inconsistent, len(failures)-inconsistent))...)
 		return err
 	}))
 }

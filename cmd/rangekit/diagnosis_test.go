@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -36,6 +37,13 @@ func TestHelpThatNamesRecoverSaysWhatItRisks(t *testing.T) {
 	check(rootCommand(env{}))
 	if mentions < 2 {
 		t.Errorf("%d pages of help name recover", mentions)
+	}
+}
+
+func TestAdviceSaysEachThingOnce(t *testing.T) {
+	got := withoutRepeats([]string{"Start s1. Then wait.", "Start s2. Then wait.", "Start s1."})
+	if want := []string{"Start s1. Then wait.", "Start s2."}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
 
@@ -98,6 +106,7 @@ func TestStoresThatAreDownDrainedAndRetired(t *testing.T) {
 	restart()
 	nodes[2].signal(syscall.SIGKILL).exits(-1)
 	sh.eventually("stores", `s3 .* down\ns4 .* live\n`)
+	sh.fails("check --prefix g", "0 consistent, 0 inconsistent, 1 not checked")
 	sh.ok("drain S3", `s3 is empty.*If it is gone for good, run "rangekit retire s3"`)
 	sh.ok("stores", `s3 .* v0 +0 +- +- +- +drained, not running\n`)
 	if top := sh.ok("top", "drained, not running"); strings.Contains(top, "not live") {

@@ -80,7 +80,11 @@ func (f frame) hottestRanges() section {
 		if r.Indivisible != "" {
 			keys += ", which no split would divide: " + r.Indivisible
 		}
-		return row(r.Desc.RangeID, rate(r.Load.Cost), rate(r.Load.Reads), rate(r.Load.Writes), r.Leader, bytesText(r.Bytes), keys)
+		leader := "-"
+		if r.Leader != 0 {
+			leader = r.Leader.String()
+		}
+		return row(r.Desc.RangeID, rate(r.Load.Cost), rate(r.Load.Reads), rate(r.Load.Writes), leader, bytesText(r.Bytes), keys)
 	})
 }
 
