@@ -118,6 +118,8 @@ func TestPolicy(t *testing.T) {
 	sh.ok("policy", "voters +default")
 	sh.fails("policy wait --timeout 2s", "r1: ")
 	sh.ok("policy set --voters 1 --max-range-size 64mib")
+	sh.fails("drain 1", "nowhere to go", "needs a node of its own", "rangekit undrain s1")
+	sh.ok("undrain 1")
 	sh.ok("policy set --dead-after 90s", "voters +1\n", "max-range-size +64 MiB", "dead-after +1m30s")
 	sh.ok("policy set --ignore-load", "voters +1\n", "ignore-load +true")
 	sh.ok("policy set --dead-after 90s --json", `"ignore_load":true`)

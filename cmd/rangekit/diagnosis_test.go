@@ -95,7 +95,7 @@ func TestStoresThatAreDownDrainedAndRetired(t *testing.T) {
 		sh.eventually("stores", `s4 .* \(\d\) +\(0 B\) +\(.*\) +down\n`).exits(0, "in parentheses are the last heard", "s4: Bring s4 back")
 		ranges := sh.eventually("ranges --timeout 2s", "^RANGE")
 		if silent.MatchString(ranges.stdout.String()) || run == 4 {
-			ranges.exits(exitFailed, silent.String(), "2 of 4 ranges cannot serve", "r3 and r4: No replica answers", "rangekit recover.*"+risk)
+			ranges.exits(exitFailed, silent.String(), "2 of 4 ranges cannot serve\n", "r3 and r4: No replica answers", "rangekit recover.*"+risk)
 			break
 		}
 		restart()

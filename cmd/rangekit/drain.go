@@ -35,9 +35,12 @@ moving, so Ctrl-C ends only the wait. The store takes no replicas until "undrain
 		}
 		update, end := c.progress("draining")
 		err = c.DrainWithProgress(ctx, store, update)
-		if end(); err != nil && ctx.Err() != nil {
-			return errors.WithHintf(err, `Wait again with "rangekit drain %v", or stop it with "rangekit undrain %[1]v".`, store)
-		} else if err != nil {
+		end()
+		if err != nil && (ctx.Err() != nil || errors.Is(err, rangekit.ErrUnplaceable)) {
+			again := fmt.Sprintf(`Wait again with "rangekit drain %v", or stop it with "rangekit undrain %[1]v".`, store)
+			return withHints(err, append(advice(err), again))
+		}
+		if err != nil {
 			return err
 		}
 		next := c.afterDrain(ctx, store)

@@ -133,7 +133,7 @@ func TestFrameFitsAnyTerminal(t *testing.T) {
 		}
 	}
 	f.width, f.height = 80, 24
-	const want = `(?s)^OLD DATA, from 1m0s ago.*\nPROBLEMS.*\nSTORE .*\(\d of 100\)\ns71 .*last heard\)\ns100 .*\nHOT RANGE.*\nr200 +199 +0 +0 +- .*\nBEHIND.*\nr1 +s2 .*\nLOAD IN.*█\|`
+	const want = `(?s)^OLD DATA, from 1m0s ago.*\nPROBLEMS.*\nSTORE .*\(\d of 100\)\ns71 +\(70\) .*last heard\)\ns100 .*\nHOT RANGE.*\nr200 +199 +0 +0 +- .*\nBEHIND.*\nr1 +s2 .*\nLOAD IN.*█\|`
 	if screen := strings.Join(f.fitted(), "\n"); !regexp.MustCompile(want).MatchString(screen) {
 		t.Errorf("the usual terminal shows:\n%s", screen)
 	}
