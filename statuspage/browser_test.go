@@ -26,6 +26,12 @@ type browser struct {
 	logged   []string // Such as violations of the Content-Security-Policy.
 }
 
+// Widths of the window.
+const (
+	narrow = 400
+	wide   = 1280
+)
+
 type object = map[string]any
 
 func newBrowser(t *testing.T) *browser {
@@ -50,7 +56,7 @@ func newBrowser(t *testing.T) *browser {
 		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // With its children, which write to the profile.
 		_, _, _ = cmd.Wait(), in.Close(), out.Close()
 	})
-	must(t, out.SetReadDeadline(time.Now().Add(3*time.Minute)))
+	must(t, out.SetReadDeadline(time.Now().Add(5*time.Minute)))
 
 	b := &browser{t: t, in: in, out: bufio.NewReader(out)}
 	target := call[struct{ TargetID string }](b, "Target.createTarget", object{"url": "about:blank"}).TargetID
@@ -58,7 +64,7 @@ func newBrowser(t *testing.T) *browser {
 	for _, domain := range []string{"Page", "Network", "Log"} {
 		call[object](b, domain+".enable", object{})
 	}
-	b.resize(1280, 800)
+	b.resize(wide, 800)
 	return b
 }
 
@@ -137,6 +143,13 @@ func (b *browser) open(url string) {
 func (b *browser) click(selector string) {
 	b.t.Helper()
 	b.follow(func() { b.eval(fmt.Sprintf("document.querySelector(%q).click()", selector)) })
+}
+
+// typeInto replaces the text of a field as a user would, and leaves the focus there.
+func (b *browser) typeInto(selector, text string) {
+	b.t.Helper()
+	b.eval(fmt.Sprintf("(field => (field.focus({preventScroll: true}), field.select()))(document.querySelector(%q))", selector))
+	call[object](b, "Input.insertText", object{"text": text})
 }
 
 func (b *browser) resize(width, height int) {

@@ -4,15 +4,13 @@ package statuspage
 
 import (
 	"context"
-	"crypto/rand"
+	"errors"
 	"flag"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"os"
-	"slices"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -23,68 +21,13 @@ import (
 
 var screenshot = flag.String("screenshot", "", "write a picture of the troubled cluster's page to this `file`")
 
-// visit opens h under a prefix. At the test's end, it checks that the browser asked
-// for nothing else, and had no complaint.
-func visit(t *testing.T, h http.Handler) *browser {
-	mux := http.NewServeMux()
-	mux.Handle("/ops/ranges/", http.StripPrefix("/ops/ranges", h))
-	server := httptest.NewServer(mux)
-	t.Cleanup(server.Close)
-	b, url := newBrowser(t), server.URL+"/ops/ranges/"
-	t.Cleanup(func() {
-		if len(b.logged) > 0 || len(b.requests) == 0 || slices.ContainsFunc(b.requests, func(r string) bool { return !strings.HasPrefix(r, url) }) {
-			t.Errorf("the browser logged %q, and asked for %q", b.logged, b.requests)
-		}
-	})
-	b.open(url)
-	return b
-}
-
-func (b *browser) sees(selector string, wants ...string) {
-	b.t.Helper()
-	text := b.eval(fmt.Sprintf("document.querySelector(%q).innerText", selector))
-	for _, want := range wants {
-		if !strings.Contains(text, want) {
-			b.t.Errorf("%s lacks %q:\n%s", selector, want, text)
-		}
-	}
-}
-
-func (b *browser) holds(expression string) {
-	b.t.Helper()
-	if b.eval(expression) != "true" {
-		b.t.Errorf("not true: %s", expression)
-	}
-}
-
-const fitsWindow = `document.documentElement.scrollWidth <= innerWidth`
-
-// troubledCluster is six real nodes, of which two have gone, with a slow snapshot
-// on its way.
-func troubledCluster(t *testing.T) *rangekit.Client {
-	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
-	var nodes []*rangekit.Node
-	var join []string
-	for i := range 6 {
-		dir := t.TempDir()
-		if i == 0 {
-			must(t, rangekit.Init(dir))
-		}
-		node, err := rangekit.Open(ctx, rangekit.Options{
-			Dirs: []string{dir}, Join: join, Machine: kv.Machine{}, Manual: true,
-			Locality: fmt.Sprintf("region=eu,zone=%c", 'a'+i/2), SnapshotRate: 256 << 10, CacheBytes: 8 << 20,
-		})
-		must(t, err)
-		t.Cleanup(func() { must(t, node.Close()) })
-		nodes, join = append(nodes, node), append(join, node.Addr())
-	}
-	var moving sync.WaitGroup
-	t.Cleanup(func() { cancel(); moving.Wait() })
-
-	c := nodes[0].Client
-	on := func(voters ...rangedesc.StoreID) rangedesc.Placement { return rangedesc.Placement{Voters: voters} }
+// troubledCluster is six nodes, of which two have gone, with a slow snapshot on its way
+// and a reader at work.
+func troubledCluster(t *testing.T) *cluster {
+	c := newCluster(t, func(_ int, o *rangekit.Options) { o.SnapshotRate = 64 << 10 }, 1, 1, 1, 1, 1, 1)
+	ctx := t.Context()
 	must(t, c.SetPolicy(ctx, rangekit.Policy{DeadAfter: time.Second}))
-	for i, r := range []struct {
+	for _, r := range []struct {
 		start string
 		on    rangedesc.Placement
 		kib   int
@@ -94,67 +37,274 @@ func troubledCluster(t *testing.T) *rangekit.Client {
 		{"sessions/", rangedesc.Placement{Voters: []rangedesc.StoreID{3, 4, 1}, NonVoters: []rangedesc.StoreID{2}}, 150},
 		{"users/", on(1, 3, 6), 730}, {"users/m", on(4, 2, 1), 690},
 	} {
-		key, value := []byte(r.start), make([]byte, 64<<10)
-		if i > 0 {
-			must(t, c.Split(ctx, key))
-		}
-		must(t, c.Relocate(ctx, key, r.on))
-		for left := r.kib << 10; left > 0; left -= len(value) {
-			_, _ = rand.Read(value)
-			must(t, kv.New(c).Put(ctx, fmt.Append(key, left), value[:min(left, len(value))]))
-		}
+		c.place(r.start, r.on)
+		c.fill(r.start, r.kib)
 	}
-	must(t, nodes[4].Close())
-	must(t, nodes[5].Close())
-	moving.Go(func() { _ = c.Relocate(ctx, []byte("images/"), on(1, 2, 4)) }) // The test's end cancels it.
+	c.stop(5, 6)
+	c.background.Go(func() { _ = c.Relocate(ctx, []byte("images/"), on(1, 2, 4)) }) // The test ends it.
+	c.background.Go(func() {
+		for ; ctx.Err() == nil; time.Sleep(5 * time.Millisecond) {
+			_, _, _ = kv.New(c.Client).Get(ctx, []byte("sessions/"))
+		}
+	})
 	return c
 }
 
 func TestChromiumShowsWhyRangesAreStuck(t *testing.T) {
-	b := visit(t, Handler(troubledCluster(t)))
-	b.click(".when a")
-	for b.eval(`document.querySelector("progress")?.position > 0.1 && document.querySelector("#problems")?.innerText.includes("s5 is dead, s6 is dead")`) != "true" {
-		b.follow(func() {}) // The page refreshes itself.
-	}
-	b.click(".when a")
-	b.sees("h1", "1 range cannot serve")
-	b.sees("#problems", "No quorum: 1 of 3 voters live", "2 of 3 voters live (s6 is dead)")
-	b.sees("#changes [aria-current]", "fill")
-	b.holds(`document.querySelector("#changes").getBoundingClientRect().bottom < innerHeight`)
-	b.holds(`getComputedStyle(document.querySelector("main")).display == "grid"`) // The policy admits the style.
-	b.holds(`document.querySelectorAll(".picture [title=learner]").length == 1`)
+	t.Parallel()
+	c := troubledCluster(t)
+	v := visit(t, Handler(c.Client))
+	v.sees("#problems", "No quorum: 1 of 3 voters live (s5 is dead, s6 is dead)", "2 of 3 voters live (s6 is dead)",
+		"Bring s5 and s6 back", "rangekit recover --help", "acknowledged writes may be lost")
+	v.sees("h1", "1 range cannot serve")
+	v.sees("#changes [aria-current]", "fill")
+	v.sees("#changes", "to its deadline", "rangekit cancel KEY")
+	v.comesTrue(`$(".snapshot progress")?.position > 0`)
+	v.holds(`inView("#changes")`)
+	v.holds(`getComputedStyle($("main")).display == "grid"`) // The policy admits the style.
+	v.holds(`$$(".picture .cell [title=learner]").length == 1`)
+	v.sees("#s5", "dead", "last heard")
+
+	// Only the reader's range has load by now, or will once the writes have aged.
+	v.sees("#hot-ranges tbody tr", `["sessions/", "users/")`)
+	v.sees("#hot-stores tbody tr", "s3")
+	v.comesTrue(`$$(".heat svg").some(row => row.ariaLabel.includes('["sessions/"') && row.querySelector("rect"))`)
+	v.sees("#s1", rangekit.Version(), "protocol", "free of")
 	if *screenshot != "" {
-		must(t, os.WriteFile(*screenshot, b.screenshot(), 0o644))
+		must(t, os.WriteFile(*screenshot, v.screenshot(), 0o644))
 	}
-	b.click("#changes td a")
-	b.sees("#replicas", "learner")
-	b.sees("#history", "split", "s4(learner)")
+	v.fitsWindows("troubled")
+	v.resize(narrow, 800)
+	v.holds(`$("#r1").scrollIntoView(), inView("#r1 .holders [title=leader]") && inView("#r1 .verdict")`)
+
+	v.click("#changes td a")
+	v.sees("#replicas", "learner")
+	v.sees("#history", "add Outcome", "under way", "s4(learner)")
+	must(t, c.Cancel(t.Context(), []byte("images/")))
+	v.sees("#history tbody tr", "rolled back", rangekit.ErrCancelled.Error())
+
+	// The time must allow for the learner to be added, and not for its snapshot.
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+	defer cancel()
+	if err := c.Relocate(ctx, []byte("images/"), on(1, 2, 4)); !errors.Is(err, context.DeadlineExceeded) {
+		t.Fatalf("the slow move gave %v", err)
+	}
+	v.sees("#history tbody tr", "rolled back", "deadline")
+	v.holds(`$$("#history td").every(td => td.offsetHeight < 100)`) // No column is squeezed to a few letters.
+	v.fitsWindows("history")
 }
 
-func TestChromiumFindsOneOfTenThousandRanges(t *testing.T) {
-	f := newFake(10_000)
-	f.status.Ranges[7776].Unavailable = true
-	b := visit(t, newHandler(f))
-	b.holds(`document.querySelectorAll("*").length < 2000 && ` + fitsWindow)
-	b.click(".strip .unavailable")
-	b.sees("tr:target", "r7777", "unavailable")
-	b.click("[rel=next]")
-	b.sees(".foot nav", "7,801–7,850 of 10,000")
-	b.eval(`document.querySelector("input").focus()`)
-	call[object](b, "Input.insertText", object{"text": "k04242"})
-	b.click("button")
-	b.sees(".picture tbody", "r4243")
+func TestChromiumKeepsItsPlaceAsRangesFallSilent(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, nil, 1, 1, 1, 1, 1)
+	c.place("", on(1, 2, 3))
+	first := c.place("m", on(4, 5))
+	c.split("a%03d", 159)
+	c.split("m%03d", 39)
+	sought := c.rangeOf("m020")
+	v := visit(t, Handler(c.Client))
+	v.sees("#summary", "Ranges 200")
+
+	v.click("[rel=next]") // Its address has a fragment.
+	v.typeInto("[name=q]", "half typ")
+	v.run(`window.row = $(".picture tbody tr:nth-child(30)"), row.scrollIntoView({block: "center"}), window.was = row.getBoundingClientRect().top`)
+	loads := v.loads
+	c.stop(4, 5)
+	v.sees("#summary", "40 ranges cannot serve", "Ranges 200", "Unavailable 40", "Stores live 3 of 5")
+	v.sees("#problems", "No replica answers: 0 of 2 voters live")
+	v.holds(`document.activeElement.name == "q" && document.activeElement.value == "half typ" && document.activeElement.selectionStart == 8`)
+	v.holds(`row.isConnected && Math.abs(row.getBoundingClientRect().top - was) < 2`) // Though the problems came in above it.
+	v.holds(`document.title.includes("40 ranges cannot serve")`)
+
+	// What is selected, and what is typed inside the part that updates, outlast a change next to them.
+	v.typeInto("[name=page]", "3")
+	v.run(`getSelection().selectAllChildren(row.querySelector(".key")), window.selected = String(getSelection())`)
+	must(t, c.Split(t.Context(), []byte("a060x")))
+	v.sees(".picture", `"a060x"`)
+	v.holds(`selected.includes("a079") && String(getSelection()) == selected && $("[name=page]").value == "3"`)
+	if v.loads != loads {
+		t.Error("the page was loaded again")
+	}
+
+	v.click(`#summary [href="?show=unavailable"]`)
+	v.sees("#ranges", "1–40 of 40", "last heard")
+	v.fitsWindows("silent")
+	v.search("m020x")
+	v.sees(".picture tbody", `holds "m020x" `+sought.String()+" ", "unavailable")
+	must(t, c.Split(t.Context(), []byte("a060y")))
+	v.sees("#summary", "Ranges 202") // A search goes on updating.
+	v.open(v.url + "?range=" + first.String())
+	v.sees("main", "unavailable", "Last heard", "No replica answers")
+	v.lacks("main", "merged")
 }
 
-func TestChromiumShowsKeysAsText(t *testing.T) {
-	b := visit(t, newHandler(hostileFake()))
-	for _, link := range []string{"#problems td a", ".brand"} {
-		b.click(link)
-		b.sees("main", hostile)
-		b.holds(`document.querySelector("script, img") == null`)
-		for _, width := range []int{400, 1280} {
-			b.resize(width, 800)
-			b.holds(fitsWindow)
+func TestChromiumSaysWhenItIsOld(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, nil, 1)
+	page := Handler(c.Client)
+	var serving atomic.Pointer[http.Handler]
+	serving.Store(&page)
+	v := visit(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { (*serving.Load()).ServeHTTP(w, r) }))
+	isOld := func(why string) {
+		t.Helper()
+		v.sees("#old", "Not up to date", "s old", why)
+		v.holds(`inView("#old") && document.title.startsWith("Not up to date") && $("#r1") != null`)
+	}
+	const fresh = `$("#old").hidden && !$(".stale") && !document.title.startsWith("Not")`
+	v.comesTrue(fresh)
+
+	v.run(`$("#pause").click()`)
+	isOld("paused")
+	v.run(`$("#pause").click()`)
+	v.comesTrue(fresh)
+
+	// The request that hangs is never answered, so the page must give it up.
+	serving.Store(new(http.Handler(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))))
+	isOld("server")
+	v.holds(`getComputedStyle($("main")).filter.includes("grayscale")`)
+	v.fitsWindows("old")
+	serving.Store(&page)
+	v.comesTrue(fresh)
+
+	serving.Store(new(http.Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, "<h1>Log in</h1>") }))))
+	isOld("other than the page")
+	serving.Store(&page)
+	c.stop(1)
+	isOld("The cluster did not answer")
+	v.server.Close()
+	isOld("server does not answer")
+}
+
+func TestChromiumFollowsADrainToItsEnd(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, func(_ int, o *rangekit.Options) { o.Manual = false }, 1, 1, 1)
+	ctx := t.Context()
+	must(t, c.WaitReplicated(ctx))
+	c.split("k%d", 5)
+	v := visit(t, Handler(c.Client))
+
+	// With no other node to take them, the replicas stay.
+	drained := make(chan error, 1)
+	c.background.Go(func() { drained <- c.Drain(ctx, 3) })
+	v.sees("#summary", "s3 ↻ draining, 0 of 6 replicas moved")
+	v.fitsWindows("draining")
+	c.add(1)
+	v.sees("#summary", "s3 ✓ drained, safe to stop", "rangekit retire s3")
+	must(t, <-drained)
+	c.stop(3)
+	v.sees("#summary", "Every range is healthy Ranges", "drained, not running", "Stores live 3 of 3")
+	must(t, c.Retire(ctx, 3))
+	v.comesTrue(`!$("#s3") && !$(".drain") && !$("#problems")`)
+
+	// A store that died with its replicas has none once it is drained, whatever was last heard of it.
+	c.add(1)
+	c.stop(2)
+	v.sees("#s2", "down", "last heard")
+	must(t, c.Drain(ctx, 2))
+	v.sees("#s2", "drained, not running")
+	v.sees("#s2 [data-label=Replicas]", "0")
+	v.sees("#summary", "Every range is healthy Ranges", "Stores live 3 of 3")
+}
+
+func TestChromiumAdvisesOnFaultsOfLiveNodes(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, func(i int, o *rangekit.Options) {
+		o.MachineName = "kv"
+		if i == 2 {
+			o.Machine = faulty{hangs: t.Context()}
 		}
+	}, 1, 2, 1)
+	ctx, store := t.Context(), kv.New(c.Client)
+	c.place("", on(1, 2, 4))
+	halted, stuck, alone, failed := c.place("b", on(1, 2, 4)), c.place("c", on(1, 2, 4)), c.place("d", on(4)), c.place("e", on(1, 3, 4))
+	v := visit(t, Handler(c.Client))
+
+	must(t, store.Put(ctx, []byte("b"), []byte("halt")))
+	must(t, store.Put(ctx, []byte("c"), []byte("hang")))
+	c.background.Go(func() { _ = store.Put(ctx, []byte("d"), []byte("halt")) }) // It has no other replica to answer.
+	c.failDisk(3)
+	must(t, store.Put(ctx, []byte("e"), []byte("1")))
+	v.sees("#"+halted.String(), "halted")
+	v.sees("#"+stuck.String(), "stuck")
+	v.sees("#"+alone.String(), "unavailable")
+	v.sees("#"+failed.String(), "under-replicated")
+	v.sees("#problems", "The replica on s4 has halted", hostile, "restart the node of s4", "disk of s4 waits for", "s3 has failed", "Mend the failure of s3")
+	v.sees("#lag", stuck.String()+" on s4")
+	v.sees("#s3", "failed", "injected error")
+	v.sees("#s2", "live")
+	v.lacks("main", "recover")
+	v.holds(`$$("script, img").length == 1`)
+	v.fitsWindows("faults")
+}
+
+func TestChromiumTellsBoundsApart(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, nil, 1)
+	long := "tenants/" + strings.Repeat("語", 70)
+	keys := []string{"1", "42", hostile + "\x00\xff\u202e" + strings.Repeat("w", 8000), long + "/0001", long + "/0002" + long, long + "/0003", "אבג", "דהו"}
+	ids := map[string]string{}
+	for _, key := range keys {
+		must(t, c.Split(t.Context(), []byte(key)))
+		ids[key] = c.rangeOf(key).String()
 	}
+	v := visit(t, Handler(c.Client))
+	v.sees("#"+ids[long+"/0001"], `語/0001", "tenants/`, `語/0002tenants/`)
+	v.lacks("#"+ids[long+"/0002"+long], `\x`, "\ufffd")
+	v.sees(".picture", hostile[:16])
+	v.holds(`$$("script, img").length == 1`)
+	v.holds(fmt.Sprintf(`box("#%s .bound").right < box("#%[1]s .bound + .bound").left`, ids["אבג"]))
+	v.fitsWindows("bounds")
+
+	for _, key := range keys {
+		v.open(v.url)
+		v.search(v.run(fmt.Sprintf(`getSelection().selectAllChildren($("#%s .bound")), getSelection()`, ids[key])))
+		v.holds(fmt.Sprintf(`$(".picture tr[id]").id == %q`, ids[key]))
+	}
+	v.search("2")
+	v.sees(".picture tbody", "By ID", `By key: holds "2"`)
+	v.search("r99999")
+	v.sees("#ranges", "No range has the ID r99999")
+	v.holds(`$(".picture") == null`)
+	v.click("#as-key a")
+	v.sees(".picture tbody", `By key: holds "r99999"`)
+
+	v.open(v.url + "?range=" + ids[keys[2]])
+	v.run(`$("summary").click()`)
+	must(t, c.Split(t.Context(), []byte("n")))
+	v.sees("#range", `Up to "n"`, "<script>alert(1)", `\x00\xff\u202ewww`) // An update leaves it open.
+	v.fitsWindows("long")
+}
+
+func TestChromiumGetsAroundALargeCluster(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, nil, 50, 50)
+	for i := range rangedesc.StoreID(20) {
+		c.place(fmt.Sprintf("a%02d", i), on(i+2, i+51))
+	}
+	c.place("k", on(1))
+	c.split("k%04d", 4978)
+	v := visit(t, Handler(c.Client))
+	v.sees("#summary", "Ranges 5,000", "Stores live 100 of 100")
+	v.sees("#"+c.rangeOf("a19").String(), "★s21", "●s70")
+	v.sees("#s100", "live")
+	v.holds(`$$("*").length < 6000`)
+	v.fitsWindows("large")
+
+	// None of this needs the script.
+	call[object](v.browser, "Emulation.setScriptExecutionDisabled", object{"value": true})
+	v.open(v.url)
+	v.holds(`inView("#reload") && !inView("#pause")`)
+	v.typeInto("[name=page]", "77")
+	v.click(".jump button")
+	v.sees("#foot nav", "3,801–3,850 of 5,000")
+	v.click("#foot nav a:last-child")
+	v.sees("#foot nav", "4,951–5,000 of 5,000")
+	for _, width := range []int{narrow, wide} {
+		v.resize(width, 600)
+		v.holds(`$(".picture tbody tr:nth-child(45)").scrollIntoView({block: "end"}), box(".picture").top < 0 && inView(".picture thead")`)
+	}
+	v.click(".strip a:nth-child(32)")
+	v.holds(`inView("tr:target") && box("tr:target").top >= box(".picture thead").bottom`)
+	v.search("k4242x")
+	v.sees(".picture tbody", c.rangeOf("k4242").String())
 }

@@ -26,11 +26,12 @@ func must(t *testing.T, err error) {
 
 // fake is a cluster that answers as it is told, after a delay.
 type fake struct {
-	status              rangekit.Status
-	history             []rangekit.HistoryRecord
-	err                 error
-	delay               time.Duration
-	statuses, histories atomic.Int64 // Calls.
+	status                     rangekit.Status
+	history                    []rangekit.HistoryRecord
+	load                       []rangekit.LoadSample
+	err, loadErr               error
+	delay                      time.Duration
+	statuses, histories, loads atomic.Int64 // Calls.
 }
 
 func (f *fake) wait(ctx context.Context) error {
@@ -50,6 +51,11 @@ func (f *fake) Status(ctx context.Context, _ rangedesc.Span) (rangekit.Status, e
 func (f *fake) History(ctx context.Context, _ []byte) ([]rangekit.HistoryRecord, error) {
 	f.histories.Add(1)
 	return slices.Clone(f.history), f.wait(ctx)
+}
+
+func (f *fake) LoadHistory(context.Context) ([]rangekit.LoadSample, error) {
+	f.loads.Add(1)
+	return f.load, f.loadErr
 }
 
 // newFake has five live stores, and n ranges on the first three. Range i+1 starts
@@ -78,12 +84,15 @@ const hostile = `<script>alert(1)</script><img src="x">'`
 func hostileFake() *fake {
 	f := newFake(2)
 	store, r := &f.status.Stores[0], &f.status.Ranges[1]
-	store.Addr, store.Locality, store.Failure = hostile, hostile, hostile
+	store.Addr, store.Locality, store.Failure, store.Version = hostile, hostile, hostile+"\u202e", hostile
+	f.status.Machine, r.Indivisible, r.Load.Cost = hostile, hostile, 1
+	r.Behind = map[rangedesc.StoreID]string{2: hostile}
 	r.Desc.Span.Start = []byte(hostile + "\x00\xff\u202e" + strings.Repeat("w", 8000))
 	r.Trouble, r.Halted = hostile+strings.Repeat("w", 1<<20), map[rangedesc.StoreID]string{1: hostile}
 	r.Operation = &rangekit.Operation{Kind: "relocate", Reason: hostile, Details: hostile, Step: hostile}
 	f.status.Gaps = []rangedesc.Span{r.Desc.Span}
-	f.history = []rangekit.HistoryRecord{{Kind: hostile, Reason: hostile, Details: hostile, After: r.Desc}}
+	f.history = []rangekit.HistoryRecord{{Kind: hostile, Reason: hostile, Details: hostile, Failure: hostile, After: r.Desc}}
+	f.load = []rangekit.LoadSample{{Time: time.Now(), Span: r.Desc.Span, Cost: 1}}
 	return f
 }
 
@@ -93,13 +102,20 @@ func request(h http.Handler, method, target string) *httptest.ResponseRecorder {
 	return w
 }
 
-var markup = regexp.MustCompile(`(?s)<style>.*</style>|<[^>]*>`)
+var (
+	assets = regexp.MustCompile(`(?s)<style>.*?</style>|<script type="module">.*?</script>`)
+	inline = regexp.MustCompile(`</?(bdi|span|code|b)\b[^>]*>`)
+	markup = regexp.MustCompile(`<[^>]*>`)
+)
 
-// expect checks that the page's text has each of wants, in order, and returns its HTML.
+// expect checks that the page's text has each of wants, in order, and returns its HTML
+// without the style and the script.
 func expect(t *testing.T, h http.Handler, target string, code int, wants ...string) string {
 	t.Helper()
 	w := request(h, http.MethodGet, target)
-	text := strings.Join(strings.Fields(html.UnescapeString(markup.ReplaceAllString(w.Body.String(), " "))), " ")
+	page := assets.ReplaceAllString(w.Body.String(), "")
+	text := markup.ReplaceAllString(inline.ReplaceAllString(page, ""), " ")
+	text = strings.Join(strings.Fields(html.UnescapeString(text)), " ")
 	if w.Code != code {
 		t.Fatalf("%s gave %d, want %d:\n%s", target, w.Code, code, text)
 	}
@@ -109,5 +125,5 @@ func expect(t *testing.T, h http.Handler, target string, code int, wants ...stri
 			t.Fatalf("%s lacks %q, or has it too early:\n%s", target, wants[i], text)
 		}
 	}
-	return w.Body.String()
+	return page
 }

@@ -4,58 +4,77 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"unicode"
 
+	"github.com/rangekit/rangekit/internal/diagnosis"
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
+// filter is a way to list only some ranges.
+type filter struct {
+	Name   string // In the address.
+	Label  string
+	admits func(*diagnosis.Range) bool
+}
+
+func filters() []filter {
+	return []filter{
+		{"", "All", func(*diagnosis.Range) bool { return true }},
+		{"unavailable", "Cannot serve", func(r *diagnosis.Range) bool { return r.Unavailable }},
+		{"problems", "With problems", func(r *diagnosis.Range) bool { return r.State.Problem() }},
+		{"behind", "Behind", func(r *diagnosis.Range) bool { return len(r.Behind)+len(r.Stuck) > 0 }},
+		{"changes", "Changing", (*diagnosis.Range).InFlight},
+	}
+}
+
 // query is what a request asks for. Its methods give links.
 type query struct {
-	Range   rangedesc.RangeID // This range's own page.
-	Search  string
-	Show    string // Only "problems" or "changes".
-	Store   rangedesc.StoreID
-	Page    int // From zero.
-	Refresh bool
+	Range  rangedesc.RangeID // This range's own page.
+	Search string            // A search looks at all ranges, so it never goes with Show or Store.
+	Show   string            // The name of a filter.
+	Store  rangedesc.StoreID
+	Page   int // From zero.
 }
 
 func parseQuery(v url.Values) (q query, err error) {
-	q = query{Search: strings.TrimSpace(v.Get("q")), Show: v.Get("show"), Refresh: v.Has("refresh")}
-	if q.Show != "" && q.Show != "problems" && q.Show != "changes" {
-		return q, errs.Errorf("%.40q cannot be shown: ask for problems or changes", q.Show)
+	get := func(name string) string {
+		return strings.TrimFunc(v.Get(name), func(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' })
 	}
-	if text := v.Get("range"); text != "" {
-		if q.Range = parseRangeID(text); q.Range == 0 {
+	if text := get("range"); text != "" {
+		q.Range, err = rangedesc.ParseRangeID(text)
+		if err != nil {
 			return q, errs.Errorf("%.40q is not a range: write it as r7 or 7", text)
 		}
 	}
-	if text := v.Get("page"); text != "" {
-		if q.Page, err = strconv.Atoi(text); err != nil || q.Page < 1 {
+	if text := get("page"); text != "" {
+		q.Page, err = strconv.Atoi(text)
+		if err != nil || q.Page < 1 {
 			return q, errs.Errorf("%.40q is not a page: they count from 1", text)
 		}
 		q.Page--
 	}
-	if text := v.Get("store"); text != "" {
+	q.Search = get("q")
+	if q.Search != "" {
+		return q, nil
+	}
+	if text := get("store"); text != "" {
 		q.Store, err = rangedesc.ParseStoreID(text)
+		if err != nil {
+			return q, err
+		}
 	}
-	return q, err
-}
-
-// parseRangeID returns zero for what is not an ID.
-func parseRangeID(text string) rangedesc.RangeID {
-	id, _ := rangedesc.ParseRangeID(text)
-	return id
-}
-
-// key is the search as a key. In quotes it is a Go string, as keys are shown.
-func (q query) key() []byte {
-	if key, err := strconv.Unquote(q.Search); err == nil && q.Search[0] == '"' {
-		return []byte(key)
+	for _, f := range filters() {
+		if strings.EqualFold(f.Name, get("show")) {
+			q.Show = f.Name
+			return q, nil
+		}
 	}
-	return []byte(q.Search)
+	return q, errs.Errorf("%.40q cannot be shown: ask for unavailable, problems, behind or changes", get("show"))
 }
 
-func (q query) link() string {
+// Values is the query as the fields of a form.
+func (q query) Values() url.Values {
 	v := url.Values{}
 	set := func(given bool, name, value string) {
 		if given {
@@ -67,30 +86,26 @@ func (q query) link() string {
 	set(q.Show != "", "show", q.Show)
 	set(q.Store != 0, "store", q.Store.String())
 	set(q.Page > 0, "page", strconv.Itoa(q.Page+1))
-	set(q.Refresh, "refresh", "on")
-	return "?" + v.Encode()
+	return v
 }
+
+func (q query) Link() string { return "?" + q.Values().Encode() }
 
 func (q query) Filtered() bool { return q.Search != "" || q.Show != "" || q.Store != 0 }
 
-func (q query) All(page int) string { return query{Page: page, Refresh: q.Refresh}.link() }
-
-func (q query) Only(show string) string { return query{Show: show, Refresh: q.Refresh}.link() }
-
-func (q query) OfRange(id rangedesc.RangeID) string {
-	return query{Range: id, Refresh: q.Refresh}.link()
+// OnPage takes a page that counts from one, as the reader's do.
+func (q query) OnPage(page int) query {
+	q.Page = page - 1
+	return q
 }
 
-func (q query) OfStore(id rangedesc.StoreID) string {
-	return query{Store: id, Refresh: q.Refresh}.link()
+// Only keeps the choice of a store.
+func (q query) Only(show string) string { return query{Show: show, Store: q.Store}.Link() }
+
+// rowLink leads to a range's row in the list of all ranges.
+func rowLink(r *diagnosis.Range) string {
+	return query{Page: r.Index / pageRanges}.Link() + "#" + r.Desc.RangeID.String()
 }
 
-func (q query) Turn(by int) string {
-	q.Page += by
-	return q.link()
-}
-
-func (q query) ToggleRefresh() string {
-	q.Refresh = !q.Refresh
-	return q.link()
-}
+// keyLink searches for a key, and for nothing else that it may look like.
+func keyLink(key string) string { return query{Search: strconv.Quote(key)}.Link() }

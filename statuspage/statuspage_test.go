@@ -30,11 +30,11 @@ func TestStuckRangesOfACluster(t *testing.T) {
 		go func() { moved <- client.Relocate(ctx, nil, rangedesc.Placement{Voters: []rangedesc.StoreID{1, 2, 4}}) }()
 		<-gate.Reached()
 		time.Sleep(3 * time.Second)
-		pages := expect(t, h, "/", 200, "Changes in flight", "r1 relocate by caller", "3s so far", "get a snapshot", "Snapshot to s4", "★ ● ● L ↻ changing fill")
+		pages := expect(t, h, "/", 200, "Changes in flight", "r1 relocate by caller", "3s so far", "to its deadline", "get a snapshot", "Snapshot to s4", "★ ● ● L ↻ changing fill")
 		gate.Release()
 		must(t, <-moved)
 		time.Sleep(freshFor)
-		pages += expect(t, h, "/?range=r1", 200, "s1 ★ leader", "s4 ● voter", "History", "remove caller", "leave", "swap", "add", "init")
+		pages += expect(t, h, "/?range=r1", 200, "s1 ★ leader", "s4 ● voter", "History", "remove ✓ finished caller", "leave a step", "swap", "add", "init")
 		if strings.Contains(pages, "secret") {
 			t.Error("a value is shown")
 		}
@@ -60,20 +60,58 @@ func TestWorstComesFirst(t *testing.T) {
 		{StoreID: 1, Type: rangedesc.VoterDemotingToLearner}, {StoreID: 2, Type: rangedesc.VoterDemotingToNonVoter},
 		{StoreID: 3, Type: rangedesc.NonVoter}, {StoreID: 4, Type: rangedesc.VoterIncoming},
 	}
-	r[1].Operation = &rangekit.Operation{Kind: "relocate", Reason: "repair", Step: "fill", Age: time.Minute, Waiting: 2}
+	r[1].Operation = &rangekit.Operation{Kind: "relocate", Reason: "repair", Step: "fill", Age: time.Minute, Left: time.Hour, Waiting: 2}
 	r[1].Snapshots = []rangekit.SnapshotProgress{{To: 4, Sent: 1024, Total: 4096}, {To: 5}}
 	r[2].Trouble = "no room"
 	r[3].Halted = map[rangedesc.StoreID]string{2: "panic"}
 	r[4].Unavailable, r[4].Leader = true, 0
 	r[5].Merging = true
 	expect(t, newHandler(f), "/", 200, "1 range cannot serve",
-		"Problems", "r5 No leader", "r4 The replica on s2 has stopped", "panic", "r3", "no room",
-		"Changes in flight", "r2 relocate by repair", "1m0s so far, with 2 queued", "s4 25%, 1.0 KiB of 4.0 KiB", "s5 waits for a slot", "r1 relocate by balance", "r6 Is one side of an open merge",
+		"Problems", "r5 No leader", "r4 The replica on s2 has halted", "panic", "r3", "no room",
+		"Changes in flight", "r2 relocate by repair", "1m0s so far, 1h0m0s to its deadline, with 2 queued", "s4 25%, 1.0 KiB of 4.0 KiB", "s5 waits for a slot", "rangekit cancel KEY", "r1 relocate by balance", "1s so far, and ending", "r6 Is one side of an open merge",
 		"★ − ↓ ○ + ↻ changing swap, 1s joint", "★ ● ■ ● ■ halted", "● ● ● ✕ unavailable", "Stores")
 
 	f = newFake(0)
 	f.status.Gaps = []rangedesc.Span{{}}
-	expect(t, newHandler(f), "/", 200, "Some keys have no replica", "[min, max) No replica of these keys answers", "No range matches")
+	expect(t, newHandler(f), "/", 200, "Some keys have no replica", "Unavailable 0+", "[min, max) No replica of these keys answers", "No range matches")
+	for _, target := range []string{"/?show=unavailable", "/?q=k"} {
+		expect(t, newHandler(f), target, 200, "unavailable [min, max) has no replica that answers")
+	}
+	expect(t, newHandler(f), "/?range=5", 404, "may be among the keys")
+}
+
+func TestLoadAndLag(t *testing.T) {
+	f := newFake(3)
+	r, store := f.status.Ranges, &f.status.Stores[1]
+	r[0].Load = rangekit.Load{Reads: 0.01, Cost: 0.01}
+	r[1].Load, r[1].Indivisible = rangekit.Load{Reads: 1200, Writes: 2.5, Cost: 1205}, "it is on one key"
+	r[2].Behind = map[rangedesc.StoreID]string{3: "it needs a snapshot"}
+	store.Load, store.Capacity, store.Available, store.Version = r[1].Load, 100<<30, 5<<30, "v1.2.3"
+	f.status.Stores[0].CertificateExpires = time.Now().Add(time.Hour)
+	f.load = []rangekit.LoadSample{{Time: time.Now().Truncate(time.Minute), Span: r[1].Desc.Span, Cost: 900}}
+	expect(t, newHandler(f), "/", 200, "store at risk s1", "Its certificate expires", "Renew", "store at risk s2", "95% used",
+		"The last hour", `min "k00001"`, `cost 900 "k00002"`,
+		"Hottest ranges", "r2", "on one key 1,200 2.5 1,205", "r1", "<0.1", "Hottest stores", "s2",
+		"1 replica behind", "r3 on s3 : it needs a snapshot", "Certificate expires", "v1.2.3", "95% 5.0 GiB free of 100 GiB")
+	expect(t, newHandler(f), "/?show=behind", 200, "r3", "1–1 of 1 ")
+
+	f.loadErr = errors.New("too slow")
+	expect(t, newHandler(f), "/", 200, "could not be read: too slow", "Hottest ranges")
+}
+
+func TestHistoryShowsOutcomes(t *testing.T) {
+	f := newFake(1)
+	rest := f.status.Ranges[0].Desc
+	moving := rest.Clone()
+	moving.Replicas = append(moving.Replicas, rangedesc.Replica{StoreID: 4, Type: rangedesc.Learner})
+	f.history = []rangekit.HistoryRecord{
+		{Kind: "add", After: moving}, {Kind: "remove", After: rest}, // From a release that kept no cause.
+		{Kind: "add", After: moving}, {Kind: "remove", After: rest, Failure: "no room"},
+		{Kind: "thaw", After: rest, Failure: "too slow"},
+		{Kind: "split", After: rest}, {Kind: "add", After: moving},
+	}
+	expect(t, newHandler(f), "/?range=1", 200, "add ↻ under way", "split ✓ finished", "thaw ! aborted too slow",
+		"remove ! rolled back no room", "add ! undone", "remove ! rolled back", "add ! undone")
 }
 
 func TestTenThousandRanges(t *testing.T) {
@@ -89,16 +127,18 @@ func TestTenThousandRanges(t *testing.T) {
 	f.status.Ranges[9000].Desc.Replicas[1].StoreID = 5
 	h := newHandler(f)
 	for target, wants := range map[string][]string{
-		"/":                      {"r7777 No leader", "and 4,993 more", "(s3 is dead)", "And 994 more problems", "And 992 newer changes", "1–50 of 10,000 Next"},
-		"/?page=2":               {`r51 ["k00050"`, "Previous 51–100 of 10,000 Next"},
-		"/?page=99999999999":     {"9,951–10,000 of 10,000"},
-		"/?show=problems":        {"(s3 is dead)", "1–50 of 6,000"},
-		"/?show=changes":         {"1–50 of 1,000"},
-		"/?store=S5":             {"r9001", "1–1 of 1 "},
-		"/?q=k04242x":            {`r4243 ["k04242"`, "1–1 of 1 "},
-		"/?q=%22k04242%5Cxff%22": {`r4243 ["k04242"`, "1–1 of 1 "},
-		"/?q=k042":               {"1–50 of 101"},
-		"/?q=+R4243+":            {`r4243 ["k04242"`, "r1 [min", "1–2 of 2"}, // It is a key too.
+		"/":                       {"r7777 No leader", "and 4,993 more", "(s3 is dead)", "And 994 more problems", "And 992 newer changes", "1–50 of 10,000 Next"},
+		"/?page=2":                {`r51 ["k00050"`, "Previous 51–100 of 10,000 Next"},
+		"/?page=99999999999":      {"9,951–10,000 of 10,000"},
+		"/?show=problems":         {"(s3 is dead)", "1–50 of 6,000"},
+		"/?show=changes":          {"1–50 of 1,000"},
+		"/?store=S5":              {"r9001", "1–1 of 1 "},
+		"/?q=k04242x":             {`r4243 ["k04242"`, "1–1 of 1 "},
+		"/?q=%22k04242%5Cxff%22":  {`r4243 ["k04242"`, "1–1 of 1 "},
+		"/?q=k042":                {"1–50 of 101"},
+		"/?q=+R4243+":             {`By ID r4243 ["k04242"`, "1–1 of 1 "},
+		"/?show=+Unavailable":     {"r7777", "1–1 of 1 "},
+		"/?show=problems&store=5": {"r9001", "1–1 of 1 "},
 	} {
 		if page := expect(t, h, target, 200, wants...); len(page) > 100<<10 {
 			t.Errorf("%s has %d bytes", target, len(page))
@@ -151,7 +191,7 @@ func TestMethodsAndBadRequests(t *testing.T) {
 	if w.Code != 200 || w.Body.Len() != 0 || !strings.HasPrefix(w.Header().Get("Content-Security-Policy"), "default-src 'none'; style-src 'sha256-") {
 		t.Errorf("HEAD gave %d, %d bytes and %v", w.Code, w.Body.Len(), w.Header())
 	}
-	expect(t, h, "/?range=2", 404, "No live store has r2")
+	expect(t, h, "/?range=2", 404, "No range has the ID r2")
 	expect(t, newHandler(&fake{err: errors.New("closed")}), "/", 503, "did not answer: closed")
 }
 
@@ -177,8 +217,9 @@ func TestWorkIsSharedAndBounded(t *testing.T) {
 		leave()
 		time.Sleep(f.delay + freshFor/2)
 		expect(t, h, "/", 200)
-		if s, h := f.statuses.Load(), f.histories.Load(); s != 1 || h != historyCalls {
-			t.Errorf("%d calls of Status and %d of History", s, h)
+		expect(t, h, "/", 200)
+		if s, h, l := f.statuses.Load(), f.histories.Load(), f.loads.Load(); s != 1 || h != historyCalls || l != 1 {
+			t.Errorf("%d calls of Status, %d of History and %d of LoadHistory", s, h, l)
 		}
 		viewers.Wait()
 

@@ -2,116 +2,118 @@ package statuspage
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/rangekit/rangekit"
+	"github.com/rangekit/rangekit/internal/diagnosis"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
 // The most that a page shows of each.
 const (
-	pageRanges    = 50
-	shownProblems = 8
-	shownChanges  = 8
-	shownNames    = 6 // Of the ranges that share a problem.
-	stripCells    = 64
+	pageRanges = 50
+	shownRows  = 8 // Of problems, of changes, and of replicas that are behind.
+	shownNames = 6 // Of the ranges that share a problem.
+	shownFew   = 5 // Of stores in a summary, of gaps, and of the hottest.
+	stripCells = 64
 )
 
 // survey is one Status, with all that does not depend on the request. Requests
 // share it, and none changes it.
 type survey struct {
-	At  time.Time
-	err error
+	*diagnosis.Cluster
+	At       time.Time
+	Protocol int
+	Machine  string
 
-	Stores []rangekit.StoreInfo
-	Ranges []*rangeView
-	Gaps   []rangedesc.Span
-	stores map[rangedesc.StoreID]rangekit.StoreInfo
-	byID   map[rangedesc.RangeID]*rangeView
+	Verdict                                 verdict
+	Bytes                                   int64
+	Unavailable, UnderReplicated, Unhealthy int
 
-	Bytes                                         int64
-	Live, Unavailable, UnderReplicated, Unhealthy int
+	// Expected counts the stores that are live or should be: not those that were drained and stopped.
+	Live, Expected int
+	Certificates   bool               // Some node has one.
+	Drains         []*diagnosis.Store // Those under way first.
+	Ailing         []*diagnosis.Store // Stores that have a problem, those with a known cause first.
 
-	Problems []*problem   // Worst first.
-	Changes  []*rangeView // Oldest first.
-	Strip    []stretch
+	Changes []*diagnosis.Range // Oldest first.
+	Strip   []stretch
 }
 
-// rangeView is a range with its diagnosis.
-type rangeView struct {
-	rangekit.RangeStatus
-	State state
-	Why   []string
-	index int
+// verdict is the page's headline.
+type verdict struct {
+	State diagnosis.State
+	Text  string
 }
-
-// InFlight reports whether anything is under way, or has been left half done.
-func (r *rangeView) InFlight() bool {
-	return r.Operation != nil || len(r.Snapshots) > 0 || r.Merging || r.Desc.Changing()
-}
-
-func (r *rangeView) age() time.Duration {
-	if r.Operation == nil {
-		return 0
-	}
-	return r.Operation.Age
-}
-
-// problem is one diagnosis, and the ranges that have it. One dead store then takes
-// one line, however many ranges it held.
-type problem struct{ Ranges []*rangeView }
 
 // stretch is neighbouring ranges, condensed to the worst of them.
 type stretch struct {
-	Worst *rangeView
+	Worst *diagnosis.Range
 	Count int
 	Span  rangedesc.Span
 }
 
-// Page is the page that lists the stretch's worst range.
-func (s stretch) Page() int { return s.Worst.index / pageRanges }
+func newSurvey(status rangekit.Status, at time.Time) *survey {
+	s := &survey{Cluster: diagnosis.Of(status), At: at, Protocol: status.Protocol, Machine: status.Machine}
+	s.Verdict.State, s.Verdict.Text = s.Cluster.Verdict()
+	s.sumStores()
+	s.sumRanges()
+	return s
+}
 
-func newSurvey(status rangekit.Status) *survey {
-	s := &survey{
-		Stores: status.Stores, Gaps: status.Gaps,
-		stores: map[rangedesc.StoreID]rangekit.StoreInfo{}, byID: map[rangedesc.RangeID]*rangeView{},
-	}
-	for _, store := range status.Stores {
-		s.stores[store.ID] = store
+func (s *survey) sumStores() {
+	for _, store := range s.Stores {
 		s.Live += oneIf(store.Live)
+		s.Expected += oneIf(store.Live || store.State.Failure())
+		s.Certificates = s.Certificates || !store.CertificateExpires.IsZero()
+		if store.Draining && !store.Retired {
+			s.Drains = append(s.Drains, store)
+		}
+		if store.Problem() {
+			s.Ailing = append(s.Ailing, store)
+		}
 	}
-	problems := map[string]*problem{}
-	for i, reported := range status.Ranges {
-		r := &rangeView{RangeStatus: reported, index: i}
-		s.diagnose(r)
-		s.Ranges, s.byID[r.Desc.RangeID] = append(s.Ranges, r), r
+	slices.SortStableFunc(s.Drains, func(a, b *diagnosis.Store) int { return cmp.Compare(b.Ranges, a.Ranges) })
+	slices.SortStableFunc(s.Ailing, func(a, b *diagnosis.Store) int {
+		return cmp.Or(oneIf(b.Failure != "")-oneIf(a.Failure != ""), oneIf(a.Live)-oneIf(b.Live), b.Ranges-a.Ranges)
+	})
+}
+
+func (s *survey) sumRanges() {
+	for _, r := range s.Ranges {
 		s.Bytes += r.Bytes
 		s.Unavailable += oneIf(r.Unavailable)
 		s.UnderReplicated += oneIf(r.UnderReplicated)
+		s.Unhealthy += oneIf(r.State.Problem())
 		if r.InFlight() {
 			s.Changes = append(s.Changes, r)
 		}
-		if r.State.Problem() {
-			why := strings.Join(r.Why, "\n")
-			if problems[why] == nil {
-				problems[why] = new(problem)
-				s.Problems = append(s.Problems, problems[why])
-			}
-			problems[why].Ranges = append(problems[why].Ranges, r)
-			s.Unhealthy++
-		}
 	}
-	slices.SortStableFunc(s.Problems, func(a, b *problem) int { return cmp.Compare(b.Ranges[0].State, a.Ranges[0].State) })
-	slices.SortStableFunc(s.Changes, func(a, b *rangeView) int { return cmp.Compare(b.age(), a.age()) })
+	slices.SortStableFunc(s.Changes, func(a, b *diagnosis.Range) int { return cmp.Compare(operationAge(b), operationAge(a)) })
 	for part := range slices.Chunk(s.Ranges, max(1, (len(s.Ranges)+stripCells-1)/stripCells)) {
 		s.Strip = append(s.Strip, stretch{
-			Worst: slices.MaxFunc(part, func(a, b *rangeView) int { return cmp.Compare(a.State, b.State) }), Count: len(part),
-			Span: rangedesc.Span{Start: part[0].Desc.Span.Start, End: part[len(part)-1].Desc.Span.End},
+			Worst: slices.MaxFunc(part, func(a, b *diagnosis.Range) int { return cmp.Compare(a.State, b.State) }),
+			Count: len(part),
+			Span:  rangedesc.Span{Start: part[0].Desc.Span.Start, End: part[len(part)-1].Desc.Span.End},
 		})
 	}
-	return s
+}
+
+// noSuchRange claims that a range is gone only if every key is accounted for.
+func (s *survey) noSuchRange(id rangedesc.RangeID) string {
+	if len(s.Gaps) > 0 {
+		return fmt.Sprintf("No range that answers has the ID %v. It may be among the keys that have no replica that answers.", id)
+	}
+	return fmt.Sprintf("No range has the ID %v. If one did, it was merged into its left neighbour.", id)
+}
+
+func operationAge(r *diagnosis.Range) time.Duration {
+	if r.Operation == nil {
+		return 0
+	}
+	return r.Operation.Age
 }
 
 func oneIf(b bool) int {
@@ -119,24 +121,4 @@ func oneIf(b bool) int {
 		return 1
 	}
 	return 0
-}
-
-// verdict is the page's headline.
-type verdict struct {
-	State state
-	Text  string
-}
-
-// Verdict names the worst that is true of the cluster.
-func (s *survey) Verdict() verdict {
-	switch {
-	case s.Unavailable > 0:
-		return verdict{unavailable, count(s.Unavailable, "range") + " cannot serve"}
-	case len(s.Gaps) > 0:
-		return verdict{unavailable, "Some keys have no replica that answers"}
-	case s.Unhealthy > 0:
-		return verdict{s.Problems[0].Ranges[0].State, "Every range serves, with problems in " + count(s.Unhealthy, "range")}
-	default:
-		return verdict{healthy, "Every range is healthy"}
-	}
 }

@@ -103,6 +103,9 @@ func excerpt(key []byte, forks []int) (b Bound) {
 		}
 		to = fork + afterFork
 	}
+	if from == 0 { // With one part, there is room for more of it.
+		to = max(to, wholeKey)
+	}
 	if to+beforeFork >= len(key) {
 		to = len(key)
 	}

@@ -87,6 +87,12 @@ func (s *Store) DiskUsed() float64 {
 // NearlyFull reports whether a live store's disk has a tenth left, or less.
 func (s *Store) NearlyFull() bool { return s.Live && s.DiskUsed() >= nearlyFull }
 
+// Problem reports whether the store is a failure, or is on its way to one by its disk or its certificate.
+func (s *Store) Problem() bool {
+	inUse := s.State == Live || s.State == Draining
+	return s.State.Failure() || inUse && s.CertificateExpiresSoon() || s.State == Live && s.NearlyFull()
+}
+
 // Summary is the store's state in a few words: "live", "draining, 40 of 148 replicas
 // moved", "drained, safe to stop". It leaves out Failure and the certificate.
 func (s *Store) Summary() string {
@@ -119,7 +125,7 @@ func (s *Store) Advice() string {
 	retire := fmt.Sprintf(`"rangekit retire %v"`, s.ID)
 	switch {
 	case s.State == Drained && s.Live && len(s.Needed) > 0:
-		return fmt.Sprintf("No range needs it, but its node also runs %s. Restart the node without its directory, and then run %s.", list(s.Needed), retire)
+		return fmt.Sprintf("No range needs it, but its node also runs %s. To stop this store alone, run %s.", list(s.Needed), retire)
 	case s.State == Drained && s.Live:
 		return fmt.Sprintf(`No range needs it. Stop its node and run %s, or use it again with "rangekit undrain %v".`, retire, s.ID)
 	case s.State == Drained:
