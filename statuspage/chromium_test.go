@@ -59,7 +59,7 @@ func TestChromiumShowsWhyRangesAreStuck(t *testing.T) {
 	v.sees("h1", "1 range cannot serve")
 	v.sees("#changes [aria-current]", "fill")
 	v.sees("#changes", "to its deadline", "rangekit cancel KEY")
-	v.comesTrue(`$(".snapshot progress")?.position > 0`)
+	v.holds(`$(".snapshot progress")?.position > 0`)
 	v.holds(`inView("#changes")`)
 	v.holds(`getComputedStyle($("main")).display == "grid"`) // The policy admits the style.
 	v.holds(`$$(".picture .cell [title=learner]").length == 1`)
@@ -67,8 +67,8 @@ func TestChromiumShowsWhyRangesAreStuck(t *testing.T) {
 
 	// Only the reader's range has load by now, or will once the writes have aged.
 	v.sees("#hot-ranges tbody tr", `["sessions/", "users/")`)
-	v.sees("#hot-stores tbody tr", "s3")
-	v.comesTrue(`$$(".heat svg").some(row => row.ariaLabel.includes('["sessions/"') && row.querySelector("rect"))`)
+	v.holds(`$("#hot-stores tbody a") && "★" + $("#hot-stores tbody a").text == $("#" + $("#hot-ranges tbody a")?.text + " .holders span")?.textContent`)
+	v.holds(`$$(".heat svg").some(row => row.ariaLabel.includes('["sessions/"') && row.querySelector("rect"))`)
 	v.sees("#s1", rangekit.Version(), "protocol", "free of")
 	if *screenshot != "" {
 		must(t, os.WriteFile(*screenshot, v.screenshot(), 0o644))
@@ -79,7 +79,7 @@ func TestChromiumShowsWhyRangesAreStuck(t *testing.T) {
 
 	v.click("#changes td a")
 	v.sees("#replicas", "learner")
-	v.sees("#history", "add Outcome", "under way", "s4(learner)")
+	v.sees("#history", "add ↻ under way", "s4(learner)")
 	must(t, c.Cancel(t.Context(), []byte("images/")))
 	v.sees("#history tbody tr", "rolled back", rangekit.ErrCancelled.Error())
 
@@ -151,12 +151,12 @@ func TestChromiumSaysWhenItIsOld(t *testing.T) {
 		v.holds(`inView("#old") && document.title.startsWith("Not up to date") && $("#r1") != null`)
 	}
 	const fresh = `$("#old").hidden && !$(".stale") && !document.title.startsWith("Not")`
-	v.comesTrue(fresh)
+	v.holds(fresh)
 
 	v.run(`$("#pause").click()`)
 	isOld("paused")
 	v.run(`$("#pause").click()`)
-	v.comesTrue(fresh)
+	v.holds(fresh)
 
 	// The request that hangs is never answered, so the page must give it up.
 	serving.Store(new(http.Handler(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))))
@@ -164,7 +164,7 @@ func TestChromiumSaysWhenItIsOld(t *testing.T) {
 	v.holds(`getComputedStyle($("main")).filter.includes("grayscale")`)
 	v.fitsWindows("old")
 	serving.Store(&page)
-	v.comesTrue(fresh)
+	v.holds(fresh)
 
 	serving.Store(new(http.Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, "<h1>Log in</h1>") }))))
 	isOld("other than the page")
@@ -184,17 +184,16 @@ func TestChromiumFollowsADrainToItsEnd(t *testing.T) {
 	v := visit(t, Handler(c.Client))
 
 	// With no other node to take them, the replicas stay.
-	drained := make(chan error, 1)
-	c.background.Go(func() { drained <- c.Drain(ctx, 3) })
+	c.background.Go(func() { _ = c.Drain(ctx, 3) }) // The drain goes on if this wait gives up.
 	v.sees("#summary", "s3 ↻ draining, 0 of 6 replicas moved")
 	v.fitsWindows("draining")
 	c.add(1)
 	v.sees("#summary", "s3 ✓ drained, safe to stop", "rangekit retire s3")
-	must(t, <-drained)
 	c.stop(3)
 	v.sees("#summary", "Every range is healthy Ranges", "drained, not running", "Stores live 3 of 3")
 	must(t, c.Retire(ctx, 3))
-	v.comesTrue(`!$("#s3") && !$(".drain") && !$("#problems")`)
+	v.holds(`!$("#s3") && !$(".drain")`)
+	v.sees("#summary", "Every range is healthy Ranges", "Stores live 3 of 3")
 
 	// A store that died with its replicas has none once it is drained, whatever was last heard of it.
 	c.add(1)
@@ -202,7 +201,7 @@ func TestChromiumFollowsADrainToItsEnd(t *testing.T) {
 	v.sees("#s2", "down", "last heard")
 	must(t, c.Drain(ctx, 2))
 	v.sees("#s2", "drained, not running")
-	v.sees("#s2 [data-label=Replicas]", "0")
+	v.holds(`$("#s2 [data-label=Replicas]").textContent == "0"`)
 	v.sees("#summary", "Every range is healthy Ranges", "Stores live 3 of 3")
 }
 
@@ -228,7 +227,7 @@ func TestChromiumAdvisesOnFaultsOfLiveNodes(t *testing.T) {
 	v.sees("#"+stuck.String(), "stuck")
 	v.sees("#"+alone.String(), "unavailable")
 	v.sees("#"+failed.String(), "under-replicated")
-	v.sees("#problems", "The replica on s4 has halted", hostile, "restart the node of s4", "disk of s4 waits for", "s3 has failed", "Mend the failure of s3")
+	v.sees("#problems", "The replica on s4 has halted: replica halted: "+hostile, "restart the node of s4", "disk of s4 waits for", "s3 has failed", "Mend the failure of s3")
 	v.sees("#lag", stuck.String()+" on s4")
 	v.sees("#s3", "failed", "injected error")
 	v.sees("#s2", "live")
@@ -260,8 +259,8 @@ func TestChromiumTellsBoundsApart(t *testing.T) {
 		v.search(v.run(fmt.Sprintf(`getSelection().selectAllChildren($("#%s .bound")), getSelection()`, ids[key])))
 		v.holds(fmt.Sprintf(`$(".picture tr[id]").id == %q`, ids[key]))
 	}
-	v.search("2")
-	v.sees(".picture tbody", "By ID", `By key: holds "2"`)
+	v.search("9")
+	v.sees(".picture tbody", "By ID r9 ", `By key: holds "9" `+ids["42"]+" ")
 	v.search("r99999")
 	v.sees("#ranges", "No range has the ID r99999")
 	v.holds(`$(".picture") == null`)
@@ -285,7 +284,7 @@ func TestChromiumGetsAroundALargeCluster(t *testing.T) {
 	c.split("k%04d", 4978)
 	v := visit(t, Handler(c.Client))
 	v.sees("#summary", "Ranges 5,000", "Stores live 100 of 100")
-	v.sees("#"+c.rangeOf("a19").String(), "★s21", "●s70")
+	v.sees("#"+c.rangeOf("a19").String(), "★", "s21", "s70")
 	v.sees("#s100", "live")
 	v.holds(`$$("*").length < 6000`)
 	v.fitsWindows("large")

@@ -110,12 +110,17 @@ function inWords(milliseconds) {
   return seconds < 7200 ? `${Math.round(seconds / 60)} minutes` : `${Math.round(seconds / 3600)} hours`;
 }
 
+// setText leaves equal text alone, which a screen reader would otherwise say again.
+function setText(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
 function showAge() {
   const age = Date.now() - updatedAt;
   const old = paused || failure !== "" || age > oldAfter;
   const why = paused ? "Updates are paused." : failure || "Waiting for the page's server to answer.";
-  const text = old ? `Not up to date: this is ${inWords(age)} old. ${why}` : "";
-  if (banner.textContent !== text) banner.textContent = text;
+  setText(document.getElementById("age"), inWords(age));
+  setText(document.getElementById("cause"), why);
   banner.hidden = !old;
   main.classList.toggle("stale", old && !paused);
   document.title = old ? `Not up to date · ${title}` : title;

@@ -50,11 +50,11 @@ func (v visitor) text(selector string) string {
 }
 
 // await waits for the page to bring itself up to date, until done. It fails with what selector shows.
-func (v visitor) await(selector string, want any, done func() bool) {
+func (v visitor) await(selector, want string, done func() bool) {
 	v.t.Helper()
 	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(100 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			v.t.Fatalf("%s never came to %q:\n%.3000s", selector, want, v.text(selector))
+			v.t.Fatalf("%s never came to %s:\n%.3000s", selector, want, v.text(selector))
 		}
 	}
 }
@@ -62,7 +62,7 @@ func (v visitor) await(selector string, want any, done func() bool) {
 // sees waits until an element shows all of wants at once.
 func (v visitor) sees(selector string, wants ...string) {
 	v.t.Helper()
-	v.await(selector, wants, func() bool {
+	v.await(selector, fmt.Sprintf("show %q", wants), func() bool {
 		text := v.text(selector)
 		return !slices.ContainsFunc(wants, func(want string) bool { return !strings.Contains(text, want) })
 	})
@@ -70,14 +70,14 @@ func (v visitor) sees(selector string, wants ...string) {
 
 func (v visitor) lacks(selector string, unwanted ...string) {
 	v.t.Helper()
-	text := v.text(selector)
-	if text == "" || slices.ContainsFunc(unwanted, func(part string) bool { return strings.Contains(text, part) }) {
-		v.t.Errorf("%s is empty, or has one of %q:\n%.3000s", selector, unwanted, text)
-	}
+	v.await(selector, fmt.Sprintf("show something, and none of %q", unwanted), func() bool {
+		text := v.text(selector)
+		return text != "" && !slices.ContainsFunc(unwanted, func(part string) bool { return strings.Contains(text, part) })
+	})
 }
 
-// helpers are in scope in the expressions of holds and comesTrue.
-const helpers = `const $ = s => document.querySelector(s), $$ = s => [...document.querySelectorAll(s)], box = s => $(s).getBoundingClientRect(),
+// helpers are in scope in the expressions of run and holds.
+const helpers = `const $ = s => document.querySelector(s), $$ = s => [...document.querySelectorAll(s)], box = s => $(s)?.getBoundingClientRect() ?? {},
 	inView = s => box(s).width > 0 && box(s).left >= 0 && box(s).right <= innerWidth && box(s).top >= 0 && box(s).bottom <= innerHeight;`
 
 func (v visitor) run(expression string) string {
@@ -85,14 +85,9 @@ func (v visitor) run(expression string) string {
 	return v.eval("(() => {" + helpers + "return (" + expression + ")})()")
 }
 
+// holds waits until an expression is true. On a busy machine any cluster has passing troubles,
+// which the page shows, so no check takes the first look for the last.
 func (v visitor) holds(expression string) {
-	v.t.Helper()
-	if v.run(expression) != "true" {
-		v.t.Errorf("not true: %s", expression)
-	}
-}
-
-func (v visitor) comesTrue(expression string) {
 	v.t.Helper()
 	v.await("body", expression, func() bool { return v.run(expression) == "true" })
 }

@@ -51,6 +51,8 @@ func (c *Cluster) adviseUnderReplicated(r *Range) string {
 	switch {
 	case waited >= 0:
 		return fmt.Sprintf(`%s To replace the replicas of a lost store at once, run "rangekit drain %v".`, adviseReturn(absent), absent[waited].ID)
+	case len(absent) > 0:
+		return "Repair replaces a lost replica if another node has room for it. If this lasts, add a node."
 	case len(r.Halted) > 0:
 		return "" // The halt has its own advice.
 	default:

@@ -35,7 +35,9 @@ func (c *Cluster) judgeRange(status rangekit.RangeStatus) *Range {
 		found(Unavailable, why, advice)
 	}
 	for _, store := range storesOf(r.Halted) {
-		found(Halted, fmt.Sprintf("The replica on %v has halted: %s", store, r.Halted[store]), adviseHalted(store))
+		// The error names its range, which would keep ranges with one cause apart.
+		cause := strings.TrimPrefix(r.Halted[store], fmt.Sprintf("%v halted on %v: ", r.Desc.RangeID, store))
+		found(Halted, fmt.Sprintf("The replica on %v has halted: %s", store, cause), adviseHalted(store))
 	}
 	for _, store := range storesOf(r.Stuck) {
 		found(Stuck, fmt.Sprintf("The replica on %v is stuck: %s.", store, r.Stuck[store]), adviseStuck(store))
