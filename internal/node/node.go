@@ -30,6 +30,7 @@ import (
 	"github.com/rangekit/rangekit/internal/node/near"
 	"github.com/rangekit/rangekit/internal/node/publish"
 	"github.com/rangekit/rangekit/internal/node/upkeep"
+	"github.com/rangekit/rangekit/internal/storage/engine"
 	"github.com/rangekit/rangekit/internal/storage/keys"
 	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -61,6 +62,7 @@ type Node struct {
 	lead        *lead.Runner
 	exports     export.Views
 	socket      atomic.Pointer[transport.Socket] // The host's, once Open has no more use for it.
+	meter       *metrics.Metrics                 // Nil without a Registerer.
 	unregister  func()                           // Removes the node's metrics from the host's registry.
 
 	ctx     context.Context // Ends when the node stops.
@@ -208,10 +210,13 @@ func (n *Node) assemble(c Config, env Env, volumes []*volume) (err error) {
 	n.log = n.log.With("node", hello.From)
 	n.monitor = cluster.NewMonitor(directory, n, seen, n.log)
 	n.links = transport.NewLinks(env.Network, n.monitor, n)
-	n.Router = route.New(env.Network, n.monitor, directory, c.Join, n)
+	n.Router = route.New(env.Network, n.monitor, directory, c.Join, handler{n})
 	n.Router.Locality = c.Locality
-	meter := metrics.New(hello.From, n.census)
-	c.Events = meter.Observe(c.Events)
+	if c.Registerer != nil {
+		n.meter = metrics.New(hello.Cluster, hello.From, n.census)
+		n.Router.OnRequest = n.meter.Client.Observe
+		c.Events = n.meter.Observe(c.Events)
+	}
 	n.operator = &admin.Operator{Router: n.Router, SplitKey: c.SplitKey, Events: c.Events, OnStep: env.OnStep, Logger: n.log}
 	n.upkeep = upkeep.New(n.Router, n.operator, c.Manual, n.log)
 	n.publisher = publish.New(n.Router)
@@ -223,10 +228,14 @@ func (n *Node) assemble(c Config, env Env, volumes []*volume) (err error) {
 		maxRangeBytes = func() int64 { return cluster.Effective(directory.Record().Policy).MaxRangeBytes }
 	}
 	for _, v := range volumes {
+		var onSync engine.SyncObservers
+		if n.meter != nil {
+			onSync = n.meter.Syncs(v.ident.Store)
+		}
 		s, err := store.Open(store.Config{
 			Disk: v.Disk, Ident: v.ident, Machine: c.Machine, Peers: n.links.Sender(), Liveness: directory,
 			Watcher: watcher{n.upkeep, n.publisher}, Observer: observer{n.feed, n.lead}, Events: c.Events, Logger: n.log, Tuning: env.Tuning,
-			Token: hello.Token, Vetted: n.vetted, SlowestClock: n.monitor.SlowestClock, Nearness: directory.Nearness,
+			Token: hello.Token, Vetted: n.vetted, SlowestClock: n.monitor.SlowestClock, Nearness: directory.Nearness, OnSync: onSync,
 			Protocol:      func() uint32 { return directory.Record().Protocol },
 			MaxRangeBytes: maxRangeBytes,
 			DeadAfter:     func() time.Duration { return cluster.Effective(directory.Record().Policy).DeadAfter },
@@ -238,10 +247,10 @@ func (n *Node) assemble(c Config, env Env, volumes []*volume) (err error) {
 	}
 	n.callRoll(c)
 	if c.Registerer != nil {
-		if err := c.Registerer.Register(meter); err != nil {
+		if err := c.Registerer.Register(n.meter); err != nil {
 			return errors.Wrap(err, "registering the node's metrics")
 		}
-		n.unregister = func() { c.Registerer.Unregister(meter) }
+		n.unregister = func() { c.Registerer.Unregister(n.meter) }
 	}
 	return nil
 }
@@ -257,7 +266,7 @@ func (n *Node) start(listener transport.Listener) {
 	n.tasks.Go(func() { n.certificate.follow(n.ctx, n.log) })
 	n.tasks.Go(func() { n.feed.Run(n.ctx) })
 	n.tasks.Go(func() { n.heat.Run(n.ctx) })
-	n.server = transport.Serve(listener, n.monitor, n, n.log)
+	n.server = transport.Serve(listener, n.monitor, handler{n}, n.log)
 }
 
 // Dial returns the router of a client.
@@ -291,13 +300,18 @@ func (n *Node) Addr() string { return n.self.Addr }
 func (n *Node) Info() wire.NodeInfo {
 	info := n.self
 	info.Closing, info.Directed = n.leaving.Err() != nil, n.directed()
-	for _, s := range n.Stores {
-		info.Stores = append(info.Stores, s.Info())
-	}
-	info.Stores = append(info.Stores, n.roll.failed...)
+	info.Stores = n.storeInfos()
 	info.Misses = n.monitor.Misses()
 	n.certificate.describe(&info)
 	return info
+}
+
+// storeInfos describes the node's stores, with those that did not open.
+func (n *Node) storeInfos() (infos []wire.StoreInfo) {
+	for _, s := range n.Stores {
+		infos = append(infos, s.Info())
+	}
+	return append(infos, n.roll.failed...)
 }
 
 // PeerChanged implements cluster.Host.

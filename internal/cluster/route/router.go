@@ -51,6 +51,9 @@ type Router struct {
 
 	// Locality is where the caller is. It must be set before the first request.
 	Locality string
+	// OnRequest, unless it is nil, is told as each call of Request ends. It must be set before
+	// the first, and must not block.
+	OnRequest func(kind wire.Kind, took time.Duration, err error)
 
 	life  context.Context // Ends on Close.
 	end   context.CancelFunc

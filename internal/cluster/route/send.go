@@ -2,6 +2,7 @@ package route
 
 import (
 	"context"
+	"time"
 
 	"github.com/cockroachdb/errors"
 
@@ -20,7 +21,13 @@ func (r *Router) Request(ctx context.Context, req *wire.Request) (wire.Response,
 		r.writes.Add(1)
 		defer r.endWrite()
 	}
-	return r.send(ctx, req)
+	if r.OnRequest == nil {
+		return r.send(ctx, req)
+	}
+	began := time.Now()
+	resp, err := r.send(ctx, req)
+	r.OnRequest(req.Kind, time.Since(began), err)
+	return resp, err
 }
 
 // send tries to reach the leader until ctx, which must have a deadline, ends.

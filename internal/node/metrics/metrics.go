@@ -1,137 +1,85 @@
-// Package metrics turns a node's events into Prometheus metrics.
+// Package metrics turns a node's events, requests and state into Prometheus metrics.
+//
+// Every series exists from the start, so that a rate sees the first event. The labels take
+// fixed values, or the IDs of the node's own stores.
 package metrics
 
 import (
-	"context"
+	"time"
 
-	"github.com/cockroachdb/errors"
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/storage/engine"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
-// Census counts a node's replicas. Each range that is in trouble is counted by
-// one node, so those counts can be summed over the cluster.
-type Census struct {
-	Replicas, Leaders, Halted    int
-	UnderReplicated, Unavailable int
-	Stuck, Behind                int
-	CertificateExpires           int // In Unix seconds, or zero.
-}
+const prefix = "rangekit_"
+
+// latencyBuckets are for requests and syncs, in seconds.
+var latencyBuckets = []float64{0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10}
 
 // Metrics is one node's metrics, as one prometheus.Collector.
 type Metrics struct {
-	census func() Census
+	// Served counts the requests that reach the node's replicas, once for each try. Client
+	// counts the calls of the node's own client, each with all its tries.
+	Served, Client *Requests
 
-	operations, rollbacks, snapshots, snapshotBytes *prometheus.CounterVec
-	steps                                           *prometheus.HistogramVec
-	gauges                                          []gauge
-}
-
-type gauge struct {
-	desc  *prometheus.Desc
-	value func(Census) int
+	events events
+	syncs  *prometheus.HistogramVec
+	parts  []prometheus.Collector
 }
 
 // New returns the metrics of a node. census is called on each scrape.
-func New(node rangedesc.NodeID, census func() Census) *Metrics {
-	labels := prometheus.Labels{"node": node.String()}
-	counter := func(name, help string, by ...string) *prometheus.CounterVec {
-		return prometheus.NewCounterVec(prometheus.CounterOpts{Namespace: "rangekit", Name: name, Help: help, ConstLabels: labels}, by)
+func New(cluster string, node rangedesc.NodeID, census func() Census) *Metrics {
+	// Hosts and scrapers often add a label named "cluster", which this must not clash with.
+	f := &factory{labels: prometheus.Labels{"cluster_id": cluster, "node": node.String()}}
+	m := &Metrics{
+		Served: newRequests(f, "request", "requests that reached the node"),
+		Client: newRequests(f, "client_request", "calls of the node's own client"),
+		events: newEvents(f),
+		syncs:  f.histogram("sync_duration_seconds", "How long syncs of the journal and of Pebble's log took.", latencyBuckets, "store", "log"),
 	}
-	count := func(name, help string, value func(Census) int) gauge {
-		return gauge{prometheus.NewDesc("rangekit_"+name, help, nil, labels), value}
-	}
-	return &Metrics{
-		census:        census,
-		operations:    counter("changes_total", "Operations that ended on ranges that the node led.", "kind", "outcome"),
-		rollbacks:     counter("rollbacks_total", "Changes that added learners and then failed."),
-		snapshots:     counter("snapshots_total", "Snapshots that ended.", "direction", "outcome"),
-		snapshotBytes: counter("snapshot_bytes_total", "Bytes of keys and values in snapshots.", "direction"),
-		steps: prometheus.NewHistogramVec(prometheus.HistogramOpts{
-			Namespace: "rangekit", Name: "step_duration_seconds", Help: "How long the steps of operations took.",
-			ConstLabels: labels, Buckets: prometheus.ExponentialBuckets(0.00025, 4, 11),
-		}, []string{"step"}),
-		gauges: []gauge{
-			count("replicas", "Replicas on the node.", func(c Census) int { return c.Replicas }),
-			count("leaders", "Ranges that the node leads.", func(c Census) int { return c.Leaders }),
-			count("halted_replicas", "Replicas on the node that have halted.", func(c Census) int { return c.Halted }),
-			count("stuck_replicas", "Replicas on the node whose Apply, Query or writes do not return.", func(c Census) int { return c.Stuck }),
-			count("behind_ranges", "Ranges that the node leads with a live replica that is behind.", func(c Census) int { return c.Behind }),
-			count("certificate_expiry_timestamp_seconds", "When the node's certificate expires, or zero.", func(c Census) int { return c.CertificateExpires }),
-			count("under_replicated_ranges", "Ranges with fewer live voters than the policy wants.", func(c Census) int { return c.UnderReplicated }),
-			count("unavailable_ranges", "Ranges with no live quorum, or with a leader that cannot serve.", func(c Census) int { return c.Unavailable }),
-		},
-	}
-}
-
-func (m *Metrics) vectors() []prometheus.Collector {
-	return []prometheus.Collector{m.operations, m.rollbacks, m.snapshots, m.snapshotBytes, m.steps}
+	m.parts = append(f.made, newCensusCollector(f.labels, census))
+	return m
 }
 
 // Describe implements prometheus.Collector.
 func (m *Metrics) Describe(out chan<- *prometheus.Desc) {
-	for _, v := range m.vectors() {
-		v.Describe(out)
-	}
-	for _, g := range m.gauges {
-		out <- g.desc
+	for _, part := range m.parts {
+		part.Describe(out)
 	}
 }
 
 // Collect implements prometheus.Collector.
 func (m *Metrics) Collect(out chan<- prometheus.Metric) {
-	m.rollbacks.WithLabelValues() // So that it shows from zero.
-	for _, v := range m.vectors() {
-		v.Collect(out)
-	}
-	census := m.census()
-	for _, g := range m.gauges {
-		out <- prometheus.MustNewConstMetric(g.desc, prometheus.GaugeValue, float64(g.value(census)))
+	for _, part := range m.parts {
+		part.Collect(out)
 	}
 }
 
-// Observe returns callbacks that count each event and pass it on to next.
-func (m *Metrics) Observe(next base.Events) base.Events {
-	return base.Events{
-		Step: func(e base.StepEvent) {
-			m.steps.WithLabelValues(e.Step).Observe(e.Duration.Seconds())
-			base.Emit(next.Step, e)
-		},
-		Operation: func(e base.OperationEvent) {
-			m.operations.WithLabelValues(e.Kind, outcome(e.Err)).Inc()
-			if e.RolledBack {
-				m.rollbacks.WithLabelValues().Inc()
-			}
-			base.Emit(next.Operation, e)
-		},
-		Snapshot: func(e base.SnapshotEvent) {
-			direction := "received"
-			if e.Sent {
-				direction = "sent"
-			}
-			m.snapshots.WithLabelValues(direction, outcome(e.Err)).Inc()
-			m.snapshotBytes.WithLabelValues(direction).Add(float64(e.Bytes))
-			base.Emit(next.Snapshot, e)
-		},
-		Halt: next.Halt,
+// Syncs returns the observers of a store's syncs.
+func (m *Metrics) Syncs(store rangedesc.StoreID) engine.SyncObservers {
+	observer := func(log string) func(time.Duration) {
+		histogram := m.syncs.WithLabelValues(store.String(), log)
+		return func(took time.Duration) { histogram.Observe(took.Seconds()) }
 	}
+	return engine.SyncObservers{Journal: observer("journal"), Pebble: observer("pebble")}
 }
 
-func outcome(err error) string {
-	switch {
-	case err == nil:
-		return "ok"
-	case errors.Is(err, base.ErrAmbiguous):
-		return "unknown"
-	case errors.Is(err, context.Canceled):
-		return "cancelled"
-	case errors.Is(err, context.DeadlineExceeded):
-		return "timeout"
-	case errors.IsAny(err, base.ErrInvalidChange, base.ErrUnsafeChange, base.ErrDescriptorChanged, base.ErrBusy):
-		return "refused"
-	default:
-		return "failed"
-	}
+// factory makes vectors with a node's labels, and lists them.
+type factory struct {
+	labels prometheus.Labels
+	made   []prometheus.Collector
+}
+
+func (f *factory) counter(name, help string, by ...string) *prometheus.CounterVec {
+	v := prometheus.NewCounterVec(prometheus.CounterOpts{Name: prefix + name, Help: help, ConstLabels: f.labels}, by)
+	f.made = append(f.made, v)
+	return v
+}
+
+func (f *factory) histogram(name, help string, buckets []float64, by ...string) *prometheus.HistogramVec {
+	v := prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: prefix + name, Help: help, ConstLabels: f.labels, Buckets: buckets}, by)
+	f.made = append(f.made, v)
+	return v
 }

@@ -28,6 +28,14 @@ type Budget struct {
 	// A token is a byte in the first two, whose bursts are zero while mu is free.
 	bytes, snapshots *rate.Limiter
 	moves            *rate.Limiter
+	usage            Usage // Its Share is not kept.
+}
+
+// Usage is how a budget stands, and what it has been used for since it was made.
+type Usage struct {
+	Share  float64 // Of the highest level. It is one while background work is not paced.
+	Bytes  int64
+	Waited time.Duration // Summed over all the work that was held back.
 }
 
 // New returns a budget in which snapshots get at most snapshotRate bytes a second.
@@ -62,6 +70,18 @@ func (b *Budget) Limited() bool {
 	return !b.feedback.unlimited(time.Now())
 }
 
+// Usage returns the budget's.
+func (b *Budget) Usage() Usage {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	usage := b.usage
+	usage.Share = 1
+	if !b.feedback.unlimited(time.Now()) {
+		usage.Share = b.feedback.level / mostLevel
+	}
+	return usage
+}
+
 // Compactions returns how many compactions may run at once, or zero for any number.
 func (b *Budget) Compactions() int {
 	const levelEach = 4
@@ -74,17 +94,20 @@ func (b *Budget) Compactions() int {
 }
 
 // Spend returns once background work may go on after handling n bytes, or ctx ends.
-func (b *Budget) Spend(ctx context.Context, n int) error { return pause(ctx, b.reserveBytes(n, false)) }
+func (b *Budget) Spend(ctx context.Context, n int) error {
+	return b.pause(ctx, b.reserveBytes(n, false))
+}
 
 // SpendOnSnapshot is Spend for bytes that also count towards the snapshot rate.
 func (b *Budget) SpendOnSnapshot(ctx context.Context, n int) error {
-	return pause(ctx, b.reserveBytes(n, true))
+	return b.pause(ctx, b.reserveBytes(n, true))
 }
 
 func (b *Budget) reserveBytes(n int, snapshot bool) (wait time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now := time.Now()
+	b.usage.Bytes += int64(n)
 	if snapshot {
 		wait = borrow(b.snapshots, n, now)
 	}
@@ -113,7 +136,7 @@ func (b *Budget) SpendOnMove(ctx context.Context) error {
 	if deadline, ok := ctx.Deadline(); ok {
 		wait = min(wait, time.Until(deadline)/2)
 	}
-	return pause(ctx, wait)
+	return b.pause(ctx, wait)
 }
 
 // reserveMove returns how long the next move must wait.
@@ -136,12 +159,17 @@ func (b *Budget) reserveMove() (wait time.Duration) {
 	return wait
 }
 
-func pause(ctx context.Context, d time.Duration) error {
-	if d >= time.Millisecond { // Below that a timer would overshoot. The debt stays in the bucket.
-		select {
-		case <-time.After(d):
-		case <-ctx.Done():
-		}
+func (b *Budget) pause(ctx context.Context, d time.Duration) error {
+	if d < time.Millisecond { // A timer would overshoot. The debt stays in the bucket.
+		return ctx.Err()
 	}
+	began := time.Now()
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.usage.Waited += time.Since(began)
 	return ctx.Err()
 }

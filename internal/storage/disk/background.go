@@ -30,6 +30,8 @@ func (d *Disk) newListener() *pebble.EventListener {
 		CompactionEnd:   b.compactionEnded,
 		FlushEnd:        b.flushEnded,
 		TableIngested:   b.tableIngested,
+		WriteStallBegin: func(pebble.WriteStallBeginInfo) { d.stalls.begin() },
+		WriteStallEnd:   d.stalls.end,
 	}
 }
 

@@ -66,6 +66,7 @@ type Disk struct {
 	db          *pebble.DB
 	compactor   *compactor
 	reclaimer   reclaimer
+	stalls      stallTimer
 	shedding    atomic.Bool                   // See logFS.
 	flushed     atomic.Bool                   // Pebble has flushed since throttle last looked.
 	usage       atomic.Pointer[vfs.DiskUsage] // Nil until MeasureSpace has succeeded.

@@ -20,10 +20,16 @@ func (d *Disk) throttle() {
 	if !d.flushed.Swap(false) {
 		return
 	}
+	held := func() bool { return d.CompactionsBehind() && d.compactor.working() }
+	if !held() {
+		return
+	}
+	d.stalls.begin()
+	defer d.stalls.end()
 	defer d.compactor.setUrgent(false)
 	for {
 		changed := d.compactor.changed.Next()
-		if !d.CompactionsBehind() || !d.compactor.working() {
+		if !held() {
 			return
 		}
 		d.compactor.setUrgent(true)

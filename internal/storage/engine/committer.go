@@ -133,7 +133,9 @@ func (c *Committer) writeFrame() {
 	frame, reclaim := c.journal.Seal()
 	c.frames.started++
 	c.engine.journaler.add(func() {
+		synced := timeSync(c.engine.OnSync.Journal)
 		c.engine.disk.Fail(frame.Write())
+		synced()
 		c.answer(c.frameEnded)
 	})
 	if reclaim == 0 {

@@ -1,7 +1,7 @@
 // Package engine does the I/O of one store's disk, so that the store's loop does none.
 //
 // Each kind of I/O has a queue of its own: writes to Pebble, Pebble's
-// syncs, the journal, reads of logs, and free space. So a Raft append does not
+// syncs, the journal, reads of logs, and measurements. So a Raft append does not
 // wait for the machine's data to sync. A watchdog times each operation but the last
 // kind, and the engine counts as stalled while any is overdue.
 //
@@ -26,13 +26,17 @@ import (
 
 // Engine runs the operations on one disk.
 type Engine struct {
+	// OnSync must be set before the first write.
+	OnSync SyncObservers
+
 	disk *disk.Disk
 
 	writer, syncer, journaler, reader queue
 	watchdog                          *watchdog
 
-	space freeSpace
-	syncs atomic.Uint64
+	space  gauge[Space]
+	pebble gauge[PebbleStats]
+	syncs  atomic.Uint64
 }
 
 // New returns an engine. It has goroutines only while it has work.
@@ -41,7 +45,8 @@ func New(d *disk.Disk) *Engine {
 	for _, q := range [...]*queue{&e.writer, &e.syncer, &e.journaler, &e.reader} {
 		q.watch = e.NewWatch()
 	}
-	e.space.last.Store(new(Space))
+	e.space.measure = e.measureSpace
+	e.pebble.measure = e.measurePebble
 	_, _ = e.Space(context.Background()) // If that fails, the space is unknown for now.
 	return e
 }
@@ -53,6 +58,7 @@ func (e *Engine) Close() {
 	e.journaler.close()
 	e.reader.close()
 	e.space.queue.close()
+	e.pebble.queue.close()
 }
 
 // Disk returns the disk, for reading. Every write must go through the engine.
@@ -97,9 +103,11 @@ func (e *Engine) Ingest(ctx context.Context, t *disk.Tables) error {
 // durable and then calls ended, which must check whether the disk has failed.
 func (e *Engine) startSync(b disk.Batch, ended func()) {
 	err := e.disk.StartSync(b)
+	synced := timeSync(e.OnSync.Pebble)
 	e.syncer.add(func() {
 		if err == nil {
 			err = b.SyncWait()
+			synced()
 		}
 		e.disk.Fail(errors.Join(err, b.Close()))
 		ended()

@@ -8,6 +8,7 @@ import (
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/storage/disk"
+	"github.com/rangekit/rangekit/internal/storage/engine"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
@@ -64,6 +65,7 @@ type Config struct {
 	Watcher  Watcher
 	Observer Observer
 	Events   base.Events
+	OnSync   engine.SyncObservers
 	Logger   *slog.Logger
 	// Token marks this start in the store's lineage.
 	Token uint64

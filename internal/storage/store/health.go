@@ -1,6 +1,8 @@
 package store
 
 import (
+	"time"
+
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/rangedesc"
@@ -9,16 +11,25 @@ import (
 
 // health is what the loop last published of how a replica and its followers keep up.
 type health struct {
-	stuck    string           // What keeps the replica from applying its log, if anything does.
-	progress replica.Progress // It has no followers unless the replica leads.
+	stuck     string // What keeps the replica from applying its log, if anything does.
+	unapplied uint64 // Entries that it knows to be committed.
+	own       replica.Follower
+	progress  replica.Progress // It has no followers unless the replica leads.
 }
 
 func (m *member) publishHealth() {
-	if st := m.handle.Status(); st.Leader != st.ID && !m.stall.stuck() {
+	st := m.handle.Status()
+	commit, applied := m.driver.Hard().Commit, m.driver.Applied().Last.Index
+	if m.owed == 0 && st.Leader != 0 {
+		m.owed = commit
+	}
+	if st.Leader != st.ID && !m.stall.stuck() && applied >= commit {
 		m.handle.health.Store(nil)
 		return
 	}
-	m.handle.health.Store(&health{stuck: m.stall.String(), progress: m.driver.Progress()})
+	own := m.driver.Condition()
+	own.Unproven = applied < m.owed
+	m.handle.health.Store(&health{stuck: m.stall.String(), unapplied: commit - min(applied, commit), own: own, progress: m.driver.Progress()})
 }
 
 // tickStall deals with a replica whose job does not end.
@@ -64,6 +75,31 @@ func (r *Range) Stuck() string {
 		return h.stuck
 	}
 	return ""
+}
+
+// Condition returns what the replica itself knows of how it keeps up, for replica.Judge. Only its
+// leader knows what it lacks. Like the two below, it is at most a tick out of date.
+func (r *Range) Condition() replica.Follower {
+	if h := r.health.Load(); h != nil {
+		return h.own
+	}
+	return replica.Follower{}
+}
+
+// Unapplied returns how many committed entries the replica has yet to apply.
+func (r *Range) Unapplied() uint64 {
+	if h := r.health.Load(); h != nil {
+		return h.unapplied
+	}
+	return 0
+}
+
+// LagOf returns the lag of a follower, if this replica leads. Otherwise it is zero.
+func (r *Range) LagOf(follower rangedesc.ReplicaID) time.Duration {
+	if h := r.health.Load(); h != nil {
+		return h.progress.Followers[follower].Lag
+	}
+	return 0
 }
 
 // blocked reports whether the replica leads, and too few followers take entries for any to commit.

@@ -37,6 +37,9 @@ type member struct {
 	recount    recount
 	growth     growth
 	sweepAt    raftgroup.EntryID // The last sweep of receipts that it proposed.
+	// owed is the commit index when it first knew a leader in this run, or zero before that. A
+	// restart applies the unflushed log again, while the leader remembers the index from before.
+	owed uint64
 
 	applying bool // A worker is applying entries, or sizing a split.
 	flushing bool // A worker is writing a flush, or an import's entry.

@@ -29,7 +29,7 @@ type Range struct {
 	localReads readQueue
 	queries    queries
 	checksums  checksums
-	health     atomic.Pointer[health] // Nil on a follower that is not stuck.
+	health     atomic.Pointer[health] // Nil on a follower that has applied all that it knows to be committed.
 
 	// end is the key at which its data ends. Its status cannot be asked for that: once
 	// it is removed, the status has the descriptor that proves so, with another span.

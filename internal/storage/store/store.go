@@ -75,6 +75,7 @@ func Open(cfg Config) (*Store, error) {
 		ended: make(chan struct{}), writeRoom: semaphore.NewWeighted(cfg.WriteBytes),
 	}
 	s.ctx, s.stop = context.WithCancelCause(context.Background())
+	s.engine.OnSync = cfg.OnSync
 	s.inbox.bell = base.NewBell()
 	s.budget = budget.New(cfg.SnapshotRate)
 	s.load = load.NewTracker()
