@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -22,6 +23,7 @@ import (
 type website struct {
 	listener net.Listener
 	metrics  *prometheus.Registry
+	mux      *http.ServeMux
 }
 
 func newWebsite(ctx context.Context, addr string) (*website, error) {
@@ -31,22 +33,38 @@ func newWebsite(ctx context.Context, addr string) (*website, error) {
 	metrics := prometheus.NewRegistry()
 	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", addr)
-	return &website{listener, metrics}, err
+	return &website{listener, metrics, http.NewServeMux()}, err
 }
 
 func (w *website) close() { _ = w.listener.Close() } // After serve, it is closed already.
 
+// addProbes has the site answer for a node's health and readiness.
+func (w *website) addProbes(node *rangekit.Node) {
+	w.mux.HandleFunc("GET /healthz", func(out http.ResponseWriter, _ *http.Request) { answerProbe(out, node.Healthy()) })
+	w.mux.HandleFunc("GET /readyz", func(out http.ResponseWriter, r *http.Request) { answerProbe(out, node.Ready(r.Context())) })
+}
+
+// answerProbe answers with 200, or with 503 and the cause.
+func answerProbe(w http.ResponseWriter, err error) {
+	w.Header().Set("Cache-Control", "no-store")
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	_, _ = io.WriteString(w, "ok\n") // The prober may have left.
+}
+
 // serve returns nil once ctx ends.
 func (w *website) serve(ctx context.Context, c *rangekit.Client, log *slog.Logger) error {
-	mux := http.NewServeMux()
-	mux.Handle("/{$}", statuspage.Handler(c))
-	mux.Handle("GET /metrics", promhttp.HandlerFor(w.metrics, promhttp.HandlerOpts{}))
+	w.mux.Handle("/{$}", statuspage.Handler(c))
+	w.mux.Handle("GET /metrics", promhttp.HandlerFor(w.metrics, promhttp.HandlerOpts{}))
 	server := &http.Server{
-		Handler: mux, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+		Handler: w.mux, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: time.Minute,
 	}
 	if addr, ok := w.listener.Addr().(*net.TCPAddr); ok && addr.IP.IsLoopback() {
-		server.Handler = localOnly(mux)
+		server.Handler = localOnly(w.mux)
 	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })() // No request changes anything.
 	if err := server.Serve(w.listener); !errors.Is(err, http.ErrServerClosed) {

@@ -29,6 +29,7 @@ import (
 	"github.com/rangekit/rangekit/internal/node/metrics"
 	"github.com/rangekit/rangekit/internal/node/near"
 	"github.com/rangekit/rangekit/internal/node/publish"
+	"github.com/rangekit/rangekit/internal/node/ready"
 	"github.com/rangekit/rangekit/internal/node/upkeep"
 	"github.com/rangekit/rangekit/internal/storage/engine"
 	"github.com/rangekit/rangekit/internal/storage/keys"
@@ -57,6 +58,7 @@ type Node struct {
 	upkeep      *upkeep.Upkeep
 	publisher   *publish.Publisher
 	heat        *heat.History
+	prober      *ready.Prober
 	near        *near.Reads
 	feed        *feed.Feed
 	lead        *lead.Runner
@@ -116,6 +118,7 @@ func Open(ctx context.Context, c Config) (_ *Node, err error) {
 	if n.ctx.Err() != nil { // It has already closed by itself.
 		c.socket.Close()
 	}
+	n.prober = ready.New(n.Router, n.Stores)
 	n.announceFaults(c)
 	if env.Opened != nil {
 		env.Opened(n)

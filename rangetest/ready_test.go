@@ -1,0 +1,281 @@
+package rangetest_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/rangekit/rangekit"
+	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit/rangetest"
+)
+
+func (g *guest) ready(store rangedesc.StoreID) error { return g.Node(store).Ready(g.t.Context()) }
+
+func (g *guest) wantReady(stores ...rangedesc.StoreID) {
+	g.t.Helper()
+	for _, s := range stores {
+		if err := g.ready(s); err != nil {
+			g.t.Errorf("%v: %v", s, err)
+		}
+	}
+}
+
+func (g *guest) wantUnready(store rangedesc.StoreID, why string) {
+	g.t.Helper()
+	g.wantError(g.ready(store), rangekit.ErrUnavailable, why)
+}
+
+func (g *guest) awaitReady(store rangedesc.StoreID) {
+	g.t.Helper()
+	deadline := time.Now().Add(time.Minute)
+	for err := g.ready(store); err != nil; err = g.ready(store) {
+		if time.Now().After(deadline) {
+			g.t.Fatalf("%v: %v", store, err)
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
+// keepProbing fails the test if any of the stores' nodes is unready before stop is called.
+func (g *guest) keepProbing(stores ...rangedesc.StoreID) (stop func()) {
+	g.t.Helper()
+	g.wantReady(stores...)
+	return g.repeat(len(stores), 70*time.Millisecond, func(i int) { g.wantReady(stores[i]) })
+}
+
+// repeat has n goroutines each call work, with a pause after each call, until stop is called.
+func (g *guest) repeat(n int, pause time.Duration, work func(i int)) (stop func()) {
+	ctx, cancel := context.WithCancel(g.t.Context())
+	var all sync.WaitGroup
+	for i := range n {
+		all.Go(func() {
+			for ctx.Err() == nil && !g.t.Failed() {
+				work(i)
+				time.Sleep(pause)
+			}
+		})
+	}
+	return func() {
+		cancel()
+		all.Wait()
+	}
+}
+
+func TestReadyNodesLeaveTheirRangesAsleep(t *testing.T) {
+	runGuest(t, rangetest.Options{Nodes: 4}, func(t *testing.T, g *guest) {
+		g.split("m")
+		g.set("a", "1")
+		time.Sleep(3 * time.Second)
+		sent := g.DropMessages(func(rangetest.Message) bool { return true })
+		began := time.Now()
+		g.wantReady(1, 2, 3, 4) // The last is empty.
+		if took := time.Since(began); took > 10*time.Millisecond {
+			t.Errorf("the probes took %v", took)
+		}
+		time.Sleep(time.Second)
+		select {
+		case <-sent.Reached():
+			t.Error("a probe woke a range")
+		default:
+		}
+		sent.Release()
+
+		cancelled, cancel := context.WithCancel(t.Context())
+		cancel()
+		g.wantError(g.Node(1).Ready(cancelled), context.Canceled, "")
+		g.Stop(4)
+		g.wantError(g.ready(4), rangekit.ErrClosed, "")
+		g.wantError(g.Node(4).Healthy(), rangekit.ErrClosed, "")
+	})
+}
+
+func TestNodeIsNotReadyUntilItHasItsSnapshots(t *testing.T) {
+	runGuest(t, rangetest.Options{Large: true}, func(t *testing.T, g *guest) {
+		g.Stop(3)
+		g.split("m") // s3 will have no trace of the new range.
+		for i := range 20 {
+			g.set(fmt.Sprint("x", i), strings.Repeat("v", 1<<10))
+			g.set("a", "1")
+		}
+		time.Sleep(5 * time.Second)
+		held := g.HoldSnapshots(3)
+		g.Start(3)
+		g.wantUnready(3, "the replica on s3")
+		time.Sleep(5 * time.Second)
+		g.wantUnready(3, fmt.Sprintf("%v: the replica on s3 needs a snapshot", g.ranges()[1].Desc.RangeID))
+		g.must(g.Node(3).Healthy())
+		g.wantReady(1, 2)
+		held.Release()
+		g.awaitReady(3)
+		g.wantStale(3, "x19", strings.Repeat("v", 1<<10))
+	})
+}
+
+// wantStale checks a value in a store's own replica.
+func (g *guest) wantStale(store rangedesc.StoreID, key, want string) {
+	g.t.Helper()
+	r := guestRequest(g, g.point(key), func(r rangekit.Reader) ([]byte, error) {
+		value, _, err := r.Get([]byte(key))
+		return value, err
+	})
+	r.Mode = rangekit.FromNearestStale
+	got, err := g.Node(store).Read(g.t.Context(), r)
+	if err != nil || string(got) != want {
+		g.t.Errorf("%v has %.20q for %q, want %.20q (%v)", store, got, key, want, err)
+	}
+}
+
+func TestRestartedNodeIsReadyOnlyOnceItHasApplied(t *testing.T) {
+	for name, c := range map[string]struct {
+		before, after int // How many writes come before the crash, and after it.
+		away          time.Duration
+	}{
+		"what it missed":          {after: 60, away: 10 * time.Second},
+		"what it missed, unseen":  {after: 60},
+		"what it had not flushed": {before: 60},
+	} {
+		t.Run(name, func(t *testing.T) {
+			runGuest(t, rangetest.Options{}, func(_ *testing.T, g *guest) {
+				g.wantReady(3)
+				for i := range c.before + c.after {
+					if i == c.before {
+						g.Crash(3)
+					}
+					g.set("k", fmt.Sprint(i+1))
+					time.Sleep(5 * time.Millisecond)
+				}
+				g.Crash(3)
+				time.Sleep(c.away)
+				g.SlowMachine(3, 100*time.Millisecond)
+				g.Start(3)
+				g.awaitReady(3)
+				g.wantStale(3, "k", "60")
+			})
+		})
+	}
+}
+
+func TestStuckOrSlowMachineIsNotReady(t *testing.T) {
+	runGuest(t, rangetest.Options{}, func(_ *testing.T, g *guest) {
+		defer g.keepProbing(1, 2)()
+		stall := g.StallApply(3, rangedesc.Span{})
+		g.set("k", "1")
+		time.Sleep(4 * time.Second)
+		g.wantUnready(3, "r1: the replica on s3 is stuck")
+		g.must(g.Node(3).Healthy())
+		stall.Release()
+		g.awaitReady(3)
+
+		g.SlowMachine(3, time.Second)
+		for range 20 {
+			g.set("k", "2")
+		}
+		time.Sleep(3 * time.Second)
+		g.wantUnready(3, "s behind")
+		g.awaitReady(3)
+	})
+}
+
+func TestNodeThatIsCutOffIsNotReady(t *testing.T) {
+	runGuest(t, rangetest.Options{Nodes: 5}, func(_ *testing.T, g *guest) {
+		g.set("k", "1")
+		time.Sleep(time.Second)
+		g.wantReady(1, 4)
+		defer g.keepProbing(2, 3, 5)()
+		g.Partition(1) // It leads.
+		g.Partition(4)
+		time.Sleep(3 * time.Second)
+		g.wantUnready(1, "r1: the replica on s1 is cut off from a quorum")
+		g.wantUnready(4, "reaches no other")
+		g.must(g.Node(1).Healthy())
+		g.set("k", "2")
+		g.Heal()
+		g.awaitReady(1)
+		g.awaitReady(4)
+		g.wantStale(1, "k", "2")
+	})
+}
+
+func TestDeathOfALeaderLeavesTheRestReady(t *testing.T) {
+	runGuest(t, rangetest.Options{}, func(_ *testing.T, g *guest) {
+		defer g.keepProbing(2, 3)()
+		g.Crash(1)
+		g.must(g.Node(2).Ready(g.within(time.Second))) // The dead node still counts as live.
+		g.set("k", "1")
+		time.Sleep(5 * time.Second)
+	})
+}
+
+func TestLostRangeLeavesItsSurvivorReady(t *testing.T) {
+	runGuest(t, rangetest.Options{Nodes: 5}, func(_ *testing.T, g *guest) {
+		g.split("m")
+		g.must(g.relocate("m", 4, 5, 3))
+		stop := g.keepProbing(1, 2, 3)
+		g.Crash(4)
+		g.Crash(5)
+		time.Sleep(10 * time.Second)
+		stop()
+		g.bounce(3)
+		g.awaitReady(3)
+	})
+}
+
+func TestHungDiskIsUnhealthyUntilItAnswers(t *testing.T) {
+	runGuest(t, rangetest.Options{}, func(_ *testing.T, g *guest) {
+		defer g.keepProbing(2, 3)()
+		stall := g.StallDisk(1)
+		g.set("k", "1")
+		time.Sleep(6 * time.Second)
+		g.wantError(g.Node(1).Healthy(), rangekit.ErrUnavailable, "s1 is unavailable: it has stalled")
+		g.wantUnready(1, "it has stalled")
+		stall.Release()
+		g.awaitReady(1)
+		g.must(g.Node(1).Healthy())
+
+		g.FailWrites(1)
+		g.set("k", "2")
+		time.Sleep(time.Second)
+		g.wantError(g.Node(1).Healthy(), rangekit.ErrUnavailable, "injected disk error")
+		g.wantHalts(rangekit.HaltEvent{Store: 1, Err: errors.New("injected disk error")})
+	})
+}
+
+func TestClosingNodeIsHealthyButNotReady(t *testing.T) {
+	runGuest(t, rangetest.Options{}, func(_ *testing.T, g *guest) {
+		g.wantReady(1)
+		dropped := g.DropMessages(func(rangetest.Message) bool { return true }) // The hand-over takes its time.
+		var closing sync.WaitGroup
+		closing.Go(func() { g.Stop(1) })
+		<-dropped.Reached()
+		g.wantError(g.ready(1), rangekit.ErrClosed, "closing")
+		g.must(g.Node(1).Healthy())
+		dropped.Release()
+		closing.Wait()
+	})
+}
+
+func TestReadinessHoldsThroughWritesAndOperations(t *testing.T) {
+	runGuest(t, rangetest.Options{Nodes: 4, Large: true}, func(t *testing.T, g *guest) {
+		for _, s := range g.Stores() {
+			g.SlowDisk(s, time.Duration(s)*4*time.Millisecond)
+		}
+		defer g.keepProbing(1, 2, 3, 4)()
+		defer g.repeat(3, 40*time.Millisecond, func(i int) { g.set(fmt.Sprint("k", 3*i), "v") })()
+		for i := range 8 {
+			key := fmt.Sprint("k", i)
+			store := func(n int) rangedesc.StoreID { return rangedesc.StoreID((i+n)%4 + 1) }
+			g.split(key)
+			g.must(g.relocate(key, store(1), store(2), store(3)))
+			g.must(g.client.TransferLeader(t.Context(), []byte(key), store(2)))
+			if i%3 == 2 {
+				g.must(g.client.Merge(t.Context(), []byte("k0")))
+			}
+			time.Sleep(300 * time.Millisecond)
+		}
+	})
+}
