@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -277,5 +278,64 @@ func TestReadinessHoldsThroughWritesAndOperations(t *testing.T) {
 			}
 			time.Sleep(300 * time.Millisecond)
 		}
+	})
+}
+
+func TestRangeThatHaltsEverywhereLeavesItsNodesReady(t *testing.T) {
+	runGuest(t, rangetest.Options{}, func(_ *testing.T, g *guest) {
+		g.split("m")
+		var mended atomic.Bool
+		poison := guestRequest(g, g.point("x"), func(rangekit.ReadWriter) ([]byte, error) {
+			if !mended.Load() {
+				return nil, rangekit.ErrHalt
+			}
+			return nil, nil
+		})
+		_, err := g.client.Write(g.within(10*time.Second), poison)
+		g.wantError(err, rangekit.ErrAmbiguous, "")
+		g.wantReady(1, 2, 3)
+
+		// The mended machine is rolled out, and each restart waits for the one before.
+		mended.Store(true)
+		g.bounce(1)
+		g.awaitReady(1)
+		g.wantUnready(2, "the replica on s2 has halted") // With s1, it would now make a quorum.
+		for _, s := range []rangedesc.StoreID{2, 3} {
+			g.bounce(s)
+			g.awaitReady(s)
+		}
+		id := g.ranges()[1].Desc.RangeID
+		halt := func(s rangedesc.StoreID) rangekit.HaltEvent {
+			return rangekit.HaltEvent{Store: s, Range: id, Err: rangekit.ErrHalt}
+		}
+		g.wantHalts(halt(1), halt(2), halt(3))
+	})
+}
+
+func TestRestartedNodeIsNotReadyWithoutALeader(t *testing.T) {
+	runGuest(t, rangetest.Options{}, func(_ *testing.T, g *guest) {
+		dropped := g.DropMessages(func(rangetest.Message) bool { return true })
+		g.bounce(1, 2, 3)
+		g.wantUnready(2, "r1: the replica on s2 has yet to hear from a leader")
+		dropped.Release()
+		g.awaitReady(2)
+	})
+}
+
+func TestNodeWithManyRangesNamesAFewAndThenIsReady(t *testing.T) {
+	runGuest(t, rangetest.Options{StoresPerNode: 2}, func(t *testing.T, g *guest) {
+		var keys [][]byte
+		for i := range 49 {
+			keys = append(keys, fmt.Appendf(nil, "k%02d", i))
+		}
+		g.must(g.client.Split(t.Context(), keys...))
+		stop := g.keepProbing(1, 3, 5)
+		g.must(g.relocate("k00", 2, 4, 6)) // Between the stores of each node.
+		stop()
+		g.Partition(5)
+		time.Sleep(3 * time.Second)
+		g.wantUnready(5, "; and 40 more")
+		g.Heal()
+		g.awaitReady(5)
 	})
 }

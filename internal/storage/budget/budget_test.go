@@ -160,3 +160,22 @@ func TestMovesAreSpacedOutOnlyWhileTheStoreServes(t *testing.T) {
 		}
 	})
 }
+
+func TestUsageShowsWhatWasHeldBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := New(1 << 20)
+		pace(t, b, 1, 2, 1<<20, 2*time.Second)
+		if got, want := b.Usage(), (Usage{Share: 1, Bytes: 2 << 20, Waited: 2 * time.Second}); got != want {
+			t.Errorf("got %+v, want %+v", got, want)
+		}
+		b.Note(Read, time.Now())
+		b.feedback.level = mostLevel / 4
+		if got := b.Usage().Share; got != 0.25 {
+			t.Errorf("the share is %v while requests come, want 0.25", got)
+		}
+		time.Sleep(idleAfter)
+		if got := b.Usage().Share; got != 1 {
+			t.Errorf("the share is %v once they have ended, want 1", got)
+		}
+	})
+}
