@@ -110,7 +110,7 @@ func TestChromiumKeepsItsPlaceAsRangesFallSilent(t *testing.T) {
 	v.run(`window.row = $(".picture tbody tr:nth-child(30)"), row.scrollIntoView({block: "center"}), window.was = row.getBoundingClientRect().top`)
 	loads := v.loads
 	c.stop(4, 5)
-	v.sees("#summary", "40 ranges cannot serve", "Ranges 200", "Unavailable 40", "Stores live 3 of 5")
+	v.sees("#summary", "✕ 40 ranges cannot serve Ranges 200 Unavailable 40 ", "Stores live 3 of 5")
 	v.sees("#problems", "No replica answers: 0 of 2 voters live")
 	v.holds(`document.activeElement.name == "q" && document.activeElement.value == "half typ" && document.activeElement.selectionStart == 8`)
 	v.holds(`row.isConnected && Math.abs(row.getBoundingClientRect().top - was) < 2`) // Though the problems came in above it.
@@ -128,6 +128,7 @@ func TestChromiumKeepsItsPlaceAsRangesFallSilent(t *testing.T) {
 
 	v.click(`#summary [href="?show=unavailable"]`)
 	v.sees("#ranges", "1–40 of 40", "last heard")
+	v.lacks("#ranges", "no node remembers")
 	v.fitsWindows("silent")
 	v.search("m020x")
 	v.sees(".picture tbody", `holds "m020x" `+sought.String()+" ", "unavailable")
@@ -207,8 +208,10 @@ func TestChromiumFollowsADrainToItsEnd(t *testing.T) {
 
 func TestChromiumAdvisesOnFaultsOfLiveNodes(t *testing.T) {
 	t.Parallel()
+	expiry := time.Now().Add(48 * time.Hour).UTC()
+	config := selfSigned(t, expiry)
 	c := newCluster(t, func(i int, o *rangekit.Options) {
-		o.MachineName = "kv"
+		o.MachineName, o.TLS = "kv", config
 		if i == 2 {
 			o.Machine = faulty{hangs: t.Context()}
 		}
@@ -230,7 +233,8 @@ func TestChromiumAdvisesOnFaultsOfLiveNodes(t *testing.T) {
 	v.sees("#problems", "The replica on s4 has halted: replica halted: "+hostile, "restart the node of s4", "disk of s4 waits for", "s3 has failed", "Mend the failure of s3")
 	v.sees("#lag", stuck.String()+" on s4")
 	v.sees("#s3", "failed", "injected error")
-	v.sees("#s2", "live")
+	v.sees("#s2", "live", "! "+expiry.Format(time.DateOnly))
+	v.sees("#problem-s2", "Its certificate expires at "+expiry.Format(time.DateTime), "Renew")
 	v.lacks("main", "recover")
 	v.holds(`$$("script, img").length == 1`)
 	v.fitsWindows("faults")

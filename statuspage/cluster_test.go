@@ -4,13 +4,18 @@ package statuspage
 
 import (
 	"context"
+	"crypto/ed25519"
 	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
 	"fmt"
+	"net"
 	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
@@ -128,6 +133,23 @@ func (c *cluster) fill(prefix string, kib int) {
 		_, _ = rand.Read(value)
 		must(c.t, kv.New(c.Client).Put(c.t.Context(), fmt.Append([]byte(prefix), left), value[:min(left, len(value))]))
 	}
+}
+
+// selfSigned returns a configuration whose one certificate is both the authority's and every node's.
+func selfSigned(t *testing.T, expiry time.Time) *tls.Config {
+	public, private, err := ed25519.GenerateKey(nil)
+	must(t, err)
+	template := &x509.Certificate{
+		NotAfter: expiry, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	must(t, err)
+	certificate, err := x509.ParseCertificate(der)
+	must(t, err)
+	roots := x509.NewCertPool()
+	roots.AddCert(certificate)
+	return &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: private}}}
 }
 
 // faulty is the kv machine on a node where a command that mentions "halt" or "hang" does so.

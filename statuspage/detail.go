@@ -55,7 +55,7 @@ func outcomeOf(history []rangekit.HistoryRecord, i int) outcome {
 	case rollsBack(history, i):
 		return outcome{"rolled back", diagnosis.Troubled}
 	case !record.After.Changing():
-		return outcome{"finished", diagnosis.Healthy}
+		return outcome{"done", diagnosis.Healthy}
 	case i+1 == len(history):
 		return outcome{"under way", diagnosis.Changing}
 	case rollsBack(history, i+1):

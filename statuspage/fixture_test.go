@@ -90,7 +90,8 @@ func hostileFake() *fake {
 	r.Desc.Span.Start = []byte(hostile + "\x00\xff\u202e" + strings.Repeat("w", 8000))
 	r.Trouble, r.Halted = hostile+strings.Repeat("w", 1<<20), map[rangedesc.StoreID]string{1: hostile}
 	r.Operation = &rangekit.Operation{Kind: "relocate", Reason: hostile, Details: hostile, Step: hostile}
-	f.status.Gaps = []rangedesc.Span{r.Desc.Span}
+	f.status.Unknown = []rangedesc.Span{{Start: []byte("0" + hostile), End: r.Desc.Span.Start}}
+	f.status.Ranges[0].Desc.Span.End = f.status.Unknown[0].Start
 	f.history = []rangekit.HistoryRecord{{Kind: hostile, Reason: hostile, Details: hostile, Failure: hostile, After: r.Desc}}
 	f.load = []rangekit.LoadSample{{Time: time.Now(), Span: r.Desc.Span, Cost: 1}}
 	return f

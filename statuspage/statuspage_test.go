@@ -34,7 +34,7 @@ func TestStuckRangesOfACluster(t *testing.T) {
 		gate.Release()
 		must(t, <-moved)
 		time.Sleep(freshFor)
-		pages += expect(t, h, "/?range=r1", 200, "s1 ★ leader", "s4 ● voter", "History", "remove ✓ finished caller", "leave a step", "swap", "add", "init")
+		pages += expect(t, h, "/?range=r1", 200, "s1 ★ leader", "s4 ● voter", "History", "remove ✓ done caller", "leave a step", "swap", "add", "init")
 		if strings.Contains(pages, "secret") {
 			t.Error("a value is shown")
 		}
@@ -72,7 +72,7 @@ func TestWorstComesFirst(t *testing.T) {
 		"★ − ↓ ○ + ↻ changing swap, 1s joint", "★ ● ■ ● ■ halted", "● ● ● ✕ unavailable", "Stores")
 
 	f = newFake(0)
-	f.status.Gaps = []rangedesc.Span{{}}
+	f.status.Unknown = []rangedesc.Span{{}}
 	expect(t, newHandler(f), "/", 200, "Some keys have no replica", "Unavailable 0+", "[min, max) No replica of these keys answers", "No range matches")
 	for _, target := range []string{"/?show=unavailable", "/?q=k"} {
 		expect(t, newHandler(f), target, 200, "unavailable [min, max) has no replica that answers")
@@ -110,7 +110,7 @@ func TestHistoryShowsOutcomes(t *testing.T) {
 		{Kind: "thaw", After: rest, Failure: "too slow"},
 		{Kind: "split", After: rest}, {Kind: "add", After: moving},
 	}
-	expect(t, newHandler(f), "/?range=1", 200, "add ↻ under way", "split ✓ finished", "thaw ! aborted too slow",
+	expect(t, newHandler(f), "/?range=1", 200, "add ↻ under way", "split ✓ done", "thaw ! aborted too slow",
 		"remove ! rolled back no room", "add ! undone", "remove ! rolled back", "add ! undone")
 }
 

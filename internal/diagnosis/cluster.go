@@ -20,7 +20,8 @@ import (
 type Cluster struct {
 	Stores []*Store // In order of ID.
 	Ranges []*Range // In key order.
-	Gaps   []rangedesc.Span
+	// Gaps is Status.Unknown: the keys that are in none of Ranges, not even a silent one.
+	Gaps []rangedesc.Span
 	// Problems has every range that has a problem, and the gaps, worst first.
 	Problems []*Problem
 
@@ -44,7 +45,7 @@ func (p *Problem) State() State { return p.Findings[0].State }
 // Of diagnoses status. What it says of ranges holds for the status of any span. What
 // it says of a drain, and Store.Ranges, need the status of the whole key space.
 func Of(status rangekit.Status) *Cluster {
-	c := &Cluster{Gaps: status.Gaps, ranges: map[rangedesc.RangeID]*Range{}, stores: map[rangedesc.StoreID]*Store{}}
+	c := &Cluster{Gaps: status.Unknown, ranges: map[rangedesc.RangeID]*Range{}, stores: map[rangedesc.StoreID]*Store{}}
 	c.Stores = judgeStores(status)
 	for _, s := range c.Stores {
 		c.stores[s.ID] = s

@@ -1,6 +1,7 @@
 package diagnosis
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -86,12 +87,28 @@ func TestRecoverIsNamedOnlyWithoutALiveQuorum(t *testing.T) {
 
 func TestGapsAreUnavailable(t *testing.T) {
 	status := statusOf()
-	status.Ranges, status.Gaps = nil, []rangedesc.Span{{}}
+	status.Ranges, status.Unknown = nil, []rangedesc.Span{{}}
 	if advice := Of(status).Advice(Unavailable); len(advice) != 1 || strings.Contains(advice[0], "recover") {
 		t.Errorf("with every store live: %q", advice)
 	}
 	status.Stores[3].Live = false
 	contains(t, Of(status).Advice(Unavailable)[0], "Bring s4 back", "recover", RecoverRisk)
+}
+
+func TestSilentRangesAreNotCountedAsGapsToo(t *testing.T) {
+	status := statusOf("b", "c", "d", "e", "f")
+	status.Gaps = []rangedesc.Span{span("b", "")}
+	for i := range status.Ranges[1:] {
+		status.Ranges[i+1].Silent, status.Ranges[i+1].Unavailable = true, true
+	}
+	if _, text := Of(status).Verdict(); text != "5 ranges cannot serve" {
+		t.Errorf("with every range remembered: %s", text)
+	}
+	status.Ranges, status.Unknown = status.Ranges[:3], []rangedesc.Span{span("d", "")}
+	c := Of(status)
+	if _, text := c.Verdict(); text != "More than 2 ranges cannot serve" || fmt.Sprint(c.Gaps) != `[["d", max)]` {
+		t.Errorf("with some forgotten: %s, and %v", text, c.Gaps)
+	}
 }
 
 func TestProblemsAreGroupedWorstFirst(t *testing.T) {

@@ -34,7 +34,7 @@ func judgeStores(status rangekit.Status) []*Store {
 	needed := map[rangedesc.NodeID][]rangedesc.StoreID{}
 	for i, info := range status.Stores {
 		s := &Store{StoreInfo: info, Ranges: named[info.ID]}
-		s.State = s.judge(len(status.Gaps) > 0)
+		s.State = s.judge(len(status.Unknown) > 0)
 		if s.State != Drained && s.State != Retired {
 			needed[s.Node] = append(needed[s.Node], s.ID)
 		}

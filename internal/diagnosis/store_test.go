@@ -31,7 +31,7 @@ func TestStoreStates(t *testing.T) {
 		status := statusOf("b", "c")
 		status.Stores[c.info.ID-1] = c.info
 		if c.gap {
-			status.Gaps = []rangedesc.Span{span("x", "y")}
+			status.Ranges, status.Unknown = status.Ranges[:2], []rangedesc.Span{span("c", "")}
 		}
 		cluster := Of(status)
 		s := cluster.Store(c.info.ID)
