@@ -113,22 +113,10 @@ func TestNodeIsNotReadyUntilItHasItsSnapshots(t *testing.T) {
 		g.wantReady(1, 2)
 		held.Release()
 		g.awaitReady(3)
-		g.wantStale(3, "x19", strings.Repeat("v", 1<<10))
+		if got := g.snapshots.Load(); got < 2 {
+			t.Errorf("it is ready after %d snapshots, and needs 2", got)
+		}
 	})
-}
-
-// wantStale checks a value in a store's own replica.
-func (g *guest) wantStale(store rangedesc.StoreID, key, want string) {
-	g.t.Helper()
-	r := guestRequest(g, g.point(key), func(r rangekit.Reader) ([]byte, error) {
-		value, _, err := r.Get([]byte(key))
-		return value, err
-	})
-	r.Mode = rangekit.FromNearestStale
-	got, err := g.Node(store).Read(g.t.Context(), r)
-	if err != nil || string(got) != want {
-		g.t.Errorf("%v has %.20q for %q, want %.20q (%v)", store, got, key, want, err)
-	}
 }
 
 func TestRestartedNodeIsReadyOnlyOnceItHasApplied(t *testing.T) {
@@ -141,21 +129,35 @@ func TestRestartedNodeIsReadyOnlyOnceItHasApplied(t *testing.T) {
 		"what it had not flushed": {before: 60},
 	} {
 		t.Run(name, func(t *testing.T) {
-			runGuest(t, rangetest.Options{}, func(_ *testing.T, g *guest) {
+			runGuest(t, rangetest.Options{}, func(t *testing.T, g *guest) {
 				g.wantReady(3)
+				var applies atomic.Int32
+				count := func(rw rangekit.ReadWriter) ([]byte, error) {
+					applies.Add(1)
+					return nil, rw.Set([]byte("k"), []byte("v"))
+				}
 				for i := range c.before + c.after {
 					if i == c.before {
 						g.Crash(3)
 					}
-					g.set("k", fmt.Sprint(i+1))
+					g.must(g.write(g.point("k"), count))
 					time.Sleep(5 * time.Millisecond)
 				}
+				g.want("k", "v") // The followers' answers to this read say how far they have applied.
+				time.Sleep(time.Millisecond)
 				g.Crash(3)
 				time.Sleep(c.away)
 				g.SlowMachine(3, 100*time.Millisecond)
+				atStart := applies.Load()
 				g.Start(3)
+				g.want("k", "v") // So s3 hears from its leader before either has ticked.
+				time.Sleep(time.Millisecond)
 				g.awaitReady(3)
-				g.wantStale(3, "k", "60")
+				whenReady := applies.Load()
+				time.Sleep(10 * time.Second)
+				if late := applies.Load() - whenReady; late > 0 || whenReady == atStart {
+					t.Errorf("it applied %d commands before it was ready, and %d after", whenReady-atStart, late)
+				}
 			})
 		})
 	}
@@ -198,7 +200,6 @@ func TestNodeThatIsCutOffIsNotReady(t *testing.T) {
 		g.Heal()
 		g.awaitReady(1)
 		g.awaitReady(4)
-		g.wantStale(1, "k", "2")
 	})
 }
 

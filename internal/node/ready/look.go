@@ -74,7 +74,7 @@ func Relevant(replicas []*store.Range, node rangedesc.NodeID) []*store.Range {
 	return slices.DeleteFunc(replicas, func(r *store.Range) bool {
 		st := r.Status()
 		shared := slices.ContainsFunc(st.Desc.Replicas, func(o rangedesc.Replica) bool { return o.NodeID == node })
-		follows := st.Leader != 0 && st.Leader != st.ID && st.Stopped == nil && r.Stuck() == ""
+		follows := st.Leader != 0 && st.Leader != st.ID && r.Stuck() == "" // One that has stopped knows no leader.
 		return !shared || follows
 	})
 }
