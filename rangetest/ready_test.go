@@ -121,16 +121,18 @@ func TestNodeIsNotReadyUntilItHasItsSnapshots(t *testing.T) {
 
 func TestRestartedNodeIsReadyOnlyOnceItHasApplied(t *testing.T) {
 	for name, c := range map[string]struct {
-		before, after int // How many writes come before the crash, and after it.
+		before, after int           // How many writes come before the crash, and after it.
+		rest          time.Duration // After the writes, for the leader to hear how far s3 has applied.
 		away          time.Duration
 	}{
-		"what it missed":          {after: 60, away: 10 * time.Second},
-		"what it missed, unseen":  {after: 60},
-		"what it had not flushed": {before: 60},
+		"what it missed":         {after: 60, away: 10 * time.Second},
+		"what it missed, unseen": {after: 60},
+		"what it had not synced": {before: 60, rest: time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
 			runGuest(t, rangetest.Options{}, func(t *testing.T, g *guest) {
 				g.wantReady(3)
+				g.SkewSyncs(0, 4*time.Second) // So the crash loses what Pebble was given.
 				var applies atomic.Int32
 				count := func(rw rangekit.ReadWriter) ([]byte, error) {
 					applies.Add(1)
@@ -143,15 +145,13 @@ func TestRestartedNodeIsReadyOnlyOnceItHasApplied(t *testing.T) {
 					g.must(g.write(g.point("k"), count))
 					time.Sleep(5 * time.Millisecond)
 				}
-				g.want("k", "v") // The followers' answers to this read say how far they have applied.
-				time.Sleep(time.Millisecond)
+				time.Sleep(c.rest)
 				g.Crash(3)
+				g.SkewSyncs(0, 0)
 				time.Sleep(c.away)
 				g.SlowMachine(3, 100*time.Millisecond)
 				atStart := applies.Load()
 				g.Start(3)
-				g.want("k", "v") // So s3 hears from its leader before either has ticked.
-				time.Sleep(time.Millisecond)
 				g.awaitReady(3)
 				whenReady := applies.Load()
 				time.Sleep(10 * time.Second)
