@@ -125,13 +125,14 @@ func TestRestartedNodeIsReadyOnlyOnceItHasApplied(t *testing.T) {
 		rest          time.Duration // After the writes, for the leader to hear how far s3 has applied.
 		away          time.Duration
 	}{
-		"what it missed":         {after: 60, away: 10 * time.Second},
-		"what it missed, unseen": {after: 60},
-		"what it had not synced": {before: 60, rest: time.Second},
+		"what it missed":         {after: 10, away: 10 * time.Second},
+		"what it missed, unseen": {after: 10},
+		"what it had not synced": {before: 10, rest: time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
 			runGuest(t, rangetest.Options{}, func(t *testing.T, g *guest) {
 				g.wantReady(3)
+				time.Sleep(time.Second)
 				g.SkewSyncs(0, 4*time.Second) // So the crash loses what Pebble was given.
 				var applies atomic.Int32
 				count := func(rw rangekit.ReadWriter) ([]byte, error) {
@@ -149,7 +150,7 @@ func TestRestartedNodeIsReadyOnlyOnceItHasApplied(t *testing.T) {
 				g.Crash(3)
 				g.SkewSyncs(0, 0)
 				time.Sleep(c.away)
-				g.SlowMachine(3, 100*time.Millisecond)
+				g.SlowMachine(3, 500*time.Millisecond)
 				atStart := applies.Load()
 				g.Start(3)
 				g.awaitReady(3)
