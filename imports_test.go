@@ -24,7 +24,7 @@ const modulePath = "github.com/rangekit/rangekit"
 
 // layers has every package of the module. Imports point down it, never up.
 var layers = []string{
-	"e2e", "examples/jobqueue", "cmd/rangekit", "statuspage", "internal/diagnosis", "internal/certs", "kv", "rangetest", "recovery", ".",
+	"e2e", "examples/jobqueue", "cmd/rangekit", "statuspage", "internal/diagnosis", "kv", "rangetest", "recovery", ".",
 	"internal/testing/memnet", "internal/node", "internal/node/metrics", "internal/node/upkeep", "internal/node/admin",
 	"internal/node/near", "internal/node/lead", "internal/node/feed", "internal/node/export", "internal/node/publish",
 	"internal/node/ready", "internal/node/heat",
@@ -65,7 +65,7 @@ func sourceFiles(t *testing.T) map[string]*ast.File {
 
 // onlyPublic reports whether a package must be one that a user could have written.
 func onlyPublic(pkg string) bool {
-	return slices.Contains([]string{"cmd/rangekit", "kv", "internal/diagnosis", "internal/certs"}, pkg) || strings.HasPrefix(pkg, "examples/")
+	return slices.Contains([]string{"cmd/rangekit", "kv", "internal/diagnosis"}, pkg) || strings.HasPrefix(pkg, "examples/")
 }
 
 func TestImportsPointDown(t *testing.T) {

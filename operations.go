@@ -80,6 +80,8 @@ func (c *Client) TransferLeader(ctx context.Context, key []byte, to rangedesc.St
 // Cancel ends the operation that has the range that holds key, as its own deadline would, and
 // returns once it has ended. Its caller gets [ErrCancelled]. One that is too far on to roll back
 // is completed instead, and History says which. With no operation, it fails with [ErrNoOperation].
+// If the operation ends or loses its leader meanwhile, it fails with [ErrAmbiguous], since the
+// operation's caller may start it again.
 //
 // Operations that are queued then take their turns, and the cluster tries its own work again.
 func (c *Client) Cancel(ctx context.Context, key []byte) error { return c.router.Cancel(ctx, key) }

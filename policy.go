@@ -142,7 +142,7 @@ func (c *Client) DrainWithProgress(ctx context.Context, store rangedesc.StoreID,
 // if that has no other. If the store is running it stops, as its node does with its last store.
 //
 // It fails with [ErrInvalidChange] if a range has a replica there, so Drain it first, and with
-// [ErrUnsafeChange] if the store is down and some ranges do not answer, which might.
+// [ErrUnsafeChange] if the store is down and some range has no leader to say that it has none.
 func (c *Client) Retire(ctx context.Context, store rangedesc.StoreID) error {
 	return c.router.Retire(ctx, store)
 }

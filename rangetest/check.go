@@ -38,11 +38,8 @@ const restWithin = 6 * time.Minute
 // The test must have stopped writing.
 func (c *Cluster) Check() error {
 	c.Heal()
+	c.destroyRetired()
 	for _, h := range c.all() {
-		if !slices.ContainsFunc(h.stores, c.listed) {
-			c.Destroy(h.stores[0])
-			continue
-		}
 		if l := h.running(); l != nil && l.faulty() {
 			h.crash()
 		}
@@ -83,6 +80,14 @@ func (c *Cluster) store(id rangedesc.StoreID) *store.Store {
 		}
 	}
 	return nil
+}
+
+func (c *Cluster) destroyRetired() {
+	for _, h := range c.all() {
+		if !slices.ContainsFunc(h.stores, c.listed) {
+			c.Destroy(h.stores[0])
+		}
+	}
 }
 
 // listed reports whether no node has heard that a store is retired.

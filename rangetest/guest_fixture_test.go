@@ -174,3 +174,12 @@ func (g *guest) wantHalts(want ...rangekit.HaltEvent) {
 	}
 	g.halts = nil
 }
+
+// skipVolumeIfShort is for a test that must write tens of MiB to reach a bound. Each sync of a
+// disk in memory copies its file, which takes minutes under the race detector.
+func skipVolumeIfShort(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("it writes many bytes")
+	}
+}

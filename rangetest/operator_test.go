@@ -64,3 +64,19 @@ func TestLoadHistoryShowsWhereTheLoadWas(t *testing.T) {
 		}
 	})
 }
+
+func TestRecoveryGivesARetiredStoreNothing(t *testing.T) {
+	runPlaced(t, rangetest.Options{Nodes: 4, StoresPerNode: 2, Manual: true}, func(t *testing.T, p *placed) {
+		ctx, client := t.Context(), p.Client()
+		p.must(client.Relocate(ctx, nil, rangedesc.Placement{Voters: []rangedesc.StoreID{3, 5, 7}}))
+		p.must(client.Split(ctx, []byte("m")))
+		p.must(client.Relocate(ctx, nil, rangedesc.Placement{Voters: []rangedesc.StoreID{2, 5, 7}}))
+		p.must(client.Retire(ctx, 1))
+		time.Sleep(time.Second)
+		for _, id := range []rangedesc.StoreID{3, 5, 7} {
+			p.Destroy(id)
+		}
+		p.Recover()
+		p.must(kv.New(p.Node(2).Client).Put(ctx, []byte("z"), nil))
+	})
+}

@@ -64,6 +64,7 @@ func (g *guest) logBytes(s rangedesc.StoreID) (stored, cached int64) {
 }
 
 func TestLogStaysBoundedWhileAFollowerIsDown(t *testing.T) {
+	skipVolumeIfShort(t)
 	runGuest(t, rangetest.Options{}, func(t *testing.T, g *guest) {
 		const size, kept = 128 << 10, 4 << 20
 		g.Crash(3)
@@ -91,6 +92,7 @@ func TestLogStaysBoundedWhileAFollowerIsDown(t *testing.T) {
 // The leader pushes back only for its own machine. A follower whose machine is
 // slower takes a bounded backlog, and keeps most of it on its disk.
 func TestSlowFollowerKeepsABoundedBacklogOnDisk(t *testing.T) {
+	skipVolumeIfShort(t)
 	runGuest(t, rangetest.Options{}, func(t *testing.T, g *guest) {
 		const size, backlog = 1 << 20, 32 << 20
 		var runs atomic.Int32
@@ -123,6 +125,7 @@ func TestSlowFollowerKeepsABoundedBacklogOnDisk(t *testing.T) {
 }
 
 func TestFollowerWithASlowDiskTakesABoundedBacklog(t *testing.T) {
+	skipVolumeIfShort(t)
 	runGuest(t, rangetest.Options{}, func(t *testing.T, g *guest) {
 		const size, unsynced = 1 << 20, 8 << 20
 		stall, write := g.StallDisk(3), g.padded(size)

@@ -2,8 +2,10 @@ package rangetest
 
 import (
 	"context"
+	"slices"
 
 	"github.com/rangekit/rangekit/internal/node"
+	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/recovery"
 )
 
@@ -12,14 +14,18 @@ import (
 // stores and starts them again. It returns the plan.
 func (c *Cluster) Recover() *recovery.Plan {
 	c.t.Helper()
+	c.destroyRetired()
+	listed := slices.DeleteFunc(c.Stores(), func(id rangedesc.StoreID) bool { return !c.listed(id) })
 	for _, h := range c.all() {
 		h.life.Load().cutPower()
 	}
 	eachStore := func(visit func(ctx context.Context, dir string) error) {
 		for _, h := range c.all() {
 			h.crash()
-			for i := range h.stores {
-				c.must("recovering", visit(node.WithEnv(context.Background(), node.Env{FS: h.files}), dir(i)))
+			for i, id := range h.stores {
+				if slices.Contains(listed, id) {
+					c.must("recovering", visit(node.WithEnv(context.Background(), node.Env{FS: h.files}), dir(i)))
+				}
 			}
 		}
 	}

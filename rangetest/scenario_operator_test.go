@@ -2,7 +2,6 @@ package rangetest_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -13,13 +12,7 @@ import (
 var operatorCommands = commands{
 	"cancel-operation": func(s *story, l *line) string {
 		client, key := l.client(), l.target().Span.Start
-		return s.call(l, func(ctx context.Context) (string, error) {
-			err := client.Cancel(ctx, key)
-			if errors.Is(err, rangekit.ErrNoOperation) {
-				return "none is running", nil
-			}
-			return "", err
-		})
+		return s.act(l, func(ctx context.Context) error { return client.Cancel(ctx, key) })
 	},
 	"retire": func(s *story, l *line) string {
 		client, store := l.client(), l.store()

@@ -64,6 +64,7 @@ func TestReadSeesAWriteThatIsNotYetFlushed(t *testing.T) {
 }
 
 func TestStuckRangeLeavesRoomForOtherRangesWrites(t *testing.T) {
+	skipVolumeIfShort(t)
 	runGuest(t, rangetest.Options{Nodes: 1}, func(t *testing.T, g *guest) {
 		const size, budget = 8 << 20, 128 << 20
 		g.split("m")

@@ -34,8 +34,8 @@ func TestMachineVersionIsTheLowestOfAnyNodeThatIsNotRetired(t *testing.T) {
 			t.Errorf("the stores are %+v and %+v", s1, s4)
 		}
 		c.Stop(4)
-		time.Sleep(time.Hour)
-		want(1) // It may come back.
+		time.Sleep(6 * time.Minute) // Past DeadAfter.
+		want(1)                     // It may come back.
 		c.must(c.Client().Drain(t.Context(), 4))
 		want(2)
 		c.Start(4)

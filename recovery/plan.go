@@ -192,6 +192,8 @@ func (p *steps) bar(s *survey) error {
 		switch _, survives := s.stores[m.Store]; {
 		case survives && m.Barred:
 			return errors.Newf("an earlier recovery gave %v up for lost, so leave it out", m.Store)
+		case survives && m.Retired:
+			return errors.Newf("%v is retired, so leave it out", m.Store)
 		case !survives && !m.Gone():
 			members[i].Barred, p.Lost = true, append(p.Lost, m.Store)
 		}

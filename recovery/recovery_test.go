@@ -190,3 +190,19 @@ func Example() {
 	}
 	// Output: No store is missing and every range has its quorum, so there is nothing to recover.
 }
+
+func TestRetiredStoreIsNoSurvivor(t *testing.T) {
+	dirs := []string{t.TempDir(), t.TempDir()}
+	must(t, rangekit.Init(dirs[0]))
+	nodes := start(t, dirs...)
+	must(t, nodes[0].Retire(t.Context(), 2))
+	var survivors []recovery.Inventory
+	for i, dir := range dirs {
+		must(t, nodes[i].Close())
+		inv, err := recovery.Inspect(t.Context(), dir)
+		must(t, err)
+		survivors = append(survivors, inv)
+	}
+	_, err := recovery.NewPlan(survivors)
+	fails(t, err, "s2 is retired, so leave it out")
+}

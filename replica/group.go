@@ -47,6 +47,7 @@ var (
 	ErrAmbiguous         = base.ErrAmbiguous         // The change may have taken effect, or may yet.
 	ErrBusy              = base.ErrBusy              // Another operation has the range.
 	ErrCancelled         = base.ErrCancelled         // Replica.Cancel ended the operation.
+	ErrNoOperation       = base.ErrNoOperation       // Replica.Cancel did not find it.
 	ErrHalt              = base.ErrHalt              // The replica cannot apply an entry as its peers will, and must stop.
 	ErrNotLeader         = base.ErrNotLeader         // Nothing was done here: ask the leader.
 )

@@ -159,13 +159,13 @@ func (r *Replica) Activity() (Activity, bool) {
 }
 
 // Cancel asks an operation to end as it would at its deadline, and waits until it has released
-// the range. It does nothing unless that operation owns the range.
+// the range. It fails with ErrNoOperation unless that operation owns the range.
 func (r *Replica) Cancel(ctx context.Context, id OpID) error {
 	r.mu.Lock()
 	o := r.owner
 	r.mu.Unlock()
 	if o == nil || o.ID() != id {
-		return nil
+		return ErrNoOperation
 	}
 	o.cancel()
 	_, err := r.Await(ctx, func(*Status) bool { return r.owner != o })

@@ -69,8 +69,11 @@ var ErrTwin = errors.New("the node is already running")
 // against this end, or against any other peer.
 var ErrExpired = errors.New("its certificate has expired")
 
-// ErrBarred is the reason for refusing a store that a recovery gave up. It also marks the refusal of one that is retired.
+// ErrBarred is the reason for refusing a store that a recovery gave up.
 var ErrBarred = errors.New("was given up for lost in a recovery")
+
+// ErrRetired is the reason for refusing a node whose stores are all retired.
+var ErrRetired = errors.New("it is retired: empty its directory to join as a new store")
 
 // Classes returns the errors that keep their identity across the wire. A
 // class's position is its code, so the list only grows at its end.
@@ -83,6 +86,7 @@ func Classes() []error {
 		// Protocol 2:
 		ErrOverloaded, ErrUnreachable, ErrStoreFailing, ErrNodeClosing,
 		ErrIDReused, ErrPolicyChanged, ErrWrongMachine, ErrStaleStore, ErrTwin, ErrFenced, ErrConflict, ErrCancelled,
+		ErrNoOperation, ErrRetired,
 	}
 }
 

@@ -2,12 +2,14 @@ package cluster
 
 import (
 	"context"
+	"slices"
 
 	"github.com/cockroachdb/errors"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
+	"github.com/rangekit/rangekit/learner"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
@@ -31,7 +33,7 @@ func (d *Directory) Admit(peer *wire.Hello) error {
 		retired = retired && m.Retired
 	}
 	if retired {
-		return errs.Classify(base.ErrRefused, errs.Mark(Retired(peer.Stores[0]), base.ErrBarred))
+		return errs.Classify(base.ErrRefused, &learner.StoreError{Store: peer.Stores[0], Err: base.ErrRetired})
 	}
 	if speaks := wire.Speaks(peer.Newest); peer.From != 0 && speaks < d.record.Protocol {
 		return TooOld(peer.From.String(), speaks, d.record.Protocol)
@@ -42,9 +44,21 @@ func (d *Directory) Admit(peer *wire.Hello) error {
 	return CheckMachine(d.hello.Machine, peer.Machine, "its peer")
 }
 
-// Retired is why a retired store takes no more part.
+// Retired is why a retired store stops.
 func Retired(id rangedesc.StoreID) error {
-	return errors.Newf("%v is retired: empty its directory to join as a new store", id)
+	return errs.Mark(&learner.StoreError{Store: id, Err: base.ErrRetired}, base.ErrStaleStore)
+}
+
+// HeedRetirement disowns the node's stores if err is a peer's word that they are retired. A node that
+// was down or cut off at the time hears of it in no other way.
+func (m *Monitor) HeedRetirement(err error) {
+	own := m.Hello().Stores
+	// This node's refusal of a retired peer has the same class, but names another store.
+	if refused, named := errs.As[*learner.StoreError](err); named && errors.Is(err, base.ErrRetired) && slices.Contains(own, refused.Store) {
+		for _, id := range own {
+			m.host.Disown(id, Retired(id))
+		}
+	}
 }
 
 // TooOld is the refusal of a node that does not speak the cluster's protocol.

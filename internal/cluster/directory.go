@@ -294,7 +294,7 @@ func (d *Directory) update(change func() bool) {
 		info, reported := storeInfo(node, m.Store)
 		old := d.stores[m.Store]
 		state := storeState{incarnation: node.Incarnation, probation: old.probation}
-		state.Store = replica.Store{Node: m.Node, Live: node.Live && reported && info.Failure == "" && !m.Gone(), SnapshotRate: node.SnapshotRate}
+		state.Store = replica.Store{Node: m.Node, Live: node.Live && reported && info.Failure == "" && !m.Gone() && !m.Sealed, SnapshotRate: node.SnapshotRate}
 		if !state.Live {
 			state.downSince = cmp.Or(old.downSince, time.Now())
 		} else if !old.Live || old.incarnation != state.incarnation {

@@ -318,6 +318,7 @@ func (m *Monitor) receive(sender *wire.Hello, h *wire.Heartbeat) {
 
 // Lost implements transport.Roster.
 func (m *Monitor) Lost(node rangedesc.NodeID, why error) {
+	m.HeedRetirement(why)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p := m.peer(node)
@@ -362,6 +363,6 @@ func (m *Monitor) barred(id rangedesc.NodeID) bool {
 	record := m.Record()
 	return slices.ContainsFunc(node.Stores, func(s wire.StoreInfo) bool {
 		member, _ := record.Member(s.Store)
-		return member.Gone()
+		return member.Barred
 	})
 }

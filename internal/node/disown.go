@@ -1,7 +1,6 @@
 package node
 
 import (
-	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/cluster"
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -52,7 +51,7 @@ func (n *Node) stopRetired() {
 		record := n.monitor.Record()
 		for _, s := range n.Stores {
 			if m, _ := record.Member(s.ID()); m.Retired {
-				n.Disown(s.ID(), errs.Mark(cluster.Retired(s.ID()), base.ErrStaleStore))
+				n.Disown(s.ID(), cluster.Retired(s.ID()))
 			}
 		}
 		select {

@@ -59,6 +59,12 @@ func (n *Node) vet(parent context.Context) error {
 	seedErrs := n.Router.AskSeeds(ctx)
 	g.greetNew() // Those that have joined or moved since the node last ran.
 	failures := g.wait()
+	for _, f := range failures {
+		n.monitor.HeedRetirement(f.err)
+	}
+	for _, err := range seedErrs {
+		n.monitor.HeedRetirement(err)
+	}
 
 	if err := cmp.Or(n.disowned(), twinErr); err != nil {
 		return err

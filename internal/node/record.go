@@ -47,7 +47,8 @@ func (n *Node) changeRecord(ctx context.Context, r *store.Range, before wire.Rec
 		change.DrainFrom = n.monitor.Replicas(change.Drain)
 	}
 	if before.Protocol < 2 { // A replica of protocol 1 would pass over these.
-		change.Edit, change.DrainFrom, change.Retire = nil, 0, 0
+		change.Edit, change.DrainFrom = nil, 0
+		change.Seal, change.Retire = 0, 0
 	}
 	if change.Policy != nil {
 		policy, err := cluster.Normalise(*change.Policy)

@@ -195,6 +195,9 @@ type Member struct {
 	Retired bool
 	// DrainFrom is how many replicas it had when it began to drain.
 	DrainFrom int64
+	// Sealed comes before Retired. No change may give the store a role meanwhile, so one that
+	// is then found empty stays so. Drain and Undrain end it.
+	Sealed bool
 }
 
 // RecordChange has one of its parts set.
@@ -206,9 +209,10 @@ type RecordChange struct {
 	Upgrade *Upgrade
 	// Edit may go with Policy, from protocol 2 on.
 	Edit *PolicyEdit
-	// From protocol 2 on, DrainFrom goes with Drain, and Retire may be set.
+	// From protocol 2 on, DrainFrom goes with Drain, and Seal or Retire may be set.
 	DrainFrom int64
 	Retire    rangedesc.StoreID
+	Seal      rangedesc.StoreID
 }
 
 // Upgrade raises the cluster's protocol, and names its machine if it has no name.
@@ -1258,6 +1262,16 @@ func (m *Member) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if m.Sealed {
+		i--
+		if m.Sealed {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x40
+	}
 	if m.DrainFrom != 0 {
 		i = encodeVarintDisk(dAtA, i, uint64(m.DrainFrom))
 		i--
@@ -1332,6 +1346,11 @@ func (m *RecordChange) MarshalToSizedBuffer(dAtA []byte) (int, error) {
 	_ = i
 	var l int
 	_ = l
+	if m.Seal != 0 {
+		i = encodeVarintDisk(dAtA, i, uint64(m.Seal))
+		i--
+		dAtA[i] = 0x48
+	}
 	if m.Retire != 0 {
 		i = encodeVarintDisk(dAtA, i, uint64(m.Retire))
 		i--
@@ -2610,6 +2629,9 @@ func (m *Member) Size() (n int) {
 	if m.DrainFrom != 0 {
 		n += 1 + sovDisk(uint64(m.DrainFrom))
 	}
+	if m.Sealed {
+		n += 2
+	}
 	return n
 }
 
@@ -2646,6 +2668,9 @@ func (m *RecordChange) Size() (n int) {
 	}
 	if m.Retire != 0 {
 		n += 1 + sovDisk(uint64(m.Retire))
+	}
+	if m.Seal != 0 {
+		n += 1 + sovDisk(uint64(m.Seal))
 	}
 	return n
 }
@@ -5854,6 +5879,26 @@ func (m *Member) Unmarshal(dAtA []byte) error {
 					break
 				}
 			}
+		case 8:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Sealed", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowDisk
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Sealed = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := skipDisk(dAtA[iNdEx:])
@@ -6120,6 +6165,25 @@ func (m *RecordChange) Unmarshal(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.Retire |= rangedesc.StoreID(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 9:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Seal", wireType)
+			}
+			m.Seal = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return errIntOverflowDisk
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Seal |= rangedesc.StoreID(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}

@@ -60,7 +60,7 @@ func (r Record) Changed(c *RecordChange) (Record, error) {
 	case c.Upgrade != nil:
 		return r.upgrade(*c.Upgrade)
 	}
-	id := max(c.Drain, c.Undrain, c.Retire)
+	id := max(c.Drain, c.Undrain, c.Seal, c.Retire)
 	if _, known := r.Member(id); !known {
 		return r, errors.Newf("%w: unknown store %v", base.ErrInvalidChange, id)
 	}
@@ -69,16 +69,21 @@ func (r Record) Changed(c *RecordChange) (Record, error) {
 
 func (m *Member) change(c *RecordChange) error {
 	switch {
-	case c.Undrain != 0 && m.Retired:
+	case m.Retired && c.Undrain != 0:
 		return errors.Newf("%w: %v is retired, for good", base.ErrInvalidChange, m.Store)
-	case c.Undrain != 0:
-		m.Draining, m.DrainFrom = false, 0
-	case c.Retire != 0 && !m.Draining:
-		return errors.Newf("%w: %v has been undrained, and may have taken replicas", base.ErrInvalidChange, m.Store)
+	case m.Retired:
+	case c.Retire != 0 && !m.Sealed:
+		return errors.Newf("%w: %v was drained or undrained meanwhile, so try again", base.ErrInvalidChange, m.Store)
 	case c.Retire != 0:
 		m.Retired = true
-	case !m.Draining:
-		m.Draining, m.DrainFrom = true, c.DrainFrom
+	case c.Undrain != 0:
+		m.Draining, m.Sealed = false, false
+		m.DrainFrom = 0
+	default:
+		if !m.Draining {
+			m.DrainFrom = c.DrainFrom
+		}
+		m.Draining, m.Sealed = true, c.Seal != 0
 	}
 	return nil
 }

@@ -51,6 +51,10 @@ func (d *Driver) Electing() bool {
 	return d.stopped == nil && d.election.failures > 0 && d.election.waited < electionTicks
 }
 
+// Hurry makes a follower's election due at the next tick, unless it hears from a leader first. Unlike
+// Campaign, it keeps to Load.NoElection.
+func (d *Driver) Hurry() { d.election.hurry() }
+
 // RepeatVote tells the candidate that this replica has voted for so again. It is for a driver
 // that has replaced an uninitialised one, whose answer may not have been sent.
 func (d *Driver) RepeatVote() {

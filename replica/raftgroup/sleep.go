@@ -103,7 +103,7 @@ func (d *Driver) stranded() bool {
 }
 
 // PeerChanged says that a node has gone, come back or restarted. It reports whether
-// there is now anything to Drain.
+// there is now anything to Drain. Only a leader needs to know which, so any other may be given zero.
 func (d *Driver) PeerChanged(node rangedesc.NodeID) (work bool) {
 	if d.stopped != nil {
 		return false

@@ -2,6 +2,7 @@ package route
 
 import (
 	"context"
+	"slices"
 
 	"github.com/cockroachdb/errors"
 
@@ -67,12 +68,40 @@ func (r *Router) Retire(ctx context.Context, id rangedesc.StoreID) error {
 	if err := r.checkEmpty(ctx, id); err != nil {
 		return err
 	}
-	// Until it is draining, balancing may give it a replica at any moment.
-	if err := r.Drain(ctx, id, nil); err != nil {
-		return err
+	sealed, err := r.Record(ctx, &wire.RecordChange{Seal: id})
+	if err == nil {
+		err = r.awaitRecord(ctx, sealed.Version)
+	}
+	if err == nil {
+		err = r.checkEmpty(ctx, id) // A move may have got in before the seal.
+	}
+	if err != nil {
+		_, unsealErr := r.Record(context.WithoutCancel(ctx), &wire.RecordChange{Drain: id})
+		return errs.Wrapf(errs.Join(err, errs.Handled(unsealErr)), "%v is not retired, and is left draining", id)
 	}
 	_, err = r.Record(ctx, &wire.RecordChange{Retire: id})
 	return err
+}
+
+// awaitRecord returns once every node that answers has heard of a version of the cluster record. It
+// passes over one that reaches no peer, which can neither hear nor move a replica to another node.
+func (r *Router) awaitRecord(ctx context.Context, version uint64) error {
+	ctx, cancel := bound(ctx)
+	defer cancel()
+	for range listBackoff().Attempts(ctx) {
+		late := false
+		r.AskAll(ctx, wire.Request{Kind: wire.KindDirectory}, func(resp wire.Response) bool {
+			if d := resp.Directory; d != nil && len(d.Nodes) > 0 && d.Record.Version < version {
+				peers := d.Nodes[1:] // The sender comes first.
+				late = late || slices.ContainsFunc(peers, func(peer wire.NodeInfo) bool { return peer.Live })
+			}
+			return late
+		})
+		if !late && ctx.Err() == nil {
+			return nil
+		}
+	}
+	return giveUp(ctx.Err(), errors.New("a node has yet to hear of it"), nil)
 }
 
 func errUnknownStore(id rangedesc.StoreID) error {
@@ -82,19 +111,17 @@ func errUnknownStore(id rangedesc.StoreID) error {
 // checkEmpty fails if a range has a replica on a store, or may have.
 func (r *Router) checkEmpty(ctx context.Context, id rangedesc.StoreID) error {
 	held := 0
-	b, err := r.findBacklog(ctx, goal{store: id, check: func(_ *cluster.View, report wire.Report, _ *backlog) {
+	_, err := r.findBacklog(ctx, goal{store: id, check: func(_ *cluster.View, report wire.Report, _ *backlog) {
 		if _, there := report.Desc.OnStore(id); there {
 			held++
 		}
-	}}, false)
+	}}, true)
 	switch {
-	case err != nil:
-		return err
 	case held > 0:
 		return errors.Newf("%w: %v is not empty, with replicas of %d of the ranges: drain it first", base.ErrInvalidChange, id, held)
-	case len(b.reasons) > 0:
-		return errs.Errorf("%w: %v may not be empty, since %v", base.ErrUnsafeChange, id, b)
+	case errors.Is(err, base.ErrUnavailable) && ctx.Err() == nil:
+		return errs.Errorf("%w: %v is down, and may not be empty (%v)", base.ErrUnsafeChange, id, err)
 	default:
-		return nil
+		return err
 	}
 }

@@ -124,6 +124,9 @@ func (r *Router) Cancel(ctx context.Context, key []byte) error {
 	}
 	// The request goes to the range's first key, which a split under way leaves in it.
 	_, err = r.Request(ctx, &wire.Request{Kind: wire.KindAbort, Span: target.Desc.Span, Admin: &wire.Admin{Op: target.Activity.Op}})
+	if errors.Is(err, base.ErrNoOperation) {
+		return errs.Errorf("%w: the operation on %v has just ended or lost its leader. If its caller starts it again, cancel again", base.ErrAmbiguous, target.Desc.RangeID)
+	}
 	return err
 }
 

@@ -34,7 +34,6 @@ func (m *member) tell(node rangedesc.NodeID) bool {
 }
 
 // catchUpOnPeers tells the replica of any change that was kept from it, and reports whether that woke it.
-// A follower looks at all its peers, so it need not know which has changed.
 func (m *member) catchUpOnPeers() bool { return m.untold && m.tell(0) }
 
 // tellUntold tells members until so many have woken.

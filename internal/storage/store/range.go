@@ -112,7 +112,7 @@ func (r *Range) wake() {
 	if r.asleep.CompareAndSwap(true, false) {
 		r.post(func(m *member) {
 			if m.catchUpOnPeers() {
-				m.driver.Campaign() // Its leader has been gone for a while.
+				m.driver.Hurry() // Its leader has been gone for a while.
 			}
 			m.driver.Wake()
 		})
