@@ -36,8 +36,9 @@ func TestStartServesUntilSIGTERM(t *testing.T) {
 		t.Fatalf("the page is at %q", n.HTTP)
 	}
 	sh.ok("put pear green")
-	fetch(t, n.HTTP, "", 200, "[min, max)")
+	fetch(t, n.HTTP, "", 200, ">r1</a>")
 	fetch(t, n.HTTP+"metrics", "localhost:1", 200, "\nrangekit_")
+	fetch(t, n.HTTP+"healthz", "", 200, "ok\n")
 	fetch(t, n.HTTP, "other.example", http.StatusMisdirectedRequest, "must be localhost")
 	sh.spawnNode(n.dir, "").exits(exitFailed, "is locked")
 	sh.spawnNode(t.TempDir(), "").exits(exitFailed, `run "rangekit init DIR".*--join`)

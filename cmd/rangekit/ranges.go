@@ -73,14 +73,7 @@ func (c *client) diagnoseRanges(ctx context.Context) (_ *diagnosis.Cluster, led 
 	if led {
 		status = withRanges(status, confirmed)
 	}
-	return diagnose(status), led, nil
-}
-
-// diagnose judges a status whose ranges are to be shown. A gap that a silent range fills
-// is that range's problem, and not a second one.
-func diagnose(status rangekit.Status) *diagnosis.Cluster {
-	status.Gaps = status.Unknown
-	return diagnosis.Of(status)
+	return diagnosis.Of(status), led, nil
 }
 
 // withRanges has status describe the ranges that quorums have confirmed, since its own may be out of date.

@@ -53,7 +53,7 @@ In any address, a bare port or ":port" is on loopback.`,
 	f.BoolVar(&o.Manual, "manual", false, "no automatic placement, split or merge")
 	f.Var((*size)(&o.SnapshotRate), "snapshot-rate", "the most bytes a second of large snapshots, for each store")
 	f.Var((*size)(&o.CacheBytes), "cache", "the block cache of each store")
-	f.StringVar(&s.http, "http", "", "serve the status page, and metrics at /metrics, at `ADDRESS`")
+	f.StringVar(&s.http, "http", "", "serve the status page, /metrics, /healthz and /readyz at `ADDRESS`")
 	f.TextVar(&level, "log-level", level, "the least `LEVEL` to log: debug, info, warn or error")
 	f.BoolVar(&s.json, "json", false, "print JSON")
 	s.security.addFlags(cmd)
@@ -104,6 +104,7 @@ func (s *starter) serve(parent context.Context) (err error) {
 		s.printf("%s", text)
 	}
 	if site != nil {
+		site.addProbes(node)
 		return site.serve(ctx, node.Client, s.options.Logger)
 	}
 	<-ctx.Done()

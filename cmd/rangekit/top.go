@@ -74,7 +74,7 @@ func (c *client) survey(ctx context.Context) (*survey, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.Cluster, s.time, s.protocol = diagnose(status), time.Now(), status.Protocol
+	s.Cluster, s.time, s.protocol = diagnosis.Of(status), time.Now(), status.Protocol
 	return s, nil
 }
 

@@ -67,7 +67,7 @@ func (n *Node) Call(ctx context.Context, req *wire.Request) (resp wire.Response,
 		ctx, cancel = n.untilLeaving(ctx)
 		defer cancel()
 	}
-	if req.Onward != 0 && req.Onward != n.self.Node {
+	if n.relays(req) {
 		return n.Router.Relay(ctx, req)
 	}
 	to := req.Kind.Addressee()
@@ -103,6 +103,8 @@ func (n *Node) Call(ctx context.Context, req *wire.Request) (resp wire.Response,
 	}
 	return resp, err
 }
+
+func (n *Node) relays(req *wire.Request) bool { return req.Onward != 0 && req.Onward != n.self.Node }
 
 // untilLeaving returns a context that also ends when the node starts to close.
 func (n *Node) untilLeaving(parent context.Context) (context.Context, context.CancelFunc) {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rangekit/rangekit/internal/base"
+	"github.com/rangekit/rangekit/internal/node/ready"
 	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
@@ -42,7 +43,12 @@ func (n *Node) survey(ctx context.Context, req *wire.Request) (wire.Response, er
 		n.Router.AddToIndex(req.Admin.Reports)
 		return wire.Response{}, nil
 	case wire.KindReplicas:
-		return n.page(n.overlapping(req.Span)), nil
+		ranges := n.overlapping(req.Span)
+		if req.Admin != nil && req.Admin.Follower != 0 {
+			asker, _, _ := n.monitor.Store(req.Admin.Follower)
+			ranges = ready.Relevant(ranges, asker.Node)
+		}
+		return n.page(ranges), nil
 	case wire.KindLeaders:
 		if req.Admin != nil && req.Admin.Manual {
 			n.direct()()

@@ -168,7 +168,8 @@ type Admin struct {
 	Protocol uint32
 	// Digest has a KindDirectory wait until the directory's digest is another.
 	Digest uint64
-	// Follower is the store that is to serve the reads of a KindReadIndex.
+	// Follower is the store that is to serve the reads of a KindReadIndex. With a KindReplicas, it asks
+	// for only the reports that its node's readiness depends on.
 	Follower     rangedesc.StoreID
 	Subscription *Subscription
 	Poll         *Poll
