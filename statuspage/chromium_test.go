@@ -161,7 +161,7 @@ func TestChromiumSaysWhenItIsOld(t *testing.T) {
 
 	// The request that hangs is never answered, so the page must give it up.
 	serving.Store(new(http.Handler(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))))
-	isOld("server")
+	isOld("Waiting for the page's server")
 	v.holds(`getComputedStyle($("main")).filter.includes("grayscale")`)
 	v.fitsWindows("old")
 	serving.Store(&page)
