@@ -46,7 +46,8 @@ func visit(t *testing.T, h http.Handler) visitor {
 // text returns what an element shows, with single spaces.
 func (v visitor) text(selector string) string {
 	v.t.Helper()
-	return strings.Join(strings.Fields(v.eval(fmt.Sprintf(`document.querySelector(%q)?.innerText ?? ""`, selector))), " ")
+	text := v.run(fmt.Sprintf(`$(%[1]q)?.checkVisibility() ? $(%[1]q).innerText : ""`, selector)) // A hidden element has an innerText too.
+	return strings.Join(strings.Fields(text), " ")
 }
 
 // await waits for the page to bring itself up to date, until done. It fails with what selector shows.
