@@ -165,12 +165,16 @@ func TestLinksStayUnderAnyPrefix(t *testing.T) {
 	if len(links) < pageRanges {
 		t.Fatalf("found %d links", len(links))
 	}
+	followed := map[string]bool{}
 	for _, link := range links {
 		target, _, _ := strings.Cut(html.UnescapeString(link[1]), "#")
 		if target != "" && target[0] != '?' {
 			t.Fatalf("%q leaves the page", link[1])
 		}
-		expect(t, h, "/a/b"+target, 200)
+		if !followed[target] {
+			followed[target] = true
+			expect(t, h, "/a/b"+target, 200)
+		}
 	}
 }
 
