@@ -13,7 +13,7 @@ each_module = status=0; for m in $(MODULES); do echo "$$m: $(1)"; (cd $$m && $(1
 # Generates the code for the .proto files under a root.
 protogen = cd internal/protogen && for f in $(PROTOS); do go run . $(1) $$f || exit; done
 
-.PHONY: test test-upgrade test-bench race test-chromium screenshot lint vet check-alerts check-tidy generate check-generated demo torture scale bench
+.PHONY: test test-upgrade test-bench race test-chromium screenshot lint vet check-alerts check-tidy generate check-generated demo torture scale density bench
 
 test:
 	go test -timeout 30m ./...
@@ -79,6 +79,10 @@ torture:
 # It needs about 16 GiB of memory.
 scale:
 	go test ./rangetest -run 'TestScale$$' -v -timeout 0 -nodes 300 -ranges 3000
+
+# It needs Linux and about 4 GiB of memory.
+density:
+	go test ./e2e -run 'TestDensity$$' -v -timeout 0 -ranges 100000
 
 bench:
 	cd bench && go run .

@@ -14,7 +14,7 @@ import (
 type Plan struct {
 	Moves       []Move // In key order.
 	Unplaceable []Unplaceable
-	Splits      int // For rules' bounds and for MaxRangeBytes.
+	Splits      int // For rules' bounds and for MaxRangeBytes. It is too high if single records are over that.
 }
 
 // Move is one range's change of stores, roles or leader.

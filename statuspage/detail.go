@@ -19,13 +19,7 @@ type detail struct {
 // change is a record of the history, with what came of it.
 type change struct {
 	rangekit.HistoryRecord
-	Outcome outcome
-}
-
-// outcome is shown in the colour of its State.
-type outcome struct {
-	Text  string
-	State diagnosis.State
+	Outcome diagnosis.Outcome
 }
 
 func (s *survey) detail(r *diagnosis.Range, history []rangekit.HistoryRecord, err error) *detail {
@@ -35,7 +29,7 @@ func (s *survey) detail(r *diagnosis.Range, history []rangekit.HistoryRecord, er
 		d.NoHistory = err.Error()
 	}
 	for i, record := range slices.Backward(history) {
-		d.History = append(d.History, change{record, outcomeOf(history, i)})
+		d.History = append(d.History, change{record, diagnosis.OutcomeOf(history, i)})
 	}
 	if r.Index > 0 {
 		d.Left = s.Ranges[r.Index-1]
@@ -44,29 +38,4 @@ func (s *survey) detail(r *diagnosis.Range, history []rangekit.HistoryRecord, er
 		d.Right = s.Ranges[r.Index+1]
 	}
 	return d
-}
-
-// outcomeOf judges record i of a history, which is oldest first. A move takes several
-// records. Only the one that leaves the descriptor at rest says how the move ended.
-func outcomeOf(history []rangekit.HistoryRecord, i int) outcome {
-	switch record := history[i]; {
-	case record.Kind == "thaw":
-		return outcome{"aborted", diagnosis.Troubled}
-	case rollsBack(history, i):
-		return outcome{"rolled back", diagnosis.Troubled}
-	case !record.After.Changing():
-		return outcome{"done", diagnosis.Healthy}
-	case i+1 == len(history):
-		return outcome{"under way", diagnosis.Changing}
-	case rollsBack(history, i+1):
-		return outcome{"undone", diagnosis.Troubled}
-	default:
-		return outcome{}
-	}
-}
-
-// rollsBack also knows the records of a release that kept no cause: there the learners
-// that one record added go in the next.
-func rollsBack(history []rangekit.HistoryRecord, i int) bool {
-	return history[i].Failure != "" || history[i].Kind == "remove" && i > 0 && history[i-1].Kind == "add"
 }

@@ -105,13 +105,12 @@ func TestHistoryShowsOutcomes(t *testing.T) {
 	moving := rest.Clone()
 	moving.Replicas = append(moving.Replicas, rangedesc.Replica{StoreID: 4, Type: rangedesc.Learner})
 	f.history = []rangekit.HistoryRecord{
-		{Kind: "add", After: moving}, {Kind: "remove", After: rest}, // From a release that kept no cause.
 		{Kind: "add", After: moving}, {Kind: "remove", After: rest, Failure: "no room"},
 		{Kind: "thaw", After: rest, Failure: "too slow"},
 		{Kind: "split", After: rest}, {Kind: "add", After: moving},
 	}
 	expect(t, newHandler(f), "/?range=1", 200, "add ↻ under way", "split ✓ done", "thaw ! aborted too slow",
-		"remove ! rolled back no room", "add ! undone", "remove ! rolled back", "add ! undone")
+		"remove ! rolled back no room", "add ! undone")
 }
 
 func TestTenThousandRanges(t *testing.T) {

@@ -160,7 +160,7 @@ func TestCtrlCRollsBack(t *testing.T) {
 	interrupt("relocate", "a", "--voters", "2").exits(exitInterrupted, `MiB +s1\*\n`, "interrupted: relocating was stopped.*rolled back")
 	sh.ok("history a", `(?s)add +caller.*s2\(learner\).*remove`)
 
-	sh.fails("relocate a --voters 2 --timeout 2s", "longer --timeout")
+	sh.fails("relocate a --voters 2 --timeout 4s", "longer --timeout")
 	sh.ok("history a", `remove +caller.*rolled back: .*\n$`)
 
 	sh.fails("cancel a", "no operation is running on r1")

@@ -71,7 +71,7 @@ func TestHaltedReplicaIsNoReasonToRecover(t *testing.T) {
 	sh.eventually("ranges --problems --timeout 2s", "^RANGE.*\nr2 .*unavailable.*s2: .*\n$")
 	ranges := sh.eventually("ranges --timeout 2s", "unavailable.*s2: ")
 	ranges.exits(exitFailed, "1 of 2 ranges cannot serve", "r2: No quorum.*s2 has halted", "restart the node of s2")
-	get := sh.spawn("get", "pear", "--timeout", "1s")
+	get := sh.spawn("get", "pear", "--timeout", "4s") // That includes the dial.
 	get.exits(exitFailed, `"rangekit ranges"`)
 	if said := ranges.stderr.String() + get.stderr.String(); strings.Contains(said, "recover") {
 		t.Errorf("with every node live, it said:\n%s", said)

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/cockroachdb/errors"
 	"github.com/spf13/cobra"
@@ -51,7 +52,10 @@ moving, so Ctrl-C ends only the wait. The store takes no replicas until "undrain
 
 // afterDrain says what to do with a store that has just been drained.
 func (c *client) afterDrain(ctx context.Context, id rangedesc.StoreID) string {
-	status, _ := c.Status(ctx, rangedesc.Span{}) // Without it, there is only less to say.
+	status, err := c.Status(ctx, rangedesc.Span{}) // Without it, there is only less to say.
+	if err == nil && !slices.ContainsFunc(status.Stores, func(s rangekit.StoreInfo) bool { return s.ID == id }) {
+		return "It is retired."
+	}
 	store := diagnosis.Of(status).Store(id)
 	if store.State != diagnosis.Drained {
 		return `See whether it is safe to stop with "rangekit stores".`

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rangekit/rangekit"
+	"github.com/rangekit/rangekit/internal/diagnosis"
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
@@ -36,9 +37,9 @@ func historyCommand(e env) *cobra.Command {
 		}
 		rows := []string{"TIME (UTC)\tKIND\tREASON\tSTART\tEND\tREPLICAS\tDETAILS\tOUTCOME"}
 		bounds := c.encoding.boundsAmong(each(records, func(r rangekit.HistoryRecord) rangedesc.Span { return r.After.Span }))
-		for _, r := range records {
+		for i, r := range records {
 			start, end := bounds(r.After.Span)
-			rows = append(rows, row(r.Time.UTC().Format(time.DateTime), r.Kind, r.Reason, start, end, replicas(r.After, 0), cmp.Or(r.Details, "-"), recordOutcome(r)))
+			rows = append(rows, row(r.Time.UTC().Format(time.DateTime), r.Kind, r.Reason, start, end, replicas(r.After, 0), cmp.Or(r.Details, "-"), recordOutcome(records, i)))
 		}
 		c.report(each(records, func(r rangekit.HistoryRecord) recordJSON {
 			return recordJSON{r.Time.UTC(), r.Kind, r.Reason, r.Details, r.Failure, c.encoding.descJSON(r.Before), c.encoding.descJSON(r.After)}
@@ -47,14 +48,10 @@ func historyCommand(e env) *cobra.Command {
 	}))
 }
 
-// recordOutcome says how a change ended, on its last record.
-func recordOutcome(r rangekit.HistoryRecord) string {
-	switch {
-	case r.Failure != "":
-		return "rolled back: " + r.Failure
-	case r.After.Changing():
-		return "-"
-	default:
-		return "done"
+func recordOutcome(history []rangekit.HistoryRecord, i int) string {
+	text := cmp.Or(diagnosis.OutcomeOf(history, i).Text, "-")
+	if cause := history[i].Failure; cause != "" {
+		text += ": " + cause
 	}
+	return text
 }

@@ -94,7 +94,7 @@ func placement(p rangedesc.Placement) string {
 func planSummary(plan rangekit.Plan) string {
 	summary := "Nothing was changed. It would "
 	if plan.Splits > 0 {
-		summary += "make " + count(plan.Splits, "split") + ", "
+		summary += "make up to " + count(plan.Splits, "split") + ", "
 	}
 	summary += fmt.Sprintf("move %s and copy %s.", count(len(plan.Moves), "range"), bytesText(plan.Bytes()))
 	if n := len(plan.Unplaceable); n > 0 {

@@ -41,10 +41,14 @@ func (c *capture) Write(p []byte) (int, error) {
 	return c.text.Write(p)
 }
 
+// fullDisk matches what the command says if the machine that runs the tests is short of space.
+var fullDisk = regexp.MustCompile(`, disk nearly full|(?m)^.*Its disk is nearly full.*\n`)
+
+// String leaves out fullDisk, so that no test depends on that.
 func (c *capture) String() string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.text.String()
+	return fullDisk.ReplaceAllString(c.text.String(), "")
 }
 
 // shell runs the command as real processes.

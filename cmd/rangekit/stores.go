@@ -108,11 +108,15 @@ func heard[T int | string](s *diagnosis.Store, figure T) string {
 }
 
 // replicaCount goes by the ranges' descriptors where the store's own count is out of date.
-func replicaCount(s *diagnosis.Store) int {
-	if s.State == diagnosis.Live {
-		return s.Replicas
+func replicaCount(s *diagnosis.Store) string {
+	switch {
+	case s.State == diagnosis.Live:
+		return fmt.Sprint(s.Replicas)
+	case s.MayHaveMore:
+		return fmt.Sprint(s.Ranges, "+")
+	default:
+		return fmt.Sprint(s.Ranges)
 	}
-	return s.Ranges
 }
 
 func storeState(s *diagnosis.Store) string {

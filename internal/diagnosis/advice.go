@@ -47,16 +47,33 @@ func adviseReturn(absent []*Store) string {
 
 func (c *Cluster) adviseUnderReplicated(r *Range) string {
 	absent := c.absent(r)
-	waited := slices.IndexFunc(absent, func(s *Store) bool { return !s.Dead && !s.Draining && !s.Retired })
 	switch {
-	case waited >= 0:
-		return fmt.Sprintf(`%s To replace the replicas of a lost store at once, run "rangekit drain %v".`, adviseReturn(absent), absent[waited].ID)
 	case len(absent) > 0:
-		return "Repair replaces a lost replica if another node has room for it. If this lasts, add a node."
+		return strings.TrimSpace(adviseReturn(absent) + " " + c.adviseReplacement(r, absent))
 	case len(r.Halted) > 0:
 		return "" // The halt has its own advice.
 	default:
 		return `Repair adds voters if a node has room for them. If this lasts, start another node, or ask for fewer with "rangekit policy set".`
+	}
+}
+
+// adviseReplacement says how r's replicas on stores that are lost get replaced. It names
+// drain only where that can work.
+func (c *Cluster) adviseReplacement(r *Range, absent []*Store) string {
+	spare := slices.ContainsFunc(c.Stores, func(s *Store) bool {
+		return s.State == Live && !slices.ContainsFunc(r.Desc.Replicas, func(replica rangedesc.Replica) bool {
+			holder := c.Store(replica.StoreID)
+			return holder.ID == s.ID || holder.Live && holder.Node == s.Node
+		})
+	})
+	undrained := slices.IndexFunc(absent, func(s *Store) bool { return !s.Draining })
+	switch {
+	case !spare:
+		return "A lost replica can be replaced only if you add a node."
+	case undrained >= 0 && !c.recordUnavailable:
+		return fmt.Sprintf(`To replace the replicas of a lost store at once, run "rangekit drain %v".`, absent[undrained].ID)
+	default:
+		return ""
 	}
 }
 

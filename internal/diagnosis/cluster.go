@@ -28,6 +28,8 @@ type Cluster struct {
 	stores map[rangedesc.StoreID]*Store
 	ranges map[rangedesc.RangeID]*Range
 	bounds [][]byte // Of Ranges, in order, each once. It lacks the ends of the key space.
+	// recordUnavailable says that the first range cannot serve. It holds the cluster record, which a drain changes.
+	recordUnavailable bool
 }
 
 // Problem is one diagnosis and the ranges that have it. One dead store is then one
@@ -50,6 +52,8 @@ func Of(status rangekit.Status) *Cluster {
 	for _, s := range c.Stores {
 		c.stores[s.ID] = s
 	}
+	c.recordUnavailable = len(status.Unknown) > 0 && len(status.Unknown[0].Start) == 0 ||
+		len(status.Ranges) > 0 && status.Ranges[0].Desc.RangeID == 1 && status.Ranges[0].Unavailable
 	for i, reported := range status.Ranges {
 		r := c.judgeRange(reported)
 		r.Index = i

@@ -145,3 +145,25 @@ func TestOnlyASlowOperationIsWorthCancelling(t *testing.T) {
 		}
 	}
 }
+
+func TestDrainIsAdvisedOnlyWhereItCanWork(t *testing.T) {
+	for name, c := range map[string]struct {
+		edit  func(*rangekit.Status)
+		drain bool
+	}{
+		"a dead store, with nodes to spare": {func(s *rangekit.Status) { s.Stores[2].Dead = true }, true},
+		"no node to spare":                  {func(s *rangekit.Status) { s.Stores = s.Stores[:3] }, false},
+		"a spare disk beside a replica":     {func(s *rangekit.Status) { s.Stores, s.Stores[3].Node = s.Stores[:4], 1 }, false},
+		"the first range unavailable":       {func(s *rangekit.Status) { s.Ranges[0].Unavailable = true }, false},
+		"it is draining already":            {func(s *rangekit.Status) { s.Stores[2].Draining = true }, false},
+	} {
+		status := statusOf("m")
+		status.Stores[2].Live = false
+		status.Ranges[1].UnderReplicated = true
+		c.edit(&status)
+		advice := Of(status).Ranges[1].Findings[0].Advice
+		if strings.Contains(advice, "drain") != c.drain || !strings.Contains(advice, "Bring s3 back") {
+			t.Errorf("with %s, it says: %s", name, advice)
+		}
+	}
+}

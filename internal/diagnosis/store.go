@@ -19,6 +19,8 @@ type Store struct {
 	// Ranges is how many ranges name the store now. Unlike Replicas, it is true of
 	// a store that is not live, and it leaves out replicas that wait to be deleted.
 	Ranges int
+	// MayHaveMore says that it is not live, and that some keys have no known range, which may name it too.
+	MayHaveMore bool
 	// Needed has, for a drained store, the other stores of its node that are not drained.
 	Needed []rangedesc.StoreID
 }
@@ -33,8 +35,8 @@ func judgeStores(status rangekit.Status) []*Store {
 	stores := make([]*Store, len(status.Stores))
 	needed := map[rangedesc.NodeID][]rangedesc.StoreID{}
 	for i, info := range status.Stores {
-		s := &Store{StoreInfo: info, Ranges: named[info.ID]}
-		s.State = s.judge(len(status.Unknown) > 0)
+		s := &Store{StoreInfo: info, Ranges: named[info.ID], MayHaveMore: !info.Live && len(status.Unknown) > 0}
+		s.State = s.judge()
 		if s.State != Drained && s.State != Retired {
 			needed[s.Node] = append(needed[s.Node], s.ID)
 		}
@@ -48,13 +50,11 @@ func judgeStores(status rangekit.Status) []*Store {
 	return stores
 }
 
-// judge is told whether some keys have no known range. Such a range may name any
-// store that cannot answer for itself.
-func (s *Store) judge(gaps bool) StoreState {
+func (s *Store) judge() StoreState {
 	switch {
 	case s.Retired:
 		return Retired
-	case s.Draining && s.Ranges == 0 && (s.Live || !gaps):
+	case s.Draining && s.Ranges == 0 && !s.MayHaveMore:
 		return Drained
 	case s.Live && s.Draining:
 		return Draining
@@ -130,7 +130,7 @@ func (s *Store) Advice() string {
 		return fmt.Sprintf(`No range needs it. Stop its node and run %s, or use it again with "rangekit undrain %v".`, retire, s.ID)
 	case s.State == Drained:
 		return fmt.Sprintf("No range needs it. If it is gone for good, run %s.", retire)
-	case s.State.Failure() && s.Ranges == 0:
+	case s.State.Failure() && s.Ranges == 0 && !s.MayHaveMore:
 		return fmt.Sprintf("%s If it is gone for good, run %s.", adviseReturn([]*Store{s}), retire)
 	case s.State.Failure():
 		return adviseReturn([]*Store{s})

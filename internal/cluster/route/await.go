@@ -28,12 +28,15 @@ func (r *Router) View(ctx context.Context) (*cluster.View, []cluster.Store, erro
 
 // backlog is the ranges that background work has yet to deal with.
 type backlog struct {
-	reasons []string      // One for each range, and for each gap where no replica answers.
+	reasons []reason      // One for each range, and for each gap where no replica answers.
 	stuck   int           // How many of them cannot be dealt with as things are.
 	time    time.Duration // What the changes may take, one after another.
 	rate    int64         // The cluster's limit on snapshots.
 	policy  cluster.Policy
 }
+
+// reason is why one range, or one gap, falls short.
+type reason struct{ subject, why string }
 
 // copies returns the most snapshots that one repair of a range can need.
 func (b *backlog) copies(desc rangedesc.Descriptor) int {
@@ -41,22 +44,41 @@ func (b *backlog) copies(desc rangedesc.Descriptor) int {
 	return goal.Voters + goal.NonVoters
 }
 
-func (b *backlog) add(report wire.Report, reason string, stuck bool) {
-	if report.Trouble != "" && !strings.Contains(reason, report.Trouble) {
-		reason += " (" + report.Trouble + ")"
+func (b *backlog) add(report wire.Report, why string, stuck bool) {
+	if report.Trouble != "" && !strings.Contains(why, report.Trouble) {
+		why += " (" + report.Trouble + ")"
 	}
-	b.reasons = append(b.reasons, fmt.Sprintf("%v: %s", report.Desc.RangeID, reason))
+	b.reasons = append(b.reasons, reason{report.Desc.RangeID.String(), why})
 	b.time += learner.Options{Bytes: report.TotalBytes(), Copies: b.copies(report.Desc), SnapshotRate: b.rate}.Timeout()
 	if stuck {
 		b.stuck++
 	}
 }
 
+// String gives each reason once, with the first few of its subjects.
 func (b *backlog) String() string {
+	var whys []string
+	subjects := map[string][]string{}
+	for _, r := range b.reasons {
+		if subjects[r.why] == nil {
+			whys = append(whys, r.why)
+		}
+		subjects[r.why] = append(subjects[r.why], r.subject)
+	}
+	for i, why := range whys {
+		whys[i] = subjects[why][0] + ": " + why
+		if others := subjects[why][1:]; len(others) > 0 {
+			whys[i] += " (likewise " + joinFirst(others, ", ") + ")"
+		}
+	}
+	return joinFirst(whys, "; ")
+}
+
+func joinFirst(texts []string, separator string) string {
 	const shown = 10
-	text := strings.Join(b.reasons[:min(len(b.reasons), shown)], "; ")
-	if len(b.reasons) > shown {
-		text += fmt.Sprintf("; and %d more", len(b.reasons)-shown)
+	text := strings.Join(texts[:min(len(texts), shown)], separator)
+	if len(texts) > shown {
+		text += fmt.Sprintf("%sand %d more", separator, len(texts)-shown)
 	}
 	return text
 }
@@ -106,7 +128,7 @@ func (r *Router) findBacklog(ctx context.Context, g goal, confirmed bool) (*back
 		}
 	}
 	for _, gap := range survey.Gaps {
-		b.reasons = append(b.reasons, fmt.Sprintf("no replica of %v answers", gap))
+		b.reasons = append(b.reasons, reason{gap.String(), "no replica answers"})
 	}
 	for _, report := range survey.Ranges {
 		g.check(view, report, b)

@@ -25,7 +25,7 @@ func (r *Router) Drain(ctx context.Context, id rangedesc.StoreID, progress func(
 		return err
 	}
 	if err := r.await(ctx, g); err != nil {
-		return errors.Wrapf(err, "%v is not empty, and goes on draining until Undrain", id)
+		return errors.Wrapf(err, "%v is not empty, and goes on draining until it is undrained", id)
 	}
 	return nil
 }
