@@ -42,6 +42,6 @@ func TestDryRunOfAPolicyStartsFromThePresentOne(t *testing.T) {
 	sh.ok("policy set --voters 1")
 	sh.ok("policy wait")
 	sh.ok("policy set --non-voters 1 --dry-run", `\nr1 +min +max +s\d\* +s\d\* s\d\(non-voter\) `, `move 1 range and copy [^\n]*B\.\n$`)
-	sh.ok("policy set-rule --prefix a --voters 1 --dry-run", "make 2 splits")
+	sh.ok("policy set-rule --prefix a --voters 1 --dry-run", "make up to 2 splits")
 	sh.ok("policy", "non-voters +0\n.*\n.*\n.*\n$")
 }

@@ -42,7 +42,7 @@ func (c *capture) Write(p []byte) (int, error) {
 }
 
 // fullDisk matches what the command says if the machine that runs the tests is short of space.
-var fullDisk = regexp.MustCompile(`, disk nearly full|(?m)^.*Its disk is nearly full.*\n`)
+var fullDisk = regexp.MustCompile(`, disk nearly full|(?m)^rangekit: s\d+: Its disk is nearly full.*\n`)
 
 // String leaves out fullDisk, so that no test depends on that.
 func (c *capture) String() string {
