@@ -36,13 +36,22 @@ func (m *member) tell(node rangedesc.NodeID) bool {
 // catchUpOnPeers tells the replica of any change that was kept from it, and reports whether that woke it.
 func (m *member) catchUpOnPeers() bool { return m.untold && m.tell(0) }
 
+// hurryIfOrphaned is catchUpOnPeers, with no wait for the election: the leader has been gone for a while.
+func (m *member) hurryIfOrphaned() (woken bool) {
+	woken = m.catchUpOnPeers()
+	if woken {
+		m.driver.Hurry()
+	}
+	return woken
+}
+
 // tellUntold tells members until so many have woken.
 func (l *loop) tellUntold(most int) {
 	for len(l.untold) > 0 && most > 0 {
 		m := l.untold[0]
 		l.untold[0] = nil
 		l.untold = l.untold[1:]
-		if m.catchUpOnPeers() {
+		if m.hurryIfOrphaned() {
 			most--
 		}
 	}

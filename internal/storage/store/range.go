@@ -111,9 +111,7 @@ func (r *Range) poke() {
 func (r *Range) wake() {
 	if r.asleep.CompareAndSwap(true, false) {
 		r.post(func(m *member) {
-			if m.catchUpOnPeers() {
-				m.driver.Hurry() // Its leader has been gone for a while.
-			}
+			m.hurryIfOrphaned()
 			m.driver.Wake()
 		})
 	}
