@@ -18,7 +18,7 @@ import (
 
 var (
 	denseRanges = flag.Int("ranges", 0, "how many ranges TestDensity makes; without it, the test is skipped")
-	denseRest   = flag.Duration("rest", 5*time.Minute, "how long it leaves the nodes idle, for Go to give memory back")
+	denseRest   = flag.Duration("rest", 150*time.Second, "how long it leaves the nodes idle, for Go to give memory back")
 )
 
 // TestDensity gives each of three processes a replica of very many ranges. It logs their memory at

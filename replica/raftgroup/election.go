@@ -51,6 +51,9 @@ func (d *Driver) Electing() bool {
 	return d.stopped == nil && d.election.failures > 0 && d.election.waited < electionTicks
 }
 
+// Leaderless reports whether the replica knows of no leader.
+func (d *Driver) Leaderless() bool { return d.leader == 0 }
+
 // Hurry makes a follower's election due at the next tick, unless it hears from a leader first. Unlike
 // Campaign, it keeps to Load.NoElection.
 func (d *Driver) Hurry() { d.election.hurry() }

@@ -107,7 +107,7 @@ type Tuning struct {
 	// SegmentBytes is the size of each of the journal's segments.
 	SegmentBytes int64
 	// WakeAtOnce is how many replicas may be awake before a lost peer wakes no more for the moment. By
-	// default that is as many as can start their elections within one wait for an election.
+	// default that is a few ticks' worth of elections.
 	WakeAtOnce int
 }
 
@@ -120,7 +120,7 @@ func (t Tuning) withDefaults() Tuning {
 		WriteBytes:         cmp.Or(t.WriteBytes, 128<<20),
 		BacklogBytes:       cmp.Or(t.BacklogBytes, 256<<20),
 		SegmentBytes:       cmp.Or(t.SegmentBytes, 16<<20),
-		WakeAtOnce:         cmp.Or(t.WakeAtOnce, 16*maxElections),
+		WakeAtOnce:         cmp.Or(t.WakeAtOnce, 4*maxElections),
 	}
 }
 

@@ -6,6 +6,9 @@ import "github.com/rangekit/rangekit/rangedesc"
 // a hundred thousand, and merely ticking them all would starve the few that have requests. So they are told
 // of it only as fast as elections end, or when a message or a caller reaches them.
 
+// leastWoken is how many each tick wakes even so, since those that are awake may never get leaders.
+const leastWoken = 8
+
 // PeerChanged tells the store that a node has gone, come back or restarted.
 func (s *Store) PeerChanged(node rangedesc.NodeID) {
 	s.inbox.post(func(l *loop) {

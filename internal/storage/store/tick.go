@@ -28,13 +28,16 @@ func (l *loop) tick() {
 		return
 	}
 	l.store.Disk().LimitCompactions(l.store.budget.Compactions())
-	elections := 0
+	elections, leaderless := 0, 0
 	for m := range l.awake {
 		if m.driver.Electing() {
 			elections++
 		}
+		if m.driver.Leaderless() {
+			leaderless++
+		}
 	}
-	l.tellUntold(maxElections - elections)
+	l.tellUntold(max(min(maxElections-elections, l.store.cfg.WakeAtOnce-leaderless), leastWoken))
 	for m := range l.awake {
 		was, most := m.driver.Electing(), maxElections
 		if m.handle.awaited.Load() > 0 {
