@@ -62,7 +62,7 @@ func TestChromiumShowsWhyRangesAreStuck(t *testing.T) {
 	v.sees("#changes", "to its deadline", "rangekit cancel KEY")
 	v.holds(`$(".snapshot progress")?.position > 0`)
 	v.holds(`inView("#changes") || $("#problems").textContent.includes("nearly full")`) // That is the test's own disk.
-	v.holds(`getComputedStyle($("main")).display == "grid"`) // The policy admits the style.
+	v.holds(`getComputedStyle($("main")).display == "grid"`)                            // The policy admits the style.
 	v.holds(`$$(".picture .cell [title=learner]").length == 1`)
 	v.sees("#s5", "dead", "last heard")
 
