@@ -43,7 +43,7 @@ func (x *torture) operate(random *rand.Rand) {
 	allowed := []error{rangekit.ErrInvalidChange, rangekit.ErrDescriptorChanged, rangekit.ErrUnsplittable}
 	if !x.calm {
 		allowed = append(allowed, rangekit.ErrAmbiguous, rangekit.ErrUnavailable, rangekit.ErrUnsafeChange, rangekit.ErrSnapshotFailed,
-			rangekit.ErrBusy, rangekit.ErrClosed, context.Canceled, context.DeadlineExceeded)
+			rangekit.ErrBusy, rangekit.ErrClosed, rangekit.ErrCancelled, rangekit.ErrNoOperation, context.Canceled, context.DeadlineExceeded)
 	}
 	switch took := time.Since(began); {
 	case took > op.bound:
@@ -77,6 +77,9 @@ func (x *torture) choose(random *rand.Rand, client *rangekit.Client) operation {
 			return x.change(ctx, client, key, to)
 		}}
 	case 11:
+		if !x.calm && random.IntN(2) == 0 {
+			return operation{fmt.Sprintf("cancel %s", key), operationBound, func(ctx context.Context) error { return client.Cancel(ctx, key) }}
+		}
 		to := pick(random, x.c.Stores())
 		return operation{fmt.Sprintf("transfer %s %v", key, to), operationBound, func(ctx context.Context) error { return client.TransferLeader(ctx, key, to) }}
 	case 12:

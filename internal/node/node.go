@@ -47,6 +47,7 @@ type Node struct {
 	log         *slog.Logger
 	self        wire.NodeInfo // The part of the node's report that is fixed. Info adds the rest.
 	last        wire.NodeInfo // What it said of itself when it last ran, if it has.
+	version     string        // Of the build.
 	vetted      chan struct{} // Closed when the stores may take part in their groups.
 	volumes     []volume
 	roll        roll
@@ -137,7 +138,7 @@ func open(ctx context.Context, c Config, env Env) (_ *Node, fresh []*volume, err
 	if err != nil {
 		return nil, nil, errors.Wrap(err, "listening")
 	}
-	n := &Node{log: c.Logger, unregister: func() {}, vetted: make(chan struct{})}
+	n := &Node{log: c.Logger, version: base.Version(), unregister: func() {}, vetted: make(chan struct{})}
 	n.self = wire.NodeInfo{Locality: c.Locality, Live: true, Protocol: wire.NewestProtocol, MachineVersion: int64(c.MachineVersion)}
 	n.self.SnapshotRate = c.SnapshotRate
 	n.certificate.config = c.TLS

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/node/ready"
 	"github.com/rangekit/rangekit/internal/storage/store"
 	"github.com/rangekit/rangekit/internal/wire"
@@ -87,7 +86,7 @@ func (n *Node) directory() *wire.Directory {
 	d := n.monitor.Snapshot()
 	others := slices.DeleteFunc(d.Nodes, func(info wire.NodeInfo) bool { return info.Node == n.self.Node })
 	self := n.Info()
-	self.Version = base.Version()
+	self.Version = n.version
 	d.Nodes = slices.Insert(others, 0, self)
 	for _, s := range n.monitor.Stores() {
 		d.Down = append(d.Down, time.Since(cmp.Or(s.DownSince, time.Now())))

@@ -94,7 +94,9 @@ func (s *stream) post(p parcel, overtakes bool) {
 		at--
 	}
 	to.queue, to.bytes = slices.Insert(to.queue, at, p), to.bytes+len(p.data)
-	to.changed.Raise()
+	if at == 0 { // Otherwise the receiver already waits for an earlier parcel.
+		to.changed.Raise()
+	}
 }
 
 // transmit returns when the link will have carried size more bytes.
@@ -145,8 +147,10 @@ func (s *stream) Recv() ([]byte, error) {
 		case p.end:
 			return nil, errBroken
 		default:
+			if s.bytes >= windowBytes {
+				s.peer.changed.Raise()
+			}
 			s.queue, s.bytes = s.queue[1:], s.bytes-len(p.data)
-			s.peer.changed.Raise()
 			return p.data, nil
 		}
 	}
