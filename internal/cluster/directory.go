@@ -264,20 +264,33 @@ func withStale(node wire.NodeInfo, news []wire.StoreInfo) (_ wire.NodeInfo, chan
 
 // Report records what a node says of itself, and reports whether that raised Changed.
 func (d *Directory) Report(info wire.NodeInfo) (changed bool) {
-	d.update(func() bool {
-		old, known := d.nodes[info.Node]
-		if known && info.Incarnation < old.Incarnation {
-			return false
+	defer d.Heard.Raise()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	old, known := d.nodes[info.Node]
+	if known && info.Incarnation < old.Incarnation {
+		return false
+	}
+	d.nodes[info.Node] = info
+	if known && !differsInHealth(info, old) {
+		return false
+	}
+	for _, m := range d.record.Stores {
+		if m.Node == info.Node {
+			d.restate(m)
 		}
-		d.nodes[info.Node] = info
-		changed = !known || info.Incarnation != old.Incarnation || info.Protocol != old.Protocol || info.Live != old.Live || info.Closing != old.Closing || info.Directed != old.Directed ||
-			!slices.EqualFunc(info.Stores, old.Stores, func(a, b wire.StoreInfo) bool {
-				return a.Store == b.Store && a.Failure == b.Failure && a.Stale == b.Stale && slices.Equal(a.Broken, b.Broken) && slices.Equal(a.Stuck, b.Stuck)
-			})
-		return changed
-	})
-	d.Heard.Raise()
-	return changed
+	}
+	d.summarise()
+	d.Changed.Raise()
+	return true
+}
+
+// differsInHealth passes over the figures that change with each report.
+func differsInHealth(a, b wire.NodeInfo) bool {
+	return a.Incarnation != b.Incarnation || a.Protocol != b.Protocol || a.Live != b.Live || a.Closing != b.Closing || a.Directed != b.Directed ||
+		!slices.EqualFunc(a.Stores, b.Stores, func(a, b wire.StoreInfo) bool {
+			return a.Store == b.Store && a.Failure == b.Failure && a.Stale == b.Stale && slices.Equal(a.Broken, b.Broken) && slices.Equal(a.Stuck, b.Stuck)
+		})
 }
 
 // update calls change with mu held. If that returns true, update works out each store's
@@ -288,23 +301,29 @@ func (d *Directory) update(change func() bool) {
 	if !change() {
 		return
 	}
-	stores := make(map[rangedesc.StoreID]storeState, len(d.record.Stores))
+	maps.DeleteFunc(d.stores, func(id rangedesc.StoreID, _ storeState) bool {
+		_, member := d.record.Member(id) // A recovery may have lost the latest joins.
+		return !member
+	})
 	for _, m := range d.record.Stores {
-		node := d.nodes[m.Node]
-		info, reported := storeInfo(node, m.Store)
-		old := d.stores[m.Store]
-		state := storeState{incarnation: node.Incarnation, probation: old.probation}
-		state.Store = replica.Store{Node: m.Node, Live: node.Live && reported && info.Failure == "" && !m.Gone() && !m.Sealed, SnapshotRate: node.SnapshotRate}
-		if !state.Live {
-			state.downSince = cmp.Or(old.downSince, time.Now())
-		} else if !old.Live || old.incarnation != state.incarnation {
-			state.probation.noteReturn(time.Now())
-		}
-		stores[m.Store] = state
+		d.restate(m)
 	}
-	d.stores = stores
 	d.summarise()
 	d.Changed.Raise()
+}
+
+// restate works out a store's state from its node's report. The caller holds mu.
+func (d *Directory) restate(m wire.Member) {
+	node, old := d.nodes[m.Node], d.stores[m.Store]
+	info, reported := storeInfo(node, m.Store)
+	state := storeState{incarnation: node.Incarnation, probation: old.probation}
+	state.Store = replica.Store{Node: m.Node, Live: node.Live && reported && info.Failure == "" && !m.Gone() && !m.Sealed, SnapshotRate: node.SnapshotRate}
+	if !state.Live {
+		state.downSince = cmp.Or(old.downSince, time.Now())
+	} else if !old.Live || old.incarnation != state.incarnation {
+		state.probation.noteReturn(time.Now())
+	}
+	d.stores[m.Store] = state
 }
 
 func storeInfo(node wire.NodeInfo, id rangedesc.StoreID) (wire.StoreInfo, bool) {
