@@ -54,7 +54,7 @@ type Options struct {
 	Seed uint64
 	// Large has a little data act like a lot: every snapshot that is not empty is
 	// streamed, all but the smallest flushes of applied writes are ingested,
-	// and logs are truncated as soon as they may be.
+	// logs are truncated as soon as they may be, and sleeping replicas soon drop their Raft state.
 	Large bool
 }
 

@@ -102,6 +102,7 @@ func (h *host) start(first bool) error {
 		env.IngestBytes = 256
 		env.Tuning.BatchSnapshotBytes = 1
 		env.Tuning.WakeAtOnce = 1
+		env.Tuning.ShelveEvery = 3 * raftgroup.Tick
 		env.Tuning.SmallSnapshotBytes, env.Tuning.Retention = 1, raftgroup.Retention{MinBytes: 1, MaxBytes: 1 << 10, Entries: 1}
 	}
 	options := rangekit.Options{

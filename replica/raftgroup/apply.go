@@ -51,7 +51,7 @@ func (d *Driver) advance(n int) {
 		d.committed = nil // So as not to keep the entries.
 	}
 	d.applied = IDOf(entries[n-1])
-	_ = d.node.Step(&raftpb.Message{ // It cannot fail.
+	_ = d.raft().Step(&raftpb.Message{ // It cannot fail.
 		Type: raftpb.MsgStorageApplyResp.Enum(), From: new(raft.LocalApplyThread), Entries: entries,
 	})
 }
@@ -140,7 +140,7 @@ func (d *Driver) AppliedTxn(t *Transition) {
 func (d *Driver) reconfigure(changes []*raftpb.ConfChangeV2) {
 	defer d.haltOnPanic()
 	for _, cc := range changes {
-		d.node.ApplyConfChange(cc)
+		d.raft().ApplyConfChange(cc)
 	}
 	d.advance(1)
 	d.Drain() // So that a leader that has stepped down is never seen to lead.

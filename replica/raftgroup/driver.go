@@ -78,7 +78,7 @@ type Driver struct {
 
 // incarnation is all of a driver that a snapshot replaces.
 type incarnation struct {
-	node  *raft.RawNode
+	node  *raft.RawNode // Nil while the driver is shelved. See raft.
 	log   Log
 	self  rangedesc.Replica
 	state replica.State
@@ -86,6 +86,7 @@ type incarnation struct {
 	hard     HardState           // As of the last Drain.
 	leader   rangedesc.ReplicaID // Likewise. Zero if unknown.
 	stepped  bool                // Raft has taken a message or a tick since, so those and log may be out of date.
+	unsynced int32               // How many calls of afterSync have yet to end.
 	campaign bool                // An election is to start as soon as it may.
 	election election
 	own      condition
@@ -101,7 +102,7 @@ type incarnation struct {
 	probes   uint64 // How many it has sent.
 	handOver handOver
 	sleep    sleep
-	out      Message // Reused for each message that it sends.
+	out      *Message // Reused for each message that it sends. Nil until the next.
 }
 
 // NewDriver returns a driver, which must be drained. It takes part in its group until
@@ -130,12 +131,25 @@ func (d *Driver) start(self rangedesc.Replica, log Log, applied Checkpoint) (err
 	d.incarnation = incarnation{log: log, self: self, hard: log.Hard(), last: log.Last(), applied: applied.Last, conf: applied.Conf}
 	d.hard.Commit = max(d.hard.Commit, d.applied.Index)
 	d.setState(applied.State)
-	d.node, err = raft.NewRawNode(&raft.Config{
-		ID:                        uint64(self.ReplicaID),
+	d.node = d.newNode(d.storage(), d.applied.Index)
+	if d.replica == nil {
+		return nil
+	}
+	d.replica.SetLeader(d.hard.Term, 0)
+	d.replica.Restored(d.applied.Index, d.applied.Term, d.state)
+	// A lone voter has nobody to wait for.
+	d.campaign = d.state.Desc.HasQuorum(func(r rangedesc.Replica) bool { return r.ReplicaID == self.ReplicaID })
+	return nil
+}
+
+// newNode panics if Raft refuses the storage, as Raft does. It returns no errors.
+func (d *Driver) newNode(storage raft.Storage, applied uint64) *raft.RawNode {
+	node, _ := raft.NewRawNode(&raft.Config{
+		ID:                        uint64(d.self.ReplicaID),
 		ElectionTick:              electionTicks,
 		HeartbeatTick:             2,
-		Storage:                   &raftStorage{log: log, hard: d.hard, conf: d.state.Desc.ConfState()},
-		Applied:                   d.applied.Index,
+		Storage:                   storage,
+		Applied:                   applied,
 		AsyncStorageWrites:        true,
 		MaxSizePerMsg:             1 << 20,
 		MaxCommittedSizePerReady:  16 << 20,
@@ -147,14 +161,7 @@ func (d *Driver) start(self rangedesc.Replica, log Log, applied Checkpoint) (err
 		StepDownOnRemoval:         true,
 		Logger:                    quiet{},
 	})
-	if err != nil || d.replica == nil {
-		return err
-	}
-	d.replica.SetLeader(d.hard.Term, 0)
-	d.replica.Restored(d.applied.Index, d.applied.Term, d.state)
-	// A lone voter has nobody to wait for.
-	d.campaign = d.state.Desc.HasQuorum(func(r rangedesc.Replica) bool { return r.ReplicaID == self.ReplicaID })
-	return nil
+	return node
 }
 
 // Replica returns the replica, on which package learner makes changes. It is nil if

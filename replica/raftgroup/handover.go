@@ -42,7 +42,7 @@ func (d *Driver) HandingOver() bool { return d.handOver.to != 0 }
 func (d *Driver) abortHandOver() {
 	if d.HandingOver() {
 		d.handOver.to = 0
-		d.node.TransferLeader(uint64(d.self.ReplicaID))
+		d.raft().TransferLeader(uint64(d.self.ReplicaID))
 	}
 }
 
@@ -53,7 +53,7 @@ func (d *Driver) advanceHandOver() bool {
 		h.invited = true
 		h.ticks = 0
 		d.tellCommit(d.peer(h.to)) // It may not know that it has become a voter.
-		d.node.TransferLeader(uint64(h.to))
+		d.raft().TransferLeader(uint64(h.to))
 	case h.invitation != nil && d.applied.Index == d.hard.Commit:
 		if d.state.Desc.HasQuorum(d.live) {
 			d.step(h.invitation.toRaft())

@@ -28,7 +28,7 @@ func (p *peer) reachable() bool { return p.Type != rangedesc.Learner || p.filled
 
 // setState keeps what is known of the peers that stay, and forgets the rest.
 func (d *Driver) setState(state replica.State) {
-	peers := make([]peer, 0, len(state.Desc.Replicas))
+	peers := make([]peer, 0, max(len(state.Desc.Replicas)-1, 0))
 	for _, r := range state.Desc.Replicas {
 		if r.ReplicaID == d.self.ReplicaID {
 			d.self = r
@@ -69,6 +69,14 @@ func (d *Driver) meet(from rangedesc.Replica) *peer {
 
 // followers visits the other replicas, with what the leader knows of each.
 func (d *Driver) followers(visit func(*peer, tracker.Progress)) {
+	if d.node == nil {
+		for i := range d.peers {
+			if _, member := d.state.Desc.ByID(d.peers[i].ReplicaID); member {
+				visit(&d.peers[i], d.restedProgress())
+			}
+		}
+		return
+	}
 	d.node.WithProgress(func(id uint64, _ raft.ProgressType, progress tracker.Progress) {
 		if p := d.peer(rangedesc.ReplicaID(id)); p != nil {
 			visit(p, progress)

@@ -14,7 +14,7 @@ import (
 func (d *Driver) Drain() {
 	defer d.haltOnPanic()
 	for d.stopped == nil {
-		if d.node.HasReady() && d.handle(d.node.Ready()) {
+		if d.node != nil && d.node.HasReady() && d.handle(d.node.Ready()) {
 			continue
 		}
 		d.stepped = false
@@ -31,7 +31,7 @@ func (d *Driver) advanceCampaign() bool {
 	}
 	d.campaign = false
 	d.election.begin()
-	_ = d.node.Campaign() // It cannot fail.
+	_ = d.raft().Campaign() // It cannot fail.
 	return true
 }
 
@@ -112,11 +112,13 @@ func (d *Driver) afterSync(messages []*raftpb.Message) {
 		return
 	}
 	node := d.node
+	d.unsynced++
 	d.log.AfterSync(func() {
 		if d.stopped != nil || d.node != node { // A snapshot has made them moot.
 			return
 		}
 		defer d.haltOnPanic()
+		d.unsynced--
 		for _, m := range messages {
 			if m.GetTo() == uint64(d.self.ReplicaID) {
 				_ = node.Step(m) // Our own vote or append no longer counts if we were removed.
@@ -133,7 +135,7 @@ func (d *Driver) afterSync(messages []*raftpb.Message) {
 // The command has taken effect if an entry is applied at that place, and never will if
 // the place is [EntryID.PassedBy] another.
 func (d *Driver) Propose(command []byte) (at EntryID, ok bool) {
-	return d.propose(func() error { return d.node.Propose(command) })
+	return d.propose(func() error { return d.raft().Propose(command) })
 }
 
 func (d *Driver) propose(appendEntry func() error) (at EntryID, ok bool) {

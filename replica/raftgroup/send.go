@@ -10,8 +10,11 @@ import (
 // message returns the buffer for outgoing messages, addressed afresh.
 func (d *Driver) message(to rangedesc.Replica, t raftpb.MessageType) *Message {
 	floor := max(d.floor, d.log.Truncated()) // The floor may be up for just one tick, in which nothing is sent.
-	d.out = Message{Range: d.id, From: d.self, To: to, Type: int32(t), Term: d.hard.Term, Floor: floor, Entries: d.out.Entries[:0]}
-	return &d.out
+	if d.out == nil {
+		d.out = new(Message)
+	}
+	*d.out = Message{Range: d.id, From: d.self, To: to, Type: int32(t), Term: d.hard.Term, Floor: floor, Entries: d.out.Entries[:0]}
+	return d.out
 }
 
 // send sends one of Raft's own messages.

@@ -16,11 +16,12 @@ const idleTicks = 3
 // in for its heartbeats: a follower sleeps only while its leader's node is live and in
 // the incarnation that sent it to sleep.
 type sleep struct {
-	asleep bool
-	told   bool   // On a leader, its followers were sent to sleep, and only reads have come since.
-	idle   int    // Ticks since it was woken, or as a leader last had work.
-	under  uint64 // On a follower, the incarnation that told it to sleep, or zero.
-	silent int    // Ticks since it last led or heard from a leader.
+	asleep  bool
+	told    bool   // On a leader, its followers were sent to sleep, and only reads have come since.
+	noticed bool   // Shelve has found it asleep.
+	idle    int    // Ticks since it was woken, or as a leader last had work.
+	under   uint64 // On a follower, the incarnation that told it to sleep, or zero.
+	silent  int    // Ticks since it last led or heard from a leader.
 }
 
 // Asleep reports whether the group needs no ticks.

@@ -64,7 +64,7 @@ func (d *Driver) stepRaft(m *Message) error {
 
 func (d *Driver) step(m *raftpb.Message) {
 	d.stepped = true
-	_ = d.node.Step(m) // It refuses only answers from outside the configuration.
+	_ = d.raft().Step(m) // It refuses only answers from outside the configuration.
 }
 
 // check refuses what would break Raft in the state that it is in.

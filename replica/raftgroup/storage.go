@@ -15,6 +15,10 @@ type raftStorage struct {
 	conf *raftpb.ConfState // Derived from the descriptor, and never stored.
 }
 
+func (d *Driver) storage() *raftStorage {
+	return &raftStorage{log: d.log, hard: d.hard, conf: d.state.Desc.ConfState()}
+}
+
 func (s *raftStorage) InitialState() (*raftpb.HardState, *raftpb.ConfState, error) {
 	return &raftpb.HardState{Term: &s.hard.Term, Vote: &s.hard.Vote, Commit: &s.hard.Commit}, s.conf, nil
 }

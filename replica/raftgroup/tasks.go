@@ -100,7 +100,7 @@ func (t *tasks) Propose(ctx context.Context, term uint64, cc *raftpb.ConfChangeV
 		if d.hard.Term != term {
 			return false
 		}
-		at, ok = d.propose(func() error { return d.node.ProposeConfChange(cc) })
+		at, ok = d.propose(func() error { return d.raft().ProposeConfChange(cc) })
 		if ok && lastStep {
 			d.Announce()
 		}

@@ -45,7 +45,7 @@ func (d *Driver) tickLeader(load Load, rested bool) {
 	d.tickLeaderSleep(rested)
 	if !d.sleep.asleep {
 		d.stepped = true
-		d.node.Tick() // Only a leader's Raft is ticked: see election.
+		d.raft().Tick() // Only a leader's Raft is ticked: see election.
 	}
 }
 
@@ -80,7 +80,7 @@ func (d *Driver) tickFollower(load Load, rested bool) {
 
 // forgetLeader frees a follower to vote for another at once.
 func (d *Driver) forgetLeader() {
-	_ = d.node.ForgetLeader() // It cannot fail.
+	_ = d.raft().ForgetLeader() // It cannot fail.
 }
 
 // Silent returns for how many ticks the replica has neither led nor heard from a leader.

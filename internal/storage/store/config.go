@@ -109,6 +109,8 @@ type Tuning struct {
 	// WakeAtOnce is how many replicas may be awake before a lost peer wakes no more for the moment. By
 	// default that is a few ticks' worth of elections.
 	WakeAtOnce int
+	// ShelveEvery is how often sleeping replicas are shelved. One that has slept twice as long always is.
+	ShelveEvery time.Duration
 }
 
 func (t Tuning) withDefaults() Tuning {
@@ -121,6 +123,7 @@ func (t Tuning) withDefaults() Tuning {
 		BacklogBytes:       cmp.Or(t.BacklogBytes, 256<<20),
 		SegmentBytes:       cmp.Or(t.SegmentBytes, 16<<20),
 		WakeAtOnce:         cmp.Or(t.WakeAtOnce, 4*maxElections),
+		ShelveEvery:        cmp.Or(t.ShelveEvery, sweepEvery),
 	}
 }
 

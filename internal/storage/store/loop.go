@@ -72,6 +72,8 @@ func (l *loop) run() {
 	l.workers.start()
 	sweeper := time.NewTicker(sweepEvery)
 	defer sweeper.Stop()
+	shelver := time.NewTicker(s.cfg.ShelveEvery)
+	defer shelver.Stop()
 	ticker, ticking := time.NewTicker(raftgroup.Tick), true
 	defer ticker.Stop()
 	var lateness base.Lateness
@@ -109,6 +111,10 @@ func (l *loop) run() {
 			watch.Stop()
 		case <-sweeper.C:
 			l.sweep()
+		case <-shelver.C:
+			for _, m := range l.members {
+				m.driver.Shelve()
+			}
 		case <-s.engine.StallChanged():
 			l.shed()
 		case <-s.Disk().Failed():
