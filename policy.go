@@ -6,8 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cockroachdb/errors"
-
+	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/wire"
 	"github.com/rangekit/rangekit/rangedesc"
 )
@@ -133,7 +132,7 @@ func (c *Client) Drain(ctx context.Context, store rangedesc.StoreID) error {
 // have gone. The count never falls, though splits may add to the total.
 func (c *Client) DrainWithProgress(ctx context.Context, store rangedesc.StoreID, progress func(done, total int)) error {
 	if store < 1 {
-		return errors.Newf("%w: unknown store %v", ErrInvalidChange, store)
+		return base.UnknownStore(store)
 	}
 	return c.router.Drain(ctx, store, progress)
 }
@@ -150,7 +149,7 @@ func (c *Client) Retire(ctx context.Context, store rangedesc.StoreID) error {
 // Undrain lets a store take replicas again.
 func (c *Client) Undrain(ctx context.Context, store rangedesc.StoreID) error {
 	if store < 1 {
-		return errors.Newf("%w: unknown store %v", ErrInvalidChange, store)
+		return base.UnknownStore(store)
 	}
 	_, err := c.router.Record(ctx, &wire.RecordChange{Undrain: store})
 	return err

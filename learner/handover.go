@@ -7,6 +7,7 @@ import (
 
 	"github.com/cockroachdb/errors"
 
+	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
@@ -22,7 +23,7 @@ func (op *operation) transfer(ctx context.Context, store rangedesc.StoreID) erro
 	_, known := op.owner.Group().Store(store)
 	switch {
 	case !present && !known:
-		return errors.Newf("%w: unknown store %v", replica.ErrInvalidChange, store)
+		return base.UnknownStore(store)
 	case !present || !to.Type.VotesAfter():
 		return errors.Newf("%w: %v is absent from the voters of %v", replica.ErrInvalidChange, store, s.Desc.RangeID)
 	case s.Leader == to.ReplicaID:

@@ -3,7 +3,6 @@ package statuspage
 import (
 	"fmt"
 	"html/template"
-	"math"
 	"strconv"
 	"time"
 
@@ -39,7 +38,7 @@ func functions() template.FuncMap {
 
 		"count":  diagnosis.Count,
 		"number": diagnosis.Number,
-		"rate":   rate,
+		"rate":   diagnosis.Rate,
 		"quote":  func(key []byte) string { return strconv.Quote(string(key)) },
 		"size":   func(n int64) string { return humanize.IBytes(uint64(max(n, 0))) },
 		"space":  humanize.IBytes,
@@ -66,18 +65,4 @@ func first[T any](most int) func([]T) excerpt[T] {
 func drainProgress(s *diagnosis.Store) float64 {
 	done, total := s.DrainProgress()
 	return float64(done) / float64(max(total, 1))
-}
-
-// rate gives the forms "0", "<0.1", "2.5" and "12,000".
-func rate(perSecond float64) string {
-	switch {
-	case perSecond <= 0:
-		return "0"
-	case perSecond < 0.1:
-		return "<0.1"
-	case perSecond < 10:
-		return strconv.FormatFloat(perSecond, 'f', 1, 64)
-	default:
-		return humanize.Commaf(math.Round(perSecond))
-	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 	"time"
@@ -67,7 +66,7 @@ func (f frame) stores() section {
 		if hasOldFigures(s) {
 			state += " (last heard)"
 		}
-		return row(s.ID, heard(s, rate(s.Load.Cost)), replicaCount(s), heard(s, s.Leaders),
+		return row(s.ID, heard(s, diagnosis.Rate(s.Load.Cost)), replicaCount(s), heard(s, s.Leaders),
 			heard(s, bytesText(s.Bytes)), heard(s, fmt.Sprintf("%.0f%%", 100*s.DiskUsed())), state)
 	})
 }
@@ -84,7 +83,7 @@ func (f frame) hottestRanges() section {
 		if r.Leader != 0 {
 			leader = r.Leader.String()
 		}
-		return row(r.Desc.RangeID, rate(r.Load.Cost), rate(r.Load.Reads), rate(r.Load.Writes), leader, bytesText(r.Bytes), keys)
+		return row(r.Desc.RangeID, diagnosis.Rate(r.Load.Cost), diagnosis.Rate(r.Load.Reads), diagnosis.Rate(r.Load.Writes), leader, bytesText(r.Bytes), keys)
 	})
 }
 
@@ -124,15 +123,7 @@ var shades = [...]string{" ", "░", "▒", "▓", "█"}
 
 // heatHeading ends its minutes with "now", above the newest.
 func heatHeading(heat diagnosis.HeatMap, minutes int) string {
-	title := fmt.Sprintf("LOAD IN THE LAST %d MINUTES (%s is %s)", minutes, shades[len(shades)-1], rate(heat.Max))
+	title := fmt.Sprintf("LOAD IN THE LAST %d MINUTES (%s is %s)", minutes, shades[len(shades)-1], diagnosis.Rate(heat.Max))
 	gap := max(minutes+1-uniseg.StringWidth(title)-len("now"), 1)
 	return title + strings.Repeat(" ", gap) + "now  FROM KEY"
-}
-
-// rate shows a figure for each second. It is 0 only if there is none.
-func rate(perSecond float64) string {
-	if perSecond > 0 && perSecond < 1 {
-		return "<1"
-	}
-	return humanize.Comma(int64(math.Round(perSecond)))
 }

@@ -113,3 +113,8 @@ func (e *NotLeaderError) Error() string {
 }
 
 func (e *NotLeaderError) Unwrap() error { return ErrNotLeader }
+
+// UnknownStore is the error for a change that names a store which is not in the cluster.
+func UnknownStore(id rangedesc.StoreID) error {
+	return errors.Newf("%w: unknown store %v", ErrInvalidChange, id)
+}

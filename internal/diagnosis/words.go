@@ -1,6 +1,8 @@
 package diagnosis
 
 import (
+	"math"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -37,4 +39,18 @@ func list(stores []rangedesc.StoreID) string {
 		names = append(names, Number(more)+" more")
 	}
 	return english.WordSeries(names, "and")
+}
+
+// Rate writes so many a second, with a decimal only while that says something.
+func Rate(perSecond float64) string {
+	switch {
+	case perSecond <= 0:
+		return "0"
+	case perSecond < 0.1:
+		return "<0.1"
+	case perSecond < 10:
+		return strconv.FormatFloat(perSecond, 'f', 1, 64)
+	default:
+		return humanize.Commaf(math.Round(perSecond))
+	}
 }

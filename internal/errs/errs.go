@@ -22,6 +22,7 @@ import (
 	stderrors "errors"
 	"fmt"
 	"log/slog"
+	"strings"
 
 	"github.com/cockroachdb/errors"
 )
@@ -116,4 +117,14 @@ func Attr(err error) slog.Attr {
 		return slog.String("err", fmt.Sprintf("%+v", err))
 	}
 	return slog.String("err", fmt.Sprint(err))
+}
+
+// ListFirst joins the first few of texts and counts the rest, so that a message stays short.
+func ListFirst(texts []string, separator string) string {
+	const shown = 10
+	text := strings.Join(texts[:min(len(texts), shown)], separator)
+	if len(texts) > shown {
+		text += fmt.Sprintf("%sand %d more", separator, len(texts)-shown)
+	}
+	return text
 }

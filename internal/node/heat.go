@@ -12,7 +12,7 @@ func (h heatSource) Nodes() int { return h.n.monitor.Size() }
 
 func (h heatSource) Busy() (samples []wire.LoadSample) {
 	for _, s := range h.n.Stores {
-		if s.Info().Load.Cost() == 0 { // So an idle store costs nothing, however many ranges it has.
+		if s.Load().Cost() == 0 { // So an idle store costs nothing, however many ranges it has.
 			continue
 		}
 		for _, r := range s.Ranges(rangedesc.Span{}) {

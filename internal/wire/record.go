@@ -62,7 +62,7 @@ func (r Record) Changed(c *RecordChange) (Record, error) {
 	}
 	id := max(c.Drain, c.Undrain, c.Seal, c.Retire)
 	if _, known := r.Member(id); !known {
-		return r, errors.Newf("%w: unknown store %v", base.ErrInvalidChange, id)
+		return r, base.UnknownStore(id)
 	}
 	return r, r.Stores[id-1].change(c)
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/cockroachdb/errors"
 
+	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
 	"github.com/rangekit/rangekit/replica/raftgroup/internal/record"
@@ -45,7 +46,7 @@ func (h *Host) firstDescriptor(id rangedesc.RangeID, span rangedesc.Span, at ran
 	for i, id := range slices.Concat(at.Voters, at.NonVoters) {
 		store, exists := h.config.Transport.Store(id)
 		if !exists {
-			return rangedesc.Descriptor{}, errors.Newf("%w: unknown store %v", replica.ErrInvalidChange, id)
+			return rangedesc.Descriptor{}, base.UnknownStore(id)
 		}
 		r := rangedesc.Replica{NodeID: store.Node, StoreID: id}
 		if i >= len(at.Voters) {

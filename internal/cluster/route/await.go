@@ -68,19 +68,10 @@ func (b *backlog) String() string {
 	for i, why := range whys {
 		whys[i] = subjects[why][0] + ": " + why
 		if others := subjects[why][1:]; len(others) > 0 {
-			whys[i] += " (likewise " + joinFirst(others, ", ") + ")"
+			whys[i] += " (likewise " + errs.ListFirst(others, ", ") + ")"
 		}
 	}
-	return joinFirst(whys, "; ")
-}
-
-func joinFirst(texts []string, separator string) string {
-	const shown = 10
-	text := strings.Join(texts[:min(len(texts), shown)], separator)
-	if len(texts) > shown {
-		text += fmt.Sprintf("%sand %d more", separator, len(texts)-shown)
-	}
-	return text
+	return errs.ListFirst(whys, "; ")
 }
 
 // goal is a state of the cluster that a caller waits for.

@@ -61,7 +61,7 @@ func (r *Router) Retire(ctx context.Context, id rangedesc.StoreID) error {
 	}
 	switch member, known := record.Member(id); {
 	case !known:
-		return errUnknownStore(id)
+		return base.UnknownStore(id)
 	case member.Retired:
 		return nil
 	}
@@ -102,10 +102,6 @@ func (r *Router) awaitRecord(ctx context.Context, version uint64) error {
 		}
 	}
 	return giveUp(ctx.Err(), errors.New("a node has yet to hear of it"), nil)
-}
-
-func errUnknownStore(id rangedesc.StoreID) error {
-	return errors.Newf("%w: unknown store %v", base.ErrInvalidChange, id)
 }
 
 // checkEmpty fails if a range has a replica on a store, or may have.

@@ -109,7 +109,7 @@ func (r *Router) suppose(ctx context.Context, edit func(*wire.Policy, []cluster.
 func (r *Router) PlanDrain(ctx context.Context, id rangedesc.StoreID) (plan Plan, _ error) {
 	view, reports, err := r.suppose(ctx, func(_ *wire.Policy, stores []cluster.Store) error {
 		if id < 1 || int(id) > len(stores) {
-			return errUnknownStore(id)
+			return base.UnknownStore(id)
 		}
 		stores[id-1].Draining = true
 		return nil

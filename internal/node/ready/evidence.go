@@ -139,7 +139,7 @@ func (e evidence) reach() (reached, members int) {
 	seen := map[rangedesc.NodeID]bool{e.self: true}
 	reached = 1
 	for _, s := range e.stores {
-		if seen[s.Node] || s.Barred || s.Draining && !s.Host.Live {
+		if seen[s.Node] || s.GivenUp() {
 			continue
 		}
 		seen[s.Node] = true

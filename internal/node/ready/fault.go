@@ -3,7 +3,6 @@ package ready
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/internal/errs"
@@ -40,16 +39,12 @@ func (all faults) remaining(before faults) faults {
 
 // err returns nil if there are none.
 func (all faults) err() error {
-	const shown = 10
 	if len(all) == 0 {
 		return nil
 	}
 	var parts []string
-	for _, f := range all[:min(len(all), shown)] {
+	for _, f := range all {
 		parts = append(parts, f.String())
 	}
-	if len(all) > shown {
-		parts = append(parts, fmt.Sprintf("and %d more", len(all)-shown))
-	}
-	return errs.Mark(errs.Errorf("the node is not ready: %s", strings.Join(parts, "; ")), base.ErrUnavailable)
+	return errs.Mark(errs.Errorf("the node is not ready: %s", errs.ListFirst(parts, "; ")), base.ErrUnavailable)
 }

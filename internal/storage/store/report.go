@@ -19,7 +19,7 @@ func (s *Store) Info() wire.StoreInfo {
 	info := wire.StoreInfo{
 		Store: s.ID(), Capacity: space.Capacity, Available: space.Available,
 		Replicas: s.totals.replicas.Load(), Leaders: s.totals.leaders.Load(), Bytes: s.totals.bytes.Load(),
-		Syncs: s.engine.Syncs(), Stale: s.Disowned() != nil, Broken: broken, Stuck: stuck, Load: s.load.Total(),
+		Syncs: s.engine.Syncs(), Stale: s.Disowned() != nil, Broken: broken, Stuck: stuck, Load: s.Load(),
 	}
 	if err := cmp.Or(s.Disowned(), s.Disk().Err()); err != nil {
 		info.Failure = err.Error()
@@ -28,6 +28,9 @@ func (s *Store) Info() wire.StoreInfo {
 	}
 	return info
 }
+
+// Load returns the rate of the store's requests.
+func (s *Store) Load() wire.Load { return s.load.Total() }
 
 // Report returns the replica's account of its range.
 func (r *Range) Report() wire.Report {

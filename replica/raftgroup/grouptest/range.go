@@ -7,6 +7,7 @@ import (
 
 	"github.com/cockroachdb/errors"
 
+	"github.com/rangekit/rangekit/internal/base"
 	"github.com/rangekit/rangekit/rangedesc"
 	"github.com/rangekit/rangekit/replica"
 	"github.com/rangekit/rangekit/replica/raftgroup"
@@ -33,7 +34,7 @@ func (c *Cluster) AddRange(span rangedesc.Span, at rangedesc.Placement) (*Range,
 	r := c.newRange()
 	for _, store := range slices.Concat(at.Voters, at.NonVoters) {
 		if !c.exists(store) {
-			return nil, errors.Newf("%w: unknown store %v", replica.ErrInvalidChange, store)
+			return nil, base.UnknownStore(store)
 		}
 		if err := c.Host(store).Bootstrap(ctx, r.id, span, at); err != nil {
 			return nil, err
