@@ -25,8 +25,13 @@ func (d *Driver) Shelve() {
 	}
 	defer d.haltOnPanic()
 	d.out = nil
-	if d.node != nil && d.atRest() {
-		d.node = nil
+	if d.node == nil || !d.atRest() {
+		return
+	}
+	d.node = nil
+	d.own.unapplied = backlog{} // These are empty, but keep their room.
+	for i := range d.peers {
+		d.peers[i].missing = backlog{}
 	}
 }
 
