@@ -13,7 +13,7 @@ import (
 	"github.com/rangekit/rangekit/rangedesc"
 )
 
-// detourAfter is how long a call waits for a connection, if another node could pass it on.
+// detourAfter is how long a dial may take before calls stop waiting for it, if another node could pass them on.
 const detourAfter = 500 * time.Millisecond
 
 func targetOf(node wire.NodeInfo) transport.Target {
@@ -69,7 +69,7 @@ func (r *Router) direct(node rangedesc.NodeID) (transport.Target, error) {
 // connect waits a moment for the way to a target to open, unless that has been failing. The
 // dial goes on either way, so calls go straight there again as soon as they can.
 func (r *Router) connect(ctx context.Context, target transport.Target) error {
-	wait := detourAfter
+	wait := detourAfter - r.caller.Dialling(target)
 	if r.caller.Reach(target) == transport.Failing {
 		wait = 0
 	}

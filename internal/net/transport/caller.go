@@ -47,6 +47,7 @@ type Caller struct {
 // still answers.
 type callStream struct {
 	out      *outbox
+	began    time.Time
 	suspect  bool            // The stream before it failed.
 	overdue  time.Time       // If it is suspect, when the dial should have ended.
 	dialTime time.Duration   // Of the last dial to this target that worked. It may change until ready is closed.
@@ -112,6 +113,14 @@ func (c *Caller) Reach(to Target) Reach {
 	}
 }
 
+// Dialling returns for how long a dial to a target has been under way, or zero if none is.
+func (c *Caller) Dialling(to Target) time.Duration {
+	if s := c.latest(to); s != nil && !s.dialled() {
+		return time.Since(s.began)
+	}
+	return 0
+}
+
 func (c *Caller) latest(to Target) *callStream {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
@@ -167,7 +176,7 @@ func (c *Caller) redial(to Target) *callStream {
 	if old != nil && old.ctx.Err() == nil {
 		return old
 	}
-	s := &callStream{out: newOutbox(), ready: make(chan struct{}), waiting: map[uint64]chan *wire.Response{}}
+	s := &callStream{out: newOutbox(), began: time.Now(), ready: make(chan struct{}), waiting: map[uint64]chan *wire.Response{}}
 	s.alive = newKeepAlive(s.awaited)
 	s.suspect = old != nil && !errors.Is(context.Cause(old.ctx), errGoodbye)
 	if old != nil && old.dialled() {
@@ -185,7 +194,6 @@ func (c *Caller) redial(to Target) *callStream {
 
 // run dials, and serves the stream until it ends.
 func (c *Caller) run(s *callStream, to Target) {
-	began := time.Now()
 	stream, peer, err := dial(s.ctx, c.net, c.self, CallLane, to.Node, to.Addr)
 	s.peer = peer
 	if err != nil {
@@ -193,7 +201,7 @@ func (c *Caller) run(s *callStream, to Target) {
 		close(s.ready)
 		return
 	}
-	s.dialTime = time.Since(began)
+	s.dialTime = time.Since(s.began)
 	close(s.ready)
 	defer stream.Close()
 	// If sending fails, so does receiving, after any goodbye.
