@@ -141,6 +141,29 @@ func (x *torture) noteHalt(e rangekit.HaltEvent) {
 	x.halts[e.Range] = time.Now()
 }
 
+type rangeSecond struct {
+	id     rangedesc.RangeID
+	second int64
+}
+
+// noteOperation fails the run if the cluster's own work goes round in circles. Nothing else would
+// show that, since each operation succeeds.
+func (x *torture) noteOperation(e rangekit.OperationEvent) {
+	const mostInASecond = 40
+	if e.Reason == "caller" || e.Reason == "scatter" {
+		return
+	}
+	at := rangeSecond{e.Before.RangeID, time.Now().Unix()}
+	x.mu.Lock()
+	x.unasked[at]++
+	count := x.unasked[at]
+	x.mu.Unlock()
+	if count == mostInASecond {
+		x.note("%v has had %d operations in a second that nobody asked for: %+v", at.id, count, e)
+		x.t.Errorf("%v goes round in circles: %+v", at.id, e)
+	}
+}
+
 func (x *torture) ledByStalled(r rangekit.RangeStatus) bool {
 	_, stuck := r.Stuck[r.Leader]
 	return stuck && x.ills.unsound[r.Leader]

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rangekit/rangekit/rangedesc"
+	"github.com/rangekit/rangekit"
 	"github.com/rangekit/rangekit/rangetest"
 	"github.com/rangekit/rangekit/recovery"
 )
@@ -19,9 +19,10 @@ func TestRecoveryTorture(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+seedCount()/2; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
-			x := &torture{seed: seed, failedDisk: map[rangedesc.StoreID]bool{}}
+			x := newTorture(seed)
 			defer x.report(t)
-			rangetest.Run(t, rangetest.Options{Machine: ledger{}, Seed: seed, Nodes: 5, Large: seed%2 == 0}, x.recoverFromDisaster)
+			o := rangetest.Options{Machine: ledger{}, Seed: seed, Nodes: 5, Large: seed%2 == 0, Events: rangekit.Events{Operation: x.noteOperation}}
+			rangetest.Run(t, o, x.recoverFromDisaster)
 		})
 	}
 }

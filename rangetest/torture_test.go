@@ -73,19 +73,24 @@ type torture struct {
 	mu       sync.Mutex
 	schedule strings.Builder
 	history  []porcupine.Operation
+	unasked  map[rangeSecond]int             // How many operations the cluster has made by itself.
 	halts    map[rangedesc.RangeID]time.Time // When a replica of each last halted.
 }
 
+func newTorture(seed uint64) *torture {
+	return &torture{seed: seed, failedDisk: map[rangedesc.StoreID]bool{}, unasked: map[rangeSecond]int{}, halts: map[rangedesc.RangeID]time.Time{}}
+}
+
 func torment(t *testing.T, seed uint64) {
-	x := &torture{seed: seed, calm: seed%5 == 0, length: 20 * time.Second, failedDisk: map[rangedesc.StoreID]bool{}}
-	x.halts = map[rangedesc.RangeID]time.Time{}
+	x := newTorture(seed)
+	x.calm, x.length = seed%5 == 0, 20*time.Second
 	random := x.random(0)
 	x.auto = random.IntN(2) == 0
 	x.redundant = x.auto && seed%2 == 1
 	o := rangetest.Options{
 		Machine: ledger{}, Seed: seed, Manual: !x.auto, Large: random.IntN(3) > 0,
 		Nodes: 4 + random.IntN(2), StoresPerNode: 1 + random.IntN(5)/4,
-		Events: rangekit.Events{Halt: x.noteHalt},
+		Events: rangekit.Events{Halt: x.noteHalt, Operation: x.noteOperation},
 		Logger: slog.New(slog.NewTextHandler(x, &slog.HandlerOptions{Level: slog.LevelWarn})),
 	}
 	if seed%7 < 3 { // So that followers send snapshots.

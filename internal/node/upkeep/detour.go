@@ -20,12 +20,12 @@ func findDetour(directory *cluster.Directory, policy cluster.Policy, now time.Ti
 	stores := directory.Stores()
 	var common []rangedesc.NodeID // The nodes that reach all that are cut off, of those seen so far.
 	for i, s := range stores {
-		if s.Host.Live || s.Node == 0 {
+		if !cutOff(s, now) {
 			continue
 		}
 		if relays := relaysAmong(directory, s.Node, common); relays != nil {
 			common = relays
-			stores[i].Live = s.Info.Failure == ""
+			stores[i].Live = s.Info.Failure == "" && !s.Sealed
 		}
 	}
 	if common == nil {
@@ -38,6 +38,13 @@ func findDetour(directory *cluster.Directory, policy cluster.Policy, now time.Ti
 	}
 	d.view = cluster.NewView(policy, stores, now)
 	return d
+}
+
+// cutOff reports whether a store is out of this node's reach, and whether its peers know that by now.
+// A node is taken to reach all that it does not say it misses. It says nothing of one that is gone, or
+// that it has never heard from. Without this care, two nodes would pass a range back and forth.
+func cutOff(s cluster.Store, now time.Time) bool {
+	return !s.Host.Live && s.Host.Node != 0 && !s.Gone() && now.Sub(s.DownSince) >= cluster.LiveFor
 }
 
 // relaysAmong returns the candidates that reach a node. Nil candidates stand for all nodes.
