@@ -101,7 +101,7 @@ func (p *planner) rebalance(r *store.Range, from scatter.Range, verdict placemen
 			return err
 		}
 		return p.move(ctx, t, mover, 1, func(now scatter.Range, _ []rangedesc.StoreID) rangedesc.Placement {
-			if p.view.Directed || !now.Desc.Equal(from.Desc) || !r.Status().Leading {
+			if p.view.Directed || !now.Desc.Equal(from.Desc) || !r.Leads() {
 				return rangedesc.Placement{}
 			}
 			return verdict.To

@@ -106,6 +106,9 @@ func (p *planner) judge(view *cluster.View, r scatter.Range, avoid []rangedesc.S
 	return view.Upkeep(view.Range(r), p.manual, avoid)
 }
 
+// errOutOfTouch ends a repair that another leader has made. Without a failure it would be made again at once.
+var errOutOfTouch = errors.New("the replica has not heard of its own repair")
+
 // repair plans again when it starts, and after each attempt, since the
 // stores may have changed while it queued.
 func (p *planner) repair(r *store.Range, first placement.Verdict) *task {
@@ -115,12 +118,19 @@ func (p *planner) repair(r *store.Range, first placement.Verdict) *task {
 		mover.Reason = "drain"
 	}
 	t.run = func(ctx context.Context) error {
-		return p.move(ctx, t, mover, 0, func(now scatter.Range, avoid []rangedesc.StoreID) rangedesc.Placement {
-			if !r.Status().Leading {
+		before, planned := r.Status(), false
+		err := p.move(ctx, t, mover, 0, func(now scatter.Range, avoid []rangedesc.StoreID) rangedesc.Placement {
+			if !r.Leads() {
 				return rangedesc.Placement{} // What is left is the new leader's to plan.
 			}
-			return p.verdict(now, slices.Concat(avoid, p.shunned(r))).To
+			to := p.verdict(now, slices.Concat(avoid, p.shunned(r))).To
+			planned = planned || len(to.Voters) > 0
+			return to
 		})
+		if after := r.Status(); err == nil && planned && r.Leads() && after.Term == before.Term && after.Desc.Equal(before.Desc) {
+			return errOutOfTouch
+		}
+		return err
 	}
 	return t
 }

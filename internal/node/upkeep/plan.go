@@ -206,12 +206,12 @@ func (p *planner) assumeRunning(c *placement.Cluster) {
 // led returns the ranges that the node leads, and forgets the others.
 func (p *planner) led() (ranges []*store.Range) {
 	for r := range p.states {
-		if !r.Status().Leading {
+		if !r.Leads() {
 			p.forget(r)
 		}
 	}
 	for _, s := range p.stores {
-		ranges = append(ranges, slices.DeleteFunc(s.Ranges(rangedesc.Span{}), func(r *store.Range) bool { return !r.Status().Leading })...)
+		ranges = append(ranges, slices.DeleteFunc(s.Ranges(rangedesc.Span{}), func(r *store.Range) bool { return !r.Leads() })...)
 	}
 	return ranges
 }
@@ -227,7 +227,7 @@ func (p *planner) forget(r *store.Range) {
 // free reports whether a range can be planned for. A range that an operation owns is
 // considered again when the operation ends. free forgets a range that the node does not lead.
 func (p *planner) free(r *store.Range) bool {
-	if !r.Status().Leading {
+	if !r.Leads() {
 		p.forget(r)
 		return false
 	}
@@ -292,7 +292,7 @@ func (p *planner) dispatch() {
 			p.states[t.r].running = true
 			p.tasks.Go(func() {
 				// The cache may name a leader that has died, and a call to it would hang.
-				if t.r.Status().Leading {
+				if t.r.Leads() {
 					p.router.Hint(describe(t.r))
 				}
 				err := t.run(p.ctx)
@@ -332,7 +332,7 @@ func retryAt(failures int) time.Time {
 func (p *planner) trouble(r *store.Range) string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if state := p.states[r]; state != nil && r.Status().Leading {
+	if state := p.states[r]; state != nil && r.Leads() {
 		return state.trouble
 	}
 	return ""

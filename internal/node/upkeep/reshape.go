@@ -70,7 +70,7 @@ func (p *planner) operate(ctx context.Context, r *store.Range, kind wire.Kind, a
 
 func (p *planner) halve(ctx context.Context, r *store.Range, limit int64) error {
 	desc, size := r.Status().Desc, r.TotalBytes()
-	if !oversized(r, limit) || !r.Status().Leading {
+	if !oversized(r, limit) || !r.Leads() {
 		return nil // It has changed while the task queued, and is considered again.
 	}
 	err := p.operate(ctx, r, wire.KindHalve, wire.Admin{Expected: &desc}, "size", size)

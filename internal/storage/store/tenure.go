@@ -15,6 +15,10 @@ type Tenure struct {
 // leader that is cut off keeps its tenure until it finds that out.
 func (r *Range) Tenure() *Tenure { return r.tenure.Load() }
 
+// Leads reports whether the replica leads, as far as it can know. A store that has stalled takes no
+// messages, so its replicas never hear that they have been deposed.
+func (r *Range) Leads() bool { return r.Status().Leading && !r.store.engine.Stalled() }
+
 // publishTenure ends or begins a tenure, if the replica's status calls for that.
 func (m *member) publishTenure() {
 	r, s := m.handle, m.loop.store
@@ -23,7 +27,7 @@ func (m *member) publishTenure() {
 	}
 	st, was := r.Status(), r.Tenure()
 	// A frozen range may have been merged away on other stores, which then serve its keys.
-	serves := st.Leading && st.FrozenBy == 0 && !s.engine.Stalled()
+	serves := r.Leads() && st.FrozenBy == 0
 	if was == nil && !serves || was != nil && serves && was.lastsUnder(st) {
 		return
 	}
