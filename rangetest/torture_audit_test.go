@@ -19,6 +19,8 @@ const (
 	// probeTimeout is for a request to a range that by then should serve. It may be the one
 	// that finds a leader's machine stuck.
 	probeTimeout = 10 * time.Second
+	// A leader that hears no quorum steps down within leaderLapse, and another is elected within election.
+	leaderLapse, election = 2 * time.Second, 3 * time.Second
 )
 
 // ills is what the faults that are in force have done, as the torture itself knows it. It is
@@ -111,8 +113,8 @@ func (x *torture) probe(key string) bool {
 type verdict struct {
 	out    bool
 	status rangekit.RangeStatus
-	// struck says that a fault had only just met the range. A bad disk strikes when it is next read, and a
-	// stalled machine when it is next called. On a leader that is a true outage, until another takes over.
+	// struck says that a fault had only just met the range. A bad disk strikes when it is next read, a stalled
+	// machine when it is next called, and starvation with the next message. On a leader that is a true outage, until another takes over.
 	struck bool
 }
 
@@ -128,17 +130,20 @@ func (x *torture) verdicts() (all [tortureKeys]verdict) {
 		all[i].out = true
 		for _, r := range status.Ranges {
 			if r.Desc.Span.Contains([]byte(tortureKey(i))) {
-				all[i] = verdict{out: r.Unavailable, status: r, struck: x.justHalted(r.Desc.RangeID) || x.ledByStalled(r)}
+				all[i] = verdict{out: r.Unavailable, status: r, struck: x.justStruck(r.Desc.RangeID) || x.ledByStalled(r)}
 			}
 		}
 	}
 	return all
 }
 
-func (x *torture) noteHalt(e rangekit.HaltEvent) {
+func (x *torture) noteHalt(e rangekit.HaltEvent) { x.noteStrike(e.Range, election) }
+
+// noteStrike says that a fault which lay in wait has met a range, or with zero a whole store.
+func (x *torture) noteStrike(id rangedesc.RangeID, outage time.Duration) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.halts[e.Range] = time.Now()
+	x.excused[id] = time.Now().Add(outage)
 }
 
 type rangeSecond struct {
@@ -169,11 +174,10 @@ func (x *torture) ledByStalled(r rangekit.RangeStatus) bool {
 	return stuck && x.ills.unsound[r.Leader]
 }
 
-func (x *torture) justHalted(id rangedesc.RangeID) bool {
-	const election = 3 * time.Second
+func (x *torture) justStruck(id rangedesc.RangeID) bool {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	return time.Since(x.halts[id]) < election || time.Since(x.halts[0]) < election // That is a whole store.
+	return time.Now().Before(x.excused[id]) || time.Now().Before(x.excused[0])
 }
 
 // hasSoundQuorum reports whether some of key's replicas are sound, reach each other and the

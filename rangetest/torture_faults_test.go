@@ -59,6 +59,7 @@ func (x *torture) fault(random *rand.Rand) {
 		c.DropMessages(func(m rangetest.Message) bool {
 			if id == 0 && m.To == a {
 				id = m.Range
+				x.noteStrike(id, leaderLapse+election)
 			}
 			return m.Range == id && m.To == a
 		})

@@ -74,11 +74,11 @@ type torture struct {
 	schedule strings.Builder
 	history  []porcupine.Operation
 	unasked  map[rangeSecond]int             // How many operations the cluster has made by itself.
-	halts    map[rangedesc.RangeID]time.Time // When a replica of each last halted.
+	excused  map[rangedesc.RangeID]time.Time // Until when each may be out, as a fault has only just met it.
 }
 
 func newTorture(seed uint64) *torture {
-	return &torture{seed: seed, failedDisk: map[rangedesc.StoreID]bool{}, unasked: map[rangeSecond]int{}, halts: map[rangedesc.RangeID]time.Time{}}
+	return &torture{seed: seed, failedDisk: map[rangedesc.StoreID]bool{}, unasked: map[rangeSecond]int{}, excused: map[rangedesc.RangeID]time.Time{}}
 }
 
 func torment(t *testing.T, seed uint64) {

@@ -181,7 +181,7 @@ func TestLeaderSleepsSoonerAfterAChangeThanAfterAWrite(t *testing.T) {
 		}
 		ticks := 0
 		for ; !f.Asleep(); ticks++ {
-			f.Tick(Load{})
+			f.tickIdle()
 		}
 		if ticks != want {
 			t.Errorf("it took %d ticks, want %d", ticks, want)
@@ -193,7 +193,7 @@ func TestReadLeavesSleepingFollowersAlone(t *testing.T) {
 	f := newLeader(t, voters(3))
 	heartbeatsUntilAsleep := func() (n int) {
 		for f.sent = nil; !f.Asleep(); f.settle() {
-			f.Tick(Load{})
+			f.tickIdle()
 		}
 		return len(slices.DeleteFunc(f.sent, func(m Message) bool { return m.Sleep == 0 }))
 	}
@@ -251,7 +251,7 @@ func TestGroupStaysAwakeWithNoIncarnations(t *testing.T) {
 	f := newLeader(t, voters(3))
 	f.restarts-- // To an incarnation of zero.
 	for range 2 * idleTicks {
-		if f.Tick(Load{}); f.Asleep() {
+		if f.tickIdle(); f.Asleep() {
 			t.Fatal("it slept, and nothing would wake its followers if it died")
 		}
 	}
@@ -272,5 +272,16 @@ func TestUninitialisedReplicaDoesNotSleep(t *testing.T) {
 	}
 	if f.Asleep() {
 		t.Error("it sleeps")
+	}
+}
+
+func TestLeaderThatHearsNoQuorumStepsDownRatherThanSleep(t *testing.T) {
+	f := newLeader(t, voters(3))
+	for i := 0; i <= 2*electionTicks && !f.Asleep(); i++ {
+		f.Tick(Load{})
+		f.settle()
+	}
+	if f.Leading() {
+		t.Errorf("it still leads, and asleep is %v", f.Asleep())
 	}
 }

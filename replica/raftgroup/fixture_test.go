@@ -150,3 +150,11 @@ func (f *fixture) receive(id rangedesc.ReplicaID, kind raftpb.MessageType, m Mes
 	m.Type = int32(kind)
 	f.deliver(id, m)
 }
+
+// tickIdle is a tick with nothing to do, for which a leader has just heard from replica 2.
+func (f *fixture) tickIdle() {
+	if f.isLeader() && len(f.peers) > 0 {
+		f.receive(2, raftpb.MsgHeartbeatResp, Message{Term: f.hard.Term})
+	}
+	f.Tick(Load{})
+}

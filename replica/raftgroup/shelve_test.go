@@ -13,7 +13,7 @@ import (
 func (f *fixture) idle(shelve bool) {
 	f.t.Helper()
 	for range 2 * idleTicks {
-		f.Tick(Load{})
+		f.tickIdle()
 		f.settle()
 	}
 	if !f.Asleep() {

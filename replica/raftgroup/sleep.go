@@ -72,10 +72,11 @@ func (d *Driver) tickLeaderSleep(rested bool) {
 	d.sleep.told = d.sleep.asleep
 }
 
-// maySleep reports whether the live replicas are a quorum and have the whole log.
+// maySleep reports whether the live replicas have the whole log, and a quorum of them answers. A
+// leader that hears no quorum must go on ticking, so that it steps down.
 func (d *Driver) maySleep() bool {
 	desc := d.state.Desc
-	may := d.Leading() && !d.HandingOver() && !desc.Changing() && desc.HasQuorum(d.live)
+	may := d.Leading() && !d.HandingOver() && !desc.Changing() && desc.HasQuorum(d.justHeard)
 	may = may && !d.Throttled() // Only the answers to its heartbeats can end that.
 	d.followers(func(p *peer, progress tracker.Progress) {
 		// What a follower last said of itself must still be true when the leader wakes.
@@ -84,6 +85,12 @@ func (d *Driver) maySleep() bool {
 		may = may && !p.pinned && (rested || !d.live(p.Replica))
 	})
 	return may
+}
+
+// justHeard reports whether a replica is live, and has answered since the leader was last busy.
+func (d *Driver) justHeard(r rangedesc.Replica) bool {
+	p := d.peer(r.ReplicaID)
+	return d.live(r) && (p == nil || p.silent < idleTicks) // The one that is no peer is this replica.
 }
 
 func (d *Driver) leaderStands() bool {
