@@ -9,6 +9,13 @@ import (
 	"github.com/rangekit/rangekit/scatter"
 )
 
+const (
+	detourReason = "move the leader round a broken link"
+	// detourEvery is how often a node may hand one range over for that. The heir may see things
+	// otherwise, and hand it straight back.
+	detourEvery = 30 * time.Second
+)
+
 // detour is the way round this node's broken links. A leader cannot fill a store that it does
 // not reach, so it passes such work to a voter that does. It is zero if no link is broken.
 type detour struct {
@@ -55,6 +62,18 @@ func relaysAmong(directory *cluster.Directory, to rangedesc.NodeID, candidates [
 		}
 	}
 	return relays
+}
+
+// same reports whether planning by either gives the same.
+func (d detour) same(other detour) bool {
+	return slices.Equal(d.via, other.via) && (len(d.via) == 0 || slices.EqualFunc(d.view.Stores, other.view.Stores, sameHealth))
+}
+
+// noteDetour is for a task, which runs without the planner's lock.
+func (p *planner) noteDetour(id rangedesc.RangeID) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.detoured[id] = time.Now().Add(detourEvery)
 }
 
 // heir returns the voter that r should be led by, or zero.

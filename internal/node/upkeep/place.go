@@ -48,6 +48,10 @@ func (p *planner) subject(r *store.Range, now scatter.Range) placement.Range {
 func (p *planner) need(r *store.Range) (t *task) {
 	now := describe(r)
 	verdict := p.verdict(now, p.shunned(r))
+	if again := p.detoured[r.ID()]; verdict.Reason == detourReason && time.Now().Before(again) {
+		verdict.To = rangedesc.Placement{}
+		p.waiting[r] = again
+	}
 	state := p.states[r]
 	var cuts [][]byte
 	if !p.manual {
@@ -72,7 +76,7 @@ func (p *planner) need(r *store.Range) (t *task) {
 	if state == nil && verdict.Unmet != "" || state != nil && state.failures == 0 {
 		state = p.state(r)
 		state.trouble = verdict.Unmet
-		if state.trouble == "" && oversized(r, p.view.MaxRangeBytes) && r.TotalBytes() == state.unsplittable {
+		if state.trouble == "" && oversized(r, p.view.MaxRangeBytes) && state.stillUnsplittable(r.TotalBytes()) {
 			state.trouble = "it is over MaxRangeBytes, and is all one key or record"
 		}
 	}
@@ -97,7 +101,7 @@ func (p *planner) verdict(r scatter.Range, avoid []rangedesc.StoreID) placement.
 	v := p.judge(p.view, r, avoid)
 	heir := p.detour.heir(r, avoid)
 	if heir != 0 && len(v.To.Voters) == 0 && len(p.judge(p.detour.view, r, avoid).To.Voters) > 0 {
-		v.To, v.Reason = r.Desc.Placement(heir), "move the leader round a broken link"
+		v.To, v.Reason = r.Desc.Placement(heir), detourReason
 	}
 	return v
 }
@@ -127,6 +131,9 @@ func (p *planner) repair(r *store.Range, first placement.Verdict) *task {
 			planned = planned || len(to.Voters) > 0
 			return to
 		})
+		if err == nil && first.Reason == detourReason {
+			p.noteDetour(r.ID())
+		}
 		if after := r.Status(); err == nil && planned && r.Leads() && after.Term == before.Term && after.Desc.Equal(before.Desc) {
 			return errOutOfTouch
 		}

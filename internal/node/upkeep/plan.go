@@ -3,6 +3,7 @@ package upkeep
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -97,6 +98,7 @@ type planner struct {
 	states    map[*store.Range]*rangeState
 	waiting   map[*store.Range]time.Time         // When to consider each again.
 	backoffs  map[rangedesc.StoreID]storeBackoff // The stores that balancing backs off from.
+	detoured  map[rangedesc.RangeID]time.Time    // When each may take a detour again. It outlasts the leadership.
 	queues    [taskKinds][]*task
 	running   [taskKinds]int // Never more than the kind's slots.
 	passes    int
@@ -155,7 +157,8 @@ func (p *planner) pass(timed bool) {
 	view := cluster.NewMeasuredView(policy, stores, by, now)
 	old, wereShaky, oldDetour := p.view, p.shaky, p.detour
 	p.view, p.shaky, p.detour = view, directory.Shaky(), findDetour(directory, view.Policy, now)
-	news := !timed || !slices.Equal(wereShaky, p.shaky) || !slices.Equal(oldDetour.via, p.detour.via)
+	news := !timed || !slices.Equal(wereShaky, p.shaky) || !oldDetour.same(p.detour)
+	maps.DeleteFunc(p.detoured, func(_ rangedesc.RangeID, again time.Time) bool { return !now.Before(again) })
 	p.passes++
 	view.Pass = p.passes
 	if old != nil && !slices.EqualFunc(old.Stores, view.Stores, sameCounts) {

@@ -24,6 +24,11 @@ func oversized(r *store.Range, maxRangeBytes int64) bool {
 	return r.TotalBytes() > maxRangeBytes || r.ResultBytes() > maxResultBytes
 }
 
+// stillUnsplittable passes over a small change of size. Each write makes one, and each try reads the whole range.
+func (s *rangeState) stillUnsplittable(size int64) bool {
+	return s.unsplittable != 0 && max(size-s.unsplittable, s.unsplittable-size) <= s.unsplittable/16
+}
+
 // reshape returns the split or the merge that r needs, or nil. cuts are the
 // policy's boundaries inside it.
 func (p *planner) reshape(r *store.Range, cuts [][]byte) *task {
@@ -42,7 +47,7 @@ func (p *planner) reshape(r *store.Range, cuts [][]byte) *task {
 		}
 	case r.Unsized():
 		return nil
-	case oversized(r, policy.MaxRangeBytes) && size != state.unsplittable:
+	case oversized(r, policy.MaxRangeBytes) && !state.stillUnsplittable(size):
 		t.run = func(ctx context.Context) error { return p.halve(ctx, r, policy.MaxRangeBytes) }
 	case size >= policy.MinRangeBytes || len(desc.Span.End) == 0 || state.manualEndAt == desc.Generation+1:
 		return nil

@@ -42,6 +42,7 @@ func New(router *route.Router, operator *admin.Operator, manual bool, log *slog.
 	u.planner = &planner{
 		Upkeep: u, manual: manual,
 		states: map[*store.Range]*rangeState{}, waiting: map[*store.Range]time.Time{}, backoffs: map[rangedesc.StoreID]storeBackoff{},
+		detoured: map[rangedesc.RangeID]time.Time{},
 	}
 	u.planner.ctx, u.stopPlanning = context.WithCancel(u.ctx)
 	return u

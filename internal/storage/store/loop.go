@@ -221,6 +221,8 @@ func (l *loop) shed() {
 		if stalled {
 			m.proposals.recall() // Their worker may be waiting for the disk.
 			m.dropRequests(l.store.errStalled())
+		} else if m.driver.Leading() {
+			l.store.cfg.Watcher.Changed(m.handle) // Meanwhile it did not count as the leader.
 		}
 	}
 }
