@@ -144,6 +144,7 @@ func TestSmallDiskAndNearlyFullDiskHoldLess(t *testing.T) {
 func TestHotRangeIsSpreadAndLaterMerged(t *testing.T) {
 	wholeHundreds := func(key []byte) []byte { return key[:min(len(key), 4)] }
 	runPlaced(t, rangetest.Options{Nodes: 6, SplitKey: wholeHundreds}, func(t *testing.T, p *placed) {
+		time.Sleep(15 * time.Second) // Each node's join was a write to this range.
 		stop := p.read(func() []byte { return numbered(rand.IntN(100_000)) })
 		defer stop()
 		time.Sleep(10 * time.Second)
