@@ -128,11 +128,22 @@ func preferLeader(best *wire.Report, all []*wire.Report) {
 	desc := best.Desc
 	best.Leader = 0
 	for _, report := range all {
-		if report.Leader == report.Store && report.Term >= best.Term {
+		if report.Leader == report.Store && (report.Term >= best.Term || stillFollowed(report, desc, all)) {
 			*best = *report
 		}
 	}
 	best.Desc = desc
+}
+
+// stillFollowed reports whether a leader, and a quorum with it, are still in its term. A replica that
+// cannot reach it may then be in a later one for good, after an election that came to nothing.
+func stillFollowed(leader *wire.Report, desc rangedesc.Descriptor, all []*wire.Report) bool {
+	follows := func(r rangedesc.Replica) bool {
+		report := latest(all, r)
+		return works(report) && report.Term == leader.Term
+	}
+	succeeded := slices.ContainsFunc(all, func(report *wire.Report) bool { return report.Term > leader.Term && report.Leader != 0 })
+	return !succeeded && follows(rangedesc.Replica{StoreID: leader.Store}) && desc.HasQuorum(follows)
 }
 
 // noteTroubles records the replicas of desc that are halted or stuck.
