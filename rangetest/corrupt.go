@@ -1,6 +1,7 @@
 package rangetest
 
 import (
+	"context"
 	"io"
 	"math/rand/v2"
 	"time"
@@ -71,6 +72,14 @@ func (c *Cluster) corrupt(id rangedesc.StoreID, f flip) (flipped bool) {
 		return false
 	}
 	err := s.Use(func(e *engine.Engine) error {
+		// A bit that flips once an ingest has passed its checks stops the store, which Corrupt promises not to do.
+		slot := e.Disk().NewTables(disk.Flushed)
+		defer func() { _ = slot.Discard() }() // It has no files.
+		ctx, cancel := context.WithTimeout(context.Background(), flushWithin)
+		defer cancel()
+		if err := slot.AwaitSlot(ctx); err != nil {
+			return err
+		}
 		path, err := f.apply(e.Disk(), h.files, random)
 		if err == nil && !f.unannounced {
 			h.rememberFlip(path)

@@ -20,8 +20,9 @@ type incoming struct {
 	snapshot raftgroup.Snapshot
 	// tables is nil if the data is in the header's Data: it came whole, or is too small to be
 	// worth an ingest. Installing the tables takes them from here.
-	tables  *snap.Tables
-	counted wire.Stats // Of its data, once all of that has come.
+	tables   *snap.Tables
+	counted  wire.Stats // Of its data, once all of that has come.
+	suspects string     // The damaged files that were known when it was admitted.
 }
 
 func (in *incoming) desc() *rangedesc.Descriptor { return &in.snapshot.Applied.State.Desc }

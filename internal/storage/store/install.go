@@ -71,6 +71,9 @@ func (o *offer) consider(ctx context.Context) (matches, decided bool, err error)
 	if !l.idle(append(involved, absorbed...)...) {
 		return false, false, nil
 	}
+	if err := l.store.mender.stillAdmits(in); err != nil {
+		return false, true, err
+	}
 	if in.tables != nil && !in.tables.Reserve() {
 		o.lacksSlot = true
 		return false, false, nil

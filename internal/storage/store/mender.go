@@ -111,6 +111,7 @@ func (x *mender) excise(damage disk.Damage) error {
 // broken from the start, and an ingest that cannot be called off would fail the disk.
 func (x *mender) admit(in *incoming) error {
 	s := x.store
+	in.suspects = s.Disk().SuspectNames()
 	var err error
 	if known := x.damage.Load(); known != nil {
 		err = firstCause(*known, footprint(in.desc(), keys.Log.AllOf(in.Range)))
@@ -123,6 +124,14 @@ func (x *mender) admit(in *incoming) error {
 	}
 	if err != nil {
 		return errs.Mark(errs.Errorf("declined: %v cannot read where it would go: %v", s.ID(), err), base.ErrBusy)
+	}
+	return nil
+}
+
+// stillAdmits declines a snapshot if damage has been met since admit. It reads nothing, so the loop may call it.
+func (x *mender) stillAdmits(in *incoming) error {
+	if x.store.Disk().SuspectNames() != in.suspects {
+		return errs.Mark(errs.Errorf("declined: the damage on %v has just changed", x.store.ID()), base.ErrBusy)
 	}
 	return nil
 }

@@ -92,6 +92,9 @@ func (x *receiver) receiveChunks(ctx context.Context, stream wire.Stream, in *in
 	if err := x.stage(ctx, stream, chunks, in); err != nil {
 		return 0, err
 	}
+	if err := x.store.mender.admit(in); err != nil { // The data may have taken minutes.
+		return 0, err
+	}
 	return x.offer(ctx, in, true)
 }
 
