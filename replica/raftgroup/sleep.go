@@ -87,7 +87,7 @@ func (d *Driver) maySleep() bool {
 	return may
 }
 
-// justHeard reports whether a replica is live, and has answered since the leader was last busy.
+// justHeard reports whether a replica is live, and has answered within the leader's last idleTicks ticks.
 func (d *Driver) justHeard(r rangedesc.Replica) bool {
 	p := d.peer(r.ReplicaID)
 	return d.live(r) && (p == nil || p.silent < idleTicks) // The one that is no peer is this replica.

@@ -109,7 +109,7 @@ type Tuning struct {
 	// WakeAtOnce is how many replicas may be awake before a lost peer wakes no more for the moment. By
 	// default that is a few ticks' worth of elections.
 	WakeAtOnce int
-	// ShelveEvery is how often sleeping replicas are shelved. One that has slept twice as long always is.
+	// ShelveEvery is how often sleeping replicas are offered to raftgroup.Driver.Shelve.
 	ShelveEvery time.Duration
 }
 
